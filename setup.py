@@ -1,0 +1,59 @@
+"""Builds the C core. The metadata is in setup.cfg."""
+
+import os
+import platform
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
+    sys.exit(
+        f"shm_replay needs Linux on x86-64 or AArch64, and this is {sys.platform} on {platform.machine()}. "
+        "On Windows use WSL 2; on macOS use a Linux container."
+    )
+
+
+class BuildCore(build_ext):
+    """Says what to install, where the compiler would only say that a file is missing."""
+
+    def build_extensions(self) -> None:
+        compiler = self.compiler.compiler_so[0]
+        if not shutil.which(compiler):
+            sys.exit(
+                f"shm_replay needs a C compiler, and {compiler} was not found. "
+                "Install one: `apt install build-essential` or `dnf install gcc`."
+            )
+        if not Path(sysconfig.get_path("include"), "Python.h").exists():
+            version = sysconfig.get_python_version()
+            sys.exit(
+                "shm_replay needs Python's C headers, and Python.h was not found. "
+                f"Install them: `apt install python{version}-dev` or `dnf install python{version}-devel`."
+            )
+        super().build_extensions()
+
+
+core = Path("shm_replay/_core")
+flags = ["-std=gnu11", "-O3", "-Wall", "-Wextra", "-fvisibility=hidden", "-fno-math-errno"]
+flags += os.environ.get("SHM_REPLAY_CFLAGS", "").split()
+
+setup(
+    cmdclass={"build_ext": BuildCore},
+    ext_modules=[
+        Extension(
+            "shm_replay._core.native",
+            sources=sorted(map(str, core.glob("*.c"))),
+            depends=sorted(map(str, core.glob("*.h"))),
+            include_dirs=[numpy.get_include()],
+            define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", "1")],
+            extra_compile_args=flags,
+            extra_link_args=flags,
+            libraries=["m", "pthread"],
+            py_limited_api=True,
+        )
+    ],
+)

@@ -1,0 +1,326 @@
+#include "draw.h"
+
+#include <float.h>
+#include <stdlib.h>
+
+#include "index.h"
+#include "lock.h"
+#include "random.h"
+#include "slot.h"
+
+enum {
+    PLAIN_ROUNDS = 4,   /* after these, a prioritized draw masks what it rejects */
+    MOST_MASKS = 512,   /* bounds the time under the lock */
+    ROUNDS_A_CALL = 64, /* bounds the time between looks at signals */
+    LEAST_PICK_ROOM = 1024,
+    GROUP = 32,
+    AHEAD = 8,
+};
+
+static const Window WHOLE_EPISODE = {.after = 1, .frames = 1, .stride = UINT64_MAX, .to_end = true};
+
+bool draw_open(Draw *draw, const Reader *reader, const Plan *plan, char **arrays, u64 *ids, float *weights,
+               size_t size) {
+    bool opened = gather_open(&draw->gather, plan, arrays, size);
+    draw->ids = ids;
+    draw->weights = weights;
+    draw->filled = draw->rounds = draw->rejected = draw->pick_count = draw->chosen_mask = 0;
+    draw->has_newest = false;
+    draw->least = INFINITY;
+    draw->pick_room = MAX(size, (size_t)LEAST_PICK_ROOM);
+    draw->picks = malloc(draw->pick_room * sizeof(Pick));
+    draw->chosen = NULL;
+    if (reader->distinct) {
+        while (draw->chosen_mask < 2 * size) draw->chosen_mask = 2 * draw->chosen_mask + 1;
+        draw->chosen = calloc(draw->chosen_mask + 1, sizeof(u64));
+    }
+    return opened && draw->picks && (draw->chosen || !reader->distinct);
+}
+
+void draw_close(Draw *draw) {
+    gather_close(&draw->gather);
+    free(draw->picks);
+    free(draw->chosen);
+}
+
+static size_t rows_missing(const Draw *draw) { return draw->gather.size - draw->has_newest - draw->filled; }
+
+/* The place in the set that holds `id`, or the empty one where it would go. */
+static u64 *chosen_place(const Draw *draw, u64 id) {
+    size_t place = id * 0x9e3779b97f4a7c15 >> 32 & draw->chosen_mask;
+    while (draw->chosen[place] && draw->chosen[place] != id) place = (place + 1) & draw->chosen_mask;
+    return &draw->chosen[place];
+}
+
+/* The id in a pick's slot, or 0 if that is not the row whose mass was drawn. */
+static inline u64 id_of(const Ring *ring, Pick pick) {
+    if (pick.slot >= ring->capacity || !(pick.mass > 0)) return 0;
+    u64 id = LOAD(row_at(ring, pick.slot)->stamp, acquire); /* pairs with slot_publish */
+    return is_id(id) && (!pick.tag || pick.tag == tag_of(ring, id)) ? id : 0;
+}
+
+static bool can_draw(const Reader *reader, Draw *draw, u64 id) {
+    if (draw->chosen && *chosen_place(draw, id)) return false;
+    return walk_window(&draw->gather.walk, reader->episode_first ? &WHOLE_EPISODE : &draw->gather.plan->window, id);
+}
+
+static float mass_of(const Reader *reader, u64 id) {
+    const Ring *ring = reader->handle.ring;
+    float priority;
+    if (reader->tree < 0) return 1;
+    return index_read(ring, reader->tree, id, &priority) ? tree_mass(&ring->trees[reader->tree], priority) : 0;
+}
+
+/* Later rounds pick more than is missing, as some rows were rejected and more will be. */
+static size_t picks_wanted(const Draw *draw) {
+    return MIN(rows_missing(draw) << MIN(2 * draw->rounds, 10), draw->pick_room);
+}
+
+static Status pick_uniformly(Reader *reader, Draw *draw, u64 head, u64 span) {
+    const Ring *ring = reader->handle.ring;
+    if (!span) return NO_WINDOW;
+    u64 oldest = slot_of(ring, head - span), random = reader->random, capacity = ring->capacity;
+    draw->pick_count = picks_wanted(draw);
+    for (Pick *pick = draw->picks, *end = pick + draw->pick_count; pick < end; pick++) {
+        u64 slot = oldest + random_below(&random, span);
+        *pick = (Pick){.slot = (u32)(slot < capacity ? slot : slot - capacity), .mass = 1};
+    }
+    reader->random = random;
+    return OK;
+}
+
+static void set_mass(Tree *tree, u32 slot, float mass) {
+    tree_leaf(tree, slot)->mass[slot % FAN] = mass;
+    tree_refresh(tree, &slot, 1);
+}
+
+/* For when rows that cannot be drawn hold most of the mass: hides each from the tree once it is rejected. */
+static Status pick_and_mask(Reader *reader, Draw *draw, Tree *tree) {
+    Pick masked[MOST_MASKS], pick;
+    size_t masks = 0;
+    bool has_mass = true;
+    for (draw->pick_count = 0; draw->pick_count < rows_missing(draw) && masks < MOST_MASKS && has_mass;) {
+        tree_draw(tree, &reader->random, &pick, 1);
+        u64 id = id_of(reader->handle.ring, pick);
+        if (id && can_draw(reader, draw, id)) {
+            draw->picks[draw->pick_count++] = pick;
+            continue;
+        }
+        masked[masks++] = pick;
+        set_mass(tree, pick.slot, 0);
+        FAULT_POINT("mask");
+        has_mass = tree_least(tree) < INFINITY;
+    }
+    draw->rejected += masks;
+    while (masks--) set_mass(tree, masked[masks].slot, masked[masks].mass);
+    return has_mass || draw->pick_count ? OK : NO_WINDOW;
+}
+
+static Status pick_from_tree(Reader *reader, Draw *draw, bool patient) {
+    Tree *tree = &reader->handle.ring->trees[reader->tree];
+    Status status = index_enter(&reader->handle, patient);
+    if (status != OK) return status;
+    float least = tree_least(tree);
+    draw->least = MIN(draw->least, least);
+    if (!(least < INFINITY)) {
+        status = NO_WINDOW;
+    } else if (draw->rounds < PLAIN_ROUNDS) {
+        draw->pick_count = picks_wanted(draw);
+        tree_draw(tree, &reader->random, draw->picks, draw->pick_count);
+    } else {
+        status = pick_and_mask(reader, draw, tree);
+    }
+    FAULT_POINT("draw");
+    lock_release(&reader->handle);
+    return status;
+}
+
+typedef struct {
+    Pick pick;
+    double end; /* the masses up to and including this one */
+} Candidate;
+
+static Pick choose_candidate(const Candidate *candidates, size_t count, u64 *random) {
+    double point = (double)(random_bits(random) >> 11) * 0x1p-53 * candidates[count - 1].end;
+    size_t low = 0, high = count - 1;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (candidates[middle].end <= point)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return candidates[low].pick;
+}
+
+/* The last resort, once rejections have cost as much as this does: lists all that can be drawn. No lock. */
+static Status pick_from_list(Reader *reader, Draw *draw, u64 head, u64 span) {
+    const Ring *ring = reader->handle.ring;
+    Candidate *candidates = malloc(span * sizeof *candidates + 1); /* pages are only touched when used */
+    if (!candidates) return NO_MEMORY;
+    size_t count = 0;
+    double total = 0;
+    for (u64 ticket = head - span; ticket != head; ticket++) {
+        Pick pick = {.slot = (u32)slot_of(ring, ticket), .mass = 1};
+        u64 id = id_of(ring, pick);
+        if (!id || !can_draw(reader, draw, id) || !((pick.mass = mass_of(reader, id)) > 0)) continue;
+        pick.tag = tag_of(ring, id);
+        candidates[count++] = (Candidate){pick, total += pick.mass};
+    }
+    Status status = count >= (draw->chosen ? rows_missing(draw) : 1) ? OK : NO_WINDOW;
+    for (draw->pick_count = 0; status == OK && draw->pick_count < rows_missing(draw); draw->pick_count++) {
+        if (draw->chosen) {
+            Candidate *taken = &candidates[random_below(&reader->random, count)];
+            draw->picks[draw->pick_count] = taken->pick;
+            *taken = candidates[--count];
+        } else {
+            draw->picks[draw->pick_count] = choose_candidate(candidates, count, &reader->random);
+        }
+    }
+    free(candidates);
+    draw->rejected = 0;
+    return status;
+}
+
+static inline void prefetch_pick(const Draw *draw, size_t at) {
+    const Ring *ring = draw->gather.plan->ring;
+    if (at >= draw->pick_count) return;
+    const char *row = (const char *)row_at(ring, MIN(draw->picks[at].slot, ring->capacity - 1));
+    __builtin_prefetch(row, 1); /* for writing, because of the hit that it will get */
+    for (size_t offset = 64; offset < MIN(ring->row_size + 56, 256); offset += 64) __builtin_prefetch(row + offset);
+}
+
+/* Copies a group of rows field by field, while the next group is on its way into the cache. */
+static void keep_plain_picks(Draw *draw) {
+    const Ring *ring = draw->gather.plan->ring;
+    size_t group = MIN(MAX(16384 / ring->row_size, 1), (size_t)GROUP);
+    for (size_t at = 0; at < group; at++) prefetch_pick(draw, at);
+    for (size_t at = 0; at < draw->pick_count && rows_missing(draw);) {
+        Row *rows[GROUP];
+        size_t count = 0, wanted = MIN(group, rows_missing(draw));
+        for (; at < draw->pick_count && count < wanted; at++) {
+            prefetch_pick(draw, at + group);
+            u64 id = id_of(ring, draw->picks[at]);
+            if (!id) continue;
+            rows[count] = row_at(ring, draw->picks[at].slot);
+            draw->ids[draw->filled + count] = id;
+            draw->weights[draw->filled + count++] = draw->picks[at].mass;
+        }
+        draw->filled += gather_plain(&draw->gather, rows, draw->ids + draw->filled, count, draw->filled);
+    }
+}
+
+static bool keep(Reader *reader, Draw *draw, u64 id, float mass, size_t at) {
+    u64 *place = draw->chosen ? chosen_place(draw, id) : NULL;
+    if ((place && *place) || !gather_window(&draw->gather, id, at, &reader->random)) return false;
+    if (place) *place = id;
+    draw->ids[at] = id;
+    draw->weights[at] = mass;
+    return true;
+}
+
+/* A step of the episode that starts at `id`, or 0. */
+static u64 step_of_episode(Reader *reader, Walk *walk, u64 id) {
+    if (!walk_window(walk, &WHOLE_EPISODE, id)) return 0;
+    return walk->stops[random_below(&reader->random, walk->count - walk->ring->has_next)].id;
+}
+
+static void keep_picks(Reader *reader, Draw *draw) {
+    const Plan *plan = draw->gather.plan;
+    const Ring *ring = plan->ring;
+    if (plan->plain && !draw->chosen) return keep_plain_picks(draw);
+    for (size_t at = 0; at < 2 * AHEAD; at++) prefetch_pick(draw, at);
+    for (size_t at = 0; at < draw->pick_count && rows_missing(draw); at++) {
+        prefetch_pick(draw, at + 2 * AHEAD);
+        if (at + AHEAD < draw->pick_count && plan->window.stride == 1)
+            walk_prefetch(ring, &plan->window, row_of(ring, draw->picks[at + AHEAD].slot));
+        u64 id = id_of(ring, draw->picks[at]);
+        if (id && reader->episode_first) id = step_of_episode(reader, &draw->gather.walk, id);
+        if (id && keep(reader, draw, id, draw->picks[at].mass, draw->filled)) draw->filled++;
+    }
+}
+
+static Status keep_newest(Reader *reader, Draw *draw, u64 head, u64 span, bool patient) {
+    const Ring *ring = reader->handle.ring;
+    /* A row older than its slot's ticket is out of order, and counts only if there is no other. */
+    for (int any_lap = 0; any_lap < 2; any_lap++)
+        for (u64 back = 1; back <= span; back++) {
+            if (!patient && back > LEAST_PICK_ROOM) return AGAIN;
+            u64 id = id_of(ring, (Pick){.slot = (u32)slot_of(ring, head - back), .mass = 1});
+            float mass = id && (any_lap || id >= head - back) ? mass_of(reader, id) : 0;
+            if (mass > 0 && (draw->has_newest = keep(reader, draw, id, mass, draw->gather.size - 1))) return OK;
+        }
+    return NO_WINDOW;
+}
+
+static void weigh(const Reader *reader, Draw *draw, double beta) {
+    if (reader->tree < 0) return; /* every mass was 1 */
+    float least = reader->weighs_by_batch ? INFINITY : draw->least, *weights = draw->weights;
+    for (size_t at = 0; at < draw->gather.size; at++) least = MIN(least, weights[at]);
+    for (size_t at = 0; at < draw->gather.size; at++) {
+        float ratio = least / weights[at];
+        weights[at] = ratio >= FLT_MIN ? powf(ratio, (float)beta) : (float)pow((double)least / weights[at], beta);
+    }
+}
+
+static void count_hits(Reader *reader, const Draw *draw) {
+    const Ring *ring = reader->handle.ring;
+    for (const u64 *id = draw->ids; id < draw->ids + draw->gather.size; id++) {
+        Word *hits = &row_of(ring, *id)->hits;
+        u64 seen = LOAD(*hits, relaxed);
+        /* The tag keeps a hit off the slot's next row. */
+        while (seen >> 32 == tag_of(ring, *id) && (u32)seen < INT32_MAX && !SWAP_IF(*hits, seen, seen + 1)) continue;
+    }
+    count(&reader->handle, SAMPLED, draw->gather.size);
+    count(&reader->handle, BATCHES, 1);
+}
+
+static Status draw_round(Reader *reader, Draw *draw, bool patient) {
+    const Ring *ring = reader->handle.ring;
+    u64 head = LOAD(ring->control->head, relaxed), span = ring_span(ring, head); /* rows are checked one by one */
+    Status status;
+    if (reader->includes_newest && !draw->has_newest && (status = keep_newest(reader, draw, head, span, patient)) != OK)
+        return status;
+    bool lists = draw->rejected > span + LEAST_PICK_ROOM;
+    if (!patient && (lists || draw->rounds >= PLAIN_ROUNDS)) return AGAIN;
+    status = lists              ? pick_from_list(reader, draw, head, span)
+             : reader->tree < 0 ? pick_uniformly(reader, draw, head, span)
+                                : pick_from_tree(reader, draw, patient);
+    if (status != OK) return status;
+    FAULT_POINT("pick");
+    size_t before = draw->filled;
+    keep_picks(reader, draw);
+    draw->rejected += draw->pick_count - (draw->filled - before);
+    draw->rounds++;
+    /* Whatever the list held is gone already, or cannot be unpacked: that is a reason to wait. */
+    return lists && draw->filled == before && rows_missing(draw) ? NO_WINDOW : OK;
+}
+
+static void start_over(Draw *draw) {
+    draw->filled = draw->rounds = draw->rejected = 0;
+    draw->has_newest = false;
+    draw->least = INFINITY;
+    if (draw->chosen) memset(draw->chosen, 0, (draw->chosen_mask + 1) * sizeof(u64));
+}
+
+Status draw_batch(Reader *reader, Draw *draw, double beta, bool patient) {
+    const Ring *ring = reader->handle.ring;
+    if (!reader->has_enough)
+        reader->has_enough = LOAD(ring->control->wrapped, relaxed) || steps_stored(ring) >= ring->min_size;
+    if (!reader->has_enough) return TOO_FEW;
+
+    memset(draw->gather.walk.open_episodes, 0, sizeof draw->gather.walk.open_episodes);
+    for (int round = 0; round < ROUNDS_A_CALL; round++) {
+        Status status = draw_round(reader, draw, patient);
+        if (draw->gather.walk.out_of_memory) return NO_MEMORY;
+        /* Part of a draw without replacement would favour the rows that were there before the wait. */
+        if (status == NO_WINDOW && (!draw->filled || draw->chosen)) start_over(draw);
+        if (status != OK) return status;
+        if (!rows_missing(draw)) {
+            weigh(reader, draw, beta);
+            count_hits(reader, draw);
+            return OK;
+        }
+    }
+    return AGAIN;
+}

@@ -1,0 +1,153 @@
+from typing import Any, Final, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+
+MAX_SEATS: Final[int]
+MAX_TREES: Final[int]
+MAX_CAPACITY: Final[int]
+MANAGER_BYTE: Final[int]
+CHUNK_PAYLOAD: Final[int]
+VALUE_BITS: Final[int]
+WRITING: Final[int]
+READING: Final[int]
+
+# Why a call waits or fails (Status in ring.h).
+TOO_FEW: Final[int]
+NO_WINDOW: Final[int]
+LOCKED: Final[int]
+NO_SLOT: Final[int]
+NO_SEAT: Final[int]
+GAP: Final[int]
+OS_ERROR: Final[int]
+CLOSED: Final[int]
+
+# What an output holds, and at which of a window's steps (gather.h).
+FIELD: Final[int]
+HEADER: Final[int]
+TRUNCATED: Final[int]
+REWARD_SUM: Final[int]
+TO_GO: Final[int]
+DISCOUNT: Final[int]
+IS_REAL: Final[int]
+IS_FIRST: Final[int]
+ROW_ID: Final[int]
+EPISODE: Final[int]
+STEP: Final[int]
+LENGTH: Final[int]
+NOTE: Final[int]
+HAS_NOTE: Final[int]
+AT_ANCHOR: Final[int]
+AT_FIRST: Final[int]
+AT_LAST: Final[int]
+AT_FOLLOWING: Final[int]
+AT_GOAL: Final[int]
+AT_EACH: Final[int]
+AT_OTHERS: Final[int]
+FUTURE_GOAL: Final[int]
+FINAL_GOAL: Final[int]
+EPISODE_GOAL: Final[int]
+
+def is_present(fd: int, byte: int, /) -> bool: ...
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any], /) -> _Array: ...
+
+@final
+class Presence:
+    def hold(self, fd: int, byte: int, /) -> bool: ...
+    def close(self) -> None: ...
+
+@final
+class Ring:
+    def __new__(
+        cls,
+        capacity: int,
+        min_size: int,
+        chunks: int,
+        episodic: bool,
+        keeps_newest: bool,
+        columns: list[tuple[int, bool, bool]],
+        notes: list[tuple[int, bool, bool]],
+        trees: list[tuple[float, float, float, int, bool]],
+    ) -> Ring: ...
+    @property
+    def size(self) -> int: ...
+    def map(
+        self, fd: int, offset: int, writable: bool, semaphore: str | None, codec: tuple[int, int], /
+    ) -> None: ...
+    def format(self) -> None: ...
+    def mark_closed(self) -> None: ...
+    def is_closed(self) -> bool: ...
+    def is_full(self) -> bool: ...
+    def has_manager(self) -> bool: ...
+    def steps(self) -> int: ...
+    def newest(self) -> int: ...
+    def lock_holder(self) -> int: ...
+    def ids(self, limit: int, /) -> NDArray[np.int64]: ...
+    def seats(self) -> NDArray[np.uint64]: ...
+
+@final
+class Plan:
+    def __new__(
+        cls,
+        ring: Ring,
+        outputs: list[tuple[Any, ...]],
+        *,
+        before: int = 0,
+        after: int = 1,
+        frames: int = 1,
+        stride: int = 1,
+        needs_next: bool = False,
+        needs_following: bool = False,
+        crosses: bool = False,
+        full: bool = False,
+        from_start: bool = False,
+        to_end: bool = False,
+        skips_cut: bool = False,
+        gamma: float = 1,
+        goal: int = 0,
+        time_major: bool = False,
+        ragged: bool = False,
+    ) -> Plan: ...
+    def fetch(self, ids: NDArray[np.int64], steps: int, seed: int, /) -> tuple[list[_Array], int, int]: ...
+
+class Writer:
+    def __init__(
+        self,
+        ring: Ring,
+        inputs: list[tuple[Any, ...]],
+        places: dict[str, int],
+        streams: int,
+        cuts_at_gaps: bool,
+    ) -> None: ...
+    @property
+    def closed(self) -> bool: ...
+    def add(self, row: Any = None, /, *, priority: Any = None, active: Any = None, **fields: Any) -> Any: ...
+    def extend(
+        self, row: Any = None, /, *, priority: Any = None, active: Any = None, **fields: Any
+    ) -> NDArray[np.int64]: ...
+    def _suggest(self, ids: NDArray[np.int64], priorities: list[_Array | None], /) -> int: ...
+    def _cut(self, streams: NDArray[np.bool_], /) -> None: ...
+    def _close(self) -> None: ...
+
+class Reader:
+    def __init__(
+        self,
+        ring: Ring,
+        seed: int,
+        tree: int,
+        uniform: bool,
+        distinct: bool,
+        includes_newest: bool,
+        episode_first: bool,
+        weighs_by_batch: bool,
+    ) -> None: ...
+    @property
+    def closed(self) -> bool: ...
+    def _sample(self, plan: Plan, size: int, beta: float, timeout: float | None, /) -> list[_Array]: ...
+    def _update(self, ids: Any, priorities: Any, timeout: float | None, /) -> int | None: ...
+    def _annotate(
+        self, ids: NDArray[np.int64], values: tuple[_Array | None, ...], timeout: float | None, /
+    ) -> int: ...
+    def _close(self) -> None: ...

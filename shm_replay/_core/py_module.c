@@ -1,0 +1,109 @@
+/* The module: its types and constants, and Presence for the locks that Python takes. */
+#define IMPORTS_NUMPY
+#include "py_common.h"
+
+PyTypeObject *ring_type, *plan_type;
+
+void free_object(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF((PyObject *)type);
+}
+
+bool check_mapped(const RingObject *ring, bool writable) {
+    if (ring->mapping && (ring->writable || !writable)) return true;
+    return PyErr_SetString(PyExc_ValueError, "the ring is not mapped for this"), false;
+}
+
+typedef struct {
+    PyObject_HEAD
+    Presence presence;
+} PresenceObject;
+
+static PyObject *presence_hold_method(PresenceObject *self, PyObject *args) {
+    int fd;
+    unsigned long long byte;
+    if (!PyArg_ParseTuple(args, "iK", &fd, &byte)) return NULL;
+    int held = presence_hold(&self->presence, fd, byte);
+    return held < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyBool_FromLong(held);
+}
+
+static PyObject *presence_close_method(PresenceObject *self, PyObject *Py_UNUSED(unused)) {
+    presence_close(&self->presence);
+    Py_RETURN_NONE;
+}
+
+static void presence_dealloc(PresenceObject *self) {
+    presence_close(&self->presence);
+    free_object((PyObject *)self);
+}
+
+static PyMethodDef presence_methods[] = {
+    {"hold", METHOD(presence_hold_method), METH_VARARGS, NULL},
+    {"close", METHOD(presence_close_method), METH_NOARGS, NULL},
+    {0},
+};
+static PyType_Slot presence_slots[] = {
+    {Py_tp_new, PyType_GenericNew}, {Py_tp_dealloc, presence_dealloc}, {Py_tp_methods, presence_methods}, {0},
+};
+PyType_Spec presence_spec = {"shm_replay._core.native.Presence", sizeof(PresenceObject), 0, Py_TPFLAGS_DEFAULT,
+                             presence_slots};
+
+static PyObject *is_present_function(PyObject *Py_UNUSED(module), PyObject *args) {
+    int fd;
+    unsigned long long byte;
+    return PyArg_ParseTuple(args, "iK", &fd, &byte) ? PyBool_FromLong(is_present(fd, byte)) : NULL;
+}
+
+static PyObject *empty(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *sizes, *dtype;
+    Shape shape;
+    if (!PyArg_ParseTuple(args, "OO!", &sizes, &PyArrayDescr_Type, &dtype) || !parse_shape(sizes, &shape)) return NULL;
+    return new_array((PyArray_Descr *)dtype, &shape);
+}
+
+static PyMethodDef functions[] = {
+    {"is_present", is_present_function, METH_VARARGS, NULL},
+    {"empty", empty, METH_VARARGS, NULL},
+    {0},
+};
+
+#define CONSTANT(name) {#name, (long)name}
+static const struct {
+    const char *name;
+    long value;
+} constants[] = {
+    CONSTANT(MAX_SEATS),  CONSTANT(MAX_TREES),  CONSTANT(MAX_CAPACITY), CONSTANT(MANAGER_BYTE), CONSTANT(CHUNK_PAYLOAD),
+    CONSTANT(VALUE_BITS), CONSTANT(WRITING),    CONSTANT(READING),
+
+    CONSTANT(TOO_FEW),    CONSTANT(NO_WINDOW),  CONSTANT(LOCKED),       CONSTANT(NO_SLOT),      CONSTANT(NO_SEAT),
+    CONSTANT(GAP),        CONSTANT(OS_ERROR),   CONSTANT(CLOSED),
+
+    CONSTANT(FIELD),      CONSTANT(HEADER),     CONSTANT(TRUNCATED),    CONSTANT(REWARD_SUM),   CONSTANT(TO_GO),
+    CONSTANT(DISCOUNT),   CONSTANT(IS_REAL),    CONSTANT(IS_FIRST),     CONSTANT(ROW_ID),       CONSTANT(EPISODE),
+    CONSTANT(STEP),       CONSTANT(LENGTH),     CONSTANT(NOTE),         CONSTANT(HAS_NOTE),
+
+    CONSTANT(AT_ANCHOR),  CONSTANT(AT_FIRST),   CONSTANT(AT_LAST),      CONSTANT(AT_FOLLOWING), CONSTANT(AT_GOAL),
+    CONSTANT(AT_EACH),    CONSTANT(AT_OTHERS),  CONSTANT(FUTURE_GOAL),  CONSTANT(FINAL_GOAL),   CONSTANT(EPISODE_GOAL),
+};
+
+/* The module keeps the type alive, and is itself never unloaded. */
+static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
+    PyObject *type = PyType_FromSpec(spec);
+    int added = type ? PyModule_AddType(module, (PyTypeObject *)type) : -1;
+    Py_XDECREF(type);
+    return added < 0 ? NULL : (PyTypeObject *)type;
+}
+
+PyMODINIT_FUNC PyInit_native(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shm_replay._core.native", .m_size = -1,
+                                     .m_methods = functions};
+    import_array();
+    PyObject *module = PyModule_Create(&definition);
+    bool ready = module && (ring_type = add_type(module, &ring_spec)) && (plan_type = add_type(module, &plan_spec)) &&
+                 add_type(module, &writer_spec) && add_type(module, &reader_spec) && add_type(module, &presence_spec);
+    for (size_t index = 0; ready && index < sizeof constants / sizeof *constants; index++)
+        ready = PyModule_AddIntConstant(module, constants[index].name, constants[index].value) == 0;
+    if (!ready) Py_CLEAR(module);
+    return module;
+}

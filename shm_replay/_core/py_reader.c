@@ -1,0 +1,199 @@
+/* Reader: sampling, and what learners write back. */
+#include "py_common.h"
+
+#include <time.h>
+
+#include "draw.h"
+#include "index.h"
+#include "note.h"
+#include "random.h"
+
+enum { REAP_EVERY_MILLISECONDS = 250, ROWS_WORTH_THE_GIL = 4096 };
+
+typedef struct {
+    HandleObject base;
+    Reader reader;
+    int updated_tree; /* a reader that draws uniformly can still update priorities */
+    int64_t next_reap;
+} ReaderObject;
+
+static Status sit(HandleObject *base, bool forked) {
+    Reader *reader = &((ReaderObject *)base)->reader;
+    Status status = handle_open(&reader->handle, &base->ring->ring, READING);
+    if (forked && status == OK) {
+        u64 number = reader->handle.number;
+        reader->random ^= random_bits(&number);
+    }
+    return status;
+}
+
+static void leave(HandleObject *base) {
+    if (base->seated) handle_close(&((ReaderObject *)base)->reader.handle);
+    forget_spare_memory();
+}
+
+static int reader_init(ReaderObject *self, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"ring",           "seed",          "tree", "uniform", "distinct", "includes_newest",
+                            "episode_first", "weighs_by_batch", NULL};
+    RingObject *ring;
+    unsigned long long seed;
+    int tree, uniform, distinct, includes_newest, episode_first, weighs_by_batch;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!Kippppp", names, ring_type, &ring, &seed, &tree, &uniform,
+                                     &distinct, &includes_newest, &episode_first, &weighs_by_batch))
+        return -1;
+    if (self->base.sit || tree >= ring->ring.tree_count)
+        return PyErr_SetString(PyExc_ValueError, "a reader is opened once, on one of its ring's trees"), -1;
+    self->updated_tree = tree;
+    self->reader = (Reader){.random = seed, .tree = uniform ? -1 : tree, .distinct = distinct,
+                            .includes_newest = includes_newest, .episode_first = episode_first,
+                            .weighs_by_batch = weighs_by_batch};
+    self->base.sit = sit;
+    self->base.leave = leave;
+    return handle_init(&self->base, ring);
+}
+
+static void reader_dealloc(ReaderObject *self) {
+    handle_discard(&self->base);
+    free_object((PyObject *)self);
+}
+
+static void reap_if_due(ReaderObject *self) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
+    if (now < self->next_reap) return;
+    self->next_reap = now + REAP_EVERY_MILLISECONDS;
+    WITHOUT_GIL_IF(true, reap_the_dead(self->reader.handle.ring));
+}
+
+typedef Status Attempt(ReaderObject *self, void *call, bool patient);
+
+/* Tries once with the GIL if the job is small, and from then on without it, waiting between the tries. */
+static inline bool persist(ReaderObject *self, Attempt *attempt, void *call, bool patient, PyObject *timeout) {
+    PyObject *waiter = NULL;
+    Status status = AGAIN;
+    for (; handle_enter(&self->base); patient = true) {
+        reap_if_due(self);
+        WITHOUT_GIL_IF(patient, status = attempt(self, call, patient));
+        handle_exit(&self->base);
+        if (status == OK || !handle_wait(&self->base, status, timeout, &waiter)) break;
+    }
+    Py_XDECREF(waiter);
+    return status == OK;
+}
+
+typedef struct {
+    Draw draw;
+    double beta;
+    u64 random; /* as it was when the draw last started from nothing */
+} Sampling;
+
+static Status try_sampling(ReaderObject *self, void *call, bool patient) {
+    Sampling *sampling = call;
+    Draw *draw = &sampling->draw;
+    if (!draw->rounds) sampling->random = self->reader.random;
+    Status status = draw_batch(&self->reader, draw, sampling->beta, patient);
+    /* How long a reader had to wait must not change what a seed draws. */
+    if (status != OK && !draw->rounds) self->reader.random = sampling->random;
+    return status;
+}
+
+static PyObject *reader_sample(ReaderObject *self, PyObject *const *args, Py_ssize_t count) {
+    if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
+    PlanObject *plan = count == 4 && Py_IS_TYPE(args[0], plan_type) ? (PlanObject *)args[0] : NULL;
+    if (!plan || plan->ring != self->base.ring || plan->plan.ragged)
+        return PyErr_Format(PyExc_TypeError, "expected a plan for this ring, a size, beta and a timeout");
+    size_t size = PyLong_AsSize_t(args[1]);
+    Sampling sampling;
+    sampling.beta = PyFloat_AsDouble(args[2]);
+    if (PyErr_Occurred()) return NULL;
+    if (!size) return PyErr_Format(PyExc_ValueError, "a batch needs a row");
+
+    int outputs = plan->plan.output_count;
+    char *data[outputs + 1];
+    PyObject *arrays = plan_arrays(plan, size, 0, data), *weights = arrays ? new_vector(NPY_FLOAT32, size) : NULL;
+    bool done = weights && PyList_Append(arrays, weights) == 0;
+    if (done) {
+        bool takes_long = plan->plan.window.to_end || self->reader.episode_first || plan->plan.largest_packed ||
+                          size * plan->plan.row_bytes > BYTES_WORTH_THE_GIL;
+        done = draw_open(&sampling.draw, &self->reader, &plan->plan, data, (u64 *)data[outputs],
+                         PyArray_DATA((PyArrayObject *)weights), size)
+                   ? persist(self, try_sampling, &sampling, takes_long, args[3])
+                   : PyErr_NoMemory() != NULL;
+        draw_close(&sampling.draw);
+    }
+    Py_XDECREF(weights);
+    if (!done) Py_CLEAR(arrays);
+    return arrays;
+}
+
+typedef struct {
+    const u64 *ids;
+    size_t count;
+    const void *values;
+    u64 applied;
+} WriteBack;
+
+static Status try_updating(ReaderObject *self, void *call, bool patient) {
+    WriteBack *back = call;
+    return index_update(&self->reader.handle, self->updated_tree, back->ids, back->values, back->count, patient,
+                        &back->applied);
+}
+
+/* Returns None if the arguments need converting or refusing first. */
+static PyObject *reader_update(ReaderObject *self, PyObject *const *args, Py_ssize_t count) {
+    if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
+    WriteBack back;
+    if (count != 3 || self->updated_tree < 0 || !(back.ids = exact_ids(args[0], &back.count))) Py_RETURN_NONE;
+    float *priorities = malloc(back.count * sizeof(float) + 1);
+    if (!(back.values = priorities)) return PyErr_NoMemory();
+    Shape shape = {1, {(npy_intp)back.count}};
+    PyObject *result = NULL;
+    if (!read_priorities(args[1], &shape, back.count, self->base.ring->ring.trees[self->updated_tree].most, priorities))
+        result = Py_NewRef(Py_None);
+    else if (persist(self, try_updating, &back, back.count > ROWS_WORTH_THE_GIL, args[2]))
+        result = PyLong_FromUnsignedLongLong(back.applied);
+    free(priorities);
+    return result;
+}
+
+static Status try_annotating(ReaderObject *self, void *call, bool patient) {
+    WriteBack *back = call;
+    return notes_write(&self->reader.handle, back->ids, back->values, back->count, patient, &back->applied);
+}
+
+static PyObject *reader_annotate(ReaderObject *self, PyObject *args) {
+    if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
+    const Ring *ring = &self->base.ring->ring;
+    PyObject *ids, *arrays, *timeout;
+    if (!PyArg_ParseTuple(args, "OO!O", &ids, &PyTuple_Type, &arrays, &timeout)) return NULL;
+    const char *values[ring->note_count + 1];
+    WriteBack back = {.values = values};
+    bool fit = (back.ids = exact_ids(ids, &back.count)) && ring->note_count && PyTuple_Size(arrays) == ring->note_count;
+    for (int index = 0; fit && index < ring->note_count; index++) {
+        PyArrayObject *array = (PyArrayObject *)PyTuple_GetItem(arrays, index);
+        values[index] = NULL;
+        if ((PyObject *)array == Py_None) continue;
+        fit = PyArray_Check((PyObject *)array) && PyArray_IS_C_CONTIGUOUS(array) &&
+              (size_t)PyArray_NBYTES(array) == back.count * ring->notes[index].size;
+        if (fit) values[index] = PyArray_DATA(array);
+    }
+    if (!fit) return PyErr_Format(PyExc_TypeError, "expected ids, and an array or None for each annotation");
+    bool takes_long = back.count * ring->note_size > BYTES_WORTH_THE_GIL;
+    return persist(self, try_annotating, &back, takes_long, timeout) ? PyLong_FromUnsignedLongLong(back.applied) : NULL;
+}
+
+static PyMethodDef methods[] = {
+    {"_sample", METHOD(reader_sample), METH_FASTCALL, NULL},
+    {"_update", METHOD(reader_update), METH_FASTCALL, NULL},
+    {"_annotate", METHOD(reader_annotate), METH_VARARGS, NULL},
+    {"_close", METHOD(handle_close_method), METH_NOARGS, NULL},
+    {0},
+};
+static PyGetSetDef attributes[] = {{"closed", (getter)handle_is_closed, NULL, "Whether close() was called.", NULL}, {0}};
+static PyType_Slot slots[] = {
+    {Py_tp_new, PyType_GenericNew}, {Py_tp_init, reader_init},  {Py_tp_dealloc, reader_dealloc},
+    {Py_tp_methods, methods},       {Py_tp_getset, attributes}, {0},
+};
+PyType_Spec reader_spec = {"shm_replay._core.native.Reader", sizeof(ReaderObject), 0,
+                           Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};

@@ -1,0 +1,36 @@
+#include "slot.h"
+
+#include "dirty.h"
+
+bool slot_vacate(Handle *handle, u64 slot, u64 stamp) {
+    bool counted;
+    if (!slot_take(handle, slot, stamp, &counted)) return false;
+    FAULT_POINT("vacate");
+    slot_publish(handle, row_at(handle->ring, slot), 0, counted, false);
+    dirty_mark(handle->ring, slot, 1);
+    return true;
+}
+
+u64 newest_id(const Ring *ring) {
+    u64 newest = 0;
+    for (u64 slot = 0; slot < ring->capacity; slot++) {
+        u64 stamp = LOAD(row_at(ring, slot)->stamp, acquire); /* pairs with slot_publish */
+        if (is_id(stamp)) newest = MAX(newest, stamp);
+    }
+    return newest;
+}
+
+u64 steps_stored(const Ring *ring) {
+    int64_t steps = 0;
+    for (Seat *seat = ring->seats, *end = seat + seats_used(ring); seat < end; seat++) {
+        u64 own = LOAD(seat->steps, acquire), working = LOAD(seat->working, relaxed); /* see slot_publish */
+        if (working) {
+            Row *row = row_of(ring, working - 1);
+            u64 stamp = LOAD(row->stamp, acquire); /* pairs with slot_take */
+            if (stamp & BUSY && seat_of(ring, stamp) == seat && !is_alive(ring, stamp))
+                own = LOAD(seat->steps, acquire) - is_counted(ring, row, stamp);
+        }
+        steps = (int64_t)((u64)steps + own);
+    }
+    return steps < 0 ? 0 : MIN((u64)steps, ring->capacity);
+}

@@ -1,0 +1,346 @@
+#include "write.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+#include "chunks.h"
+#include "dirty.h"
+#include "index.h"
+#include "slot.h"
+#include "stream.h"
+
+/* A killed writer wastes the tickets that it holds, so it takes few at a time. */
+enum { MOST_TICKETS = 256, FRUITLESS_LAPS = 16 };
+
+/* What a new row's header will say. */
+typedef struct {
+    u32 stream;
+    const float *priorities; /* per tree */
+    u64 previous, episode, step, flags;
+} Header;
+
+void writer_free(Writer *writer) {
+    if (writer->streams) free(writer->streams[0].expected);
+    free(writer->streams);
+    free(writer->values);
+    free(writer->places);
+    free(writer->packed);
+    *writer = (Writer){0};
+}
+
+static bool allocate(Writer *writer, const Ring *ring) {
+    size_t room = 1;
+    for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
+        if (column->has_next) writer->expected_size += column->size;
+        if (column->packed) room += packed_room(column->size);
+    }
+    writer->values = calloc((size_t)ring->column_count, sizeof *writer->values);
+    writer->places = calloc((size_t)ring->column_count, sizeof *writer->places);
+    writer->packed = malloc(room);
+    writer->streams = calloc(writer->stream_count, sizeof(Stream));
+    if (!writer->values || !writer->places || !writer->packed || !writer->streams) return false;
+    char *expected = malloc(writer->stream_count * writer->expected_size + 1);
+    for (u32 index = 0; expected && index < writer->stream_count; index++)
+        writer->streams[index].expected = expected + index * writer->expected_size;
+    return expected;
+}
+
+Status writer_open(Writer *writer, Ring *ring, u32 stream_count, bool cuts_at_gaps) {
+    *writer = (Writer){.stream_count = stream_count, .cuts_at_gaps = cuts_at_gaps};
+    Status status = allocate(writer, ring) ? handle_open(&writer->handle, ring, WRITING) : NO_MEMORY;
+    if (status != OK) {
+        writer_free(writer);
+        return status;
+    }
+    writer->label = atomic_fetch_add(&ring->control->writers, 1);
+    writer->first_stream = atomic_fetch_add(&ring->control->streams, stream_count);
+    return OK;
+}
+
+static inline void mark_used_tickets(Writer *writer) {
+    Ring *ring = writer->handle.ring;
+    if (ring->tree_count && writer->unmarked != writer->ticket) {
+        u64 first = slot_of(ring, writer->unmarked), used = MIN(writer->ticket - writer->unmarked, ring->capacity);
+        u64 before_wrap = MIN(used, ring->capacity - first);
+        dirty_mark(ring, first, before_wrap);
+        if (used > before_wrap) dirty_mark(ring, 0, used - before_wrap);
+    }
+    writer->unmarked = writer->ticket;
+}
+
+static inline u64 next_ticket(Writer *writer) {
+    if (writer->ticket == writer->tickets_end) {
+        mark_used_tickets(writer);
+        u64 wanted = MIN(MAX(writer->rows_left, 1), (u64)MOST_TICKETS);
+        /* Relaxed: a ticket only has to be unique. */
+        writer->ticket = atomic_fetch_add_explicit(&writer->handle.ring->control->head, wanted, memory_order_relaxed);
+        writer->unmarked = writer->ticket;
+        writer->tickets_end = writer->ticket + wanted;
+        FAULT_POINT("ticket");
+    }
+    return writer->ticket++;
+}
+
+static void finish_call(Writer *writer) {
+    mark_used_tickets(writer);
+    writer->tickets_end = writer->ticket; /* any left would be stale by the next call */
+    writer->rows_left = 0;
+    work_done(&writer->handle);
+}
+
+static void pack_values(Writer *writer) {
+    const Ring *ring = writer->handle.ring;
+    char *to = writer->packed;
+    for (int index = 0; index < ring->column_count; index++) {
+        const Column *column = &ring->columns[index];
+        if (!column->packed) continue;
+        int size = (int)column->size, room = (int)packed_room(column->size);
+        int length = writer->values[index] ? ring->compress(writer->values[index], to, size, room) : 0;
+        writer->places[index] = (Packed){.length = (u64)length};
+        writer->values[index] = (const char *)&writer->places[index];
+        to += length;
+    }
+}
+
+static bool store_chunks(Writer *writer, u64 id) {
+    const Ring *ring = writer->handle.ring;
+    const char *from = writer->packed;
+    for (int index = 0; index < ring->column_count; index++) {
+        if (!ring->columns[index].packed) continue;
+        if (!chunks_write(&writer->handle, id, from, &writer->places[index])) return false;
+        from += writer->places[index].length;
+    }
+    return true;
+}
+
+static void evict_if_chunks_are_lost(Writer *writer, u64 id) {
+    const Ring *ring = writer->handle.ring;
+    for (int index = 0; index < ring->column_count; index++)
+        if (ring->columns[index].packed && !chunks_intact(ring, writer->places[index]))
+            slot_vacate(&writer->handle, slot_of(ring, id), id);
+}
+
+/* Takes tickets until one's slot is ours. A writer that was stopped and lapped finds newer rows, and moves on. */
+static inline u64 claim(Writer *writer, bool *counted) {
+    Ring *ring = writer->handle.ring;
+    for (u64 tries = 1; tries <= MOST_TICKETS + FRUITLESS_LAPS * ring->capacity; tries++) {
+        u64 id = next_ticket(writer), slot = slot_of(ring, id);
+        Row *row = row_at(ring, slot);
+        u64 stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+        bool free = may_replace(ring, stamp, id) && !(ring->keeps_newest && stamp && stamp >= newest_id(ring) &&
+                                                      is_id(stamp));
+        if (free && ring->has_packed) {
+            free = store_chunks(writer, id);
+            stamp = LOAD(row->stamp, acquire); /* making room may have evicted this very row */
+            free = free && may_replace(ring, stamp, id);
+        }
+        if (free && slot_take(&writer->handle, slot, stamp, counted)) {
+            if (stamp) note_wrap(ring);
+            return id;
+        }
+        if (tries % ring->capacity == 0) sched_yield(); /* more writers than slots: let one finish */
+    }
+    return 0;
+}
+
+/* Stores writer->values, and returns the row's id, or 0 if no slot could be had. */
+static inline u64 store_row(Writer *writer, const Header *header) {
+    Ring *ring = writer->handle.ring;
+    if (ring->has_packed) pack_values(writer);
+    bool counted;
+    u64 id = claim(writer, &counted);
+    if (!id) return 0;
+    FAULT_POINT("claim");
+
+    /* Relaxed: slot_publish releases all of it. */
+    Row *row = row_of(ring, id);
+    u32 tag = tag_of(ring, id);
+    __builtin_prefetch((char *)row + ring->row_size + 256, 1);
+    STORE(row->hits, tagged(tag, 0), relaxed);
+    STORE(row->writer, writer->label, relaxed);
+    STORE(row->stream, writer->first_stream + header->stream, relaxed);
+    for (int tree = 0; tree < ring->tree_count; tree++)
+        STORE(priorities_of(ring, row)[tree], tagged(tag, bits_of(header->priorities[tree])), relaxed);
+    if (ring->episodic) {
+        Links *links = links_of(row);
+        STORE(links->next, OPEN | header->flags | writer->handle.number, relaxed);
+        STORE(links->previous, header->previous, relaxed);
+        STORE(links->episode, header->episode ? header->episode : id, relaxed);
+        STORE(links->step, header->step, relaxed);
+    }
+    const char *const *value = writer->values;
+    for (const Column *column = ring->columns, *end = column + ring->column_count; column < end; column++, value++) {
+        size_t size = column->packed ? sizeof(Packed) : column->size;
+        if (*value)
+            copy_value((char *)row + column->offset, *value, size);
+        else
+            memset((char *)row + column->offset, 0, size);
+        FAULT_POINT("copy");
+    }
+    slot_publish(&writer->handle, row, id, counted, !(header->step & TAIL));
+    FAULT_POINT("publish");
+    return id;
+}
+
+/* Stores writer->values as the stream's next row, and adds `flags` to the link that leads to it. */
+static u64 append(Writer *writer, Header *header, u64 flags) {
+    Stream *stream = &writer->streams[header->stream];
+    header->previous = stream->newest;
+    header->episode = stream->episode;
+    header->step |= stream->steps;
+    u64 id = store_row(writer, header);
+    if (!id) return 0;
+    stream_link(&writer->handle, stream->newest, flags, id);
+    return stream->newest = id;
+}
+
+/* Closes the open episode. `flags` is 0 if its newest step already says that it is the last. */
+static bool end_episode(Writer *writer, u32 index, u64 flags) {
+    const Ring *ring = writer->handle.ring;
+    Stream *stream = &writer->streams[index];
+    if (ring->has_next) {
+        const char *expected = stream->expected;
+        for (int column = 0; column < ring->column_count; column++) {
+            writer->values[column] = ring->columns[column].has_next ? expected : NULL;
+            if (ring->columns[column].has_next) expected += ring->columns[column].size;
+        }
+        static const float none[MAX_TREES];
+        Header header = {.stream = index, .priorities = none, .step = TAIL};
+        u64 id = append(writer, &header, flags);
+        if (id && ring->has_packed) evict_if_chunks_are_lost(writer, id);
+        if (!id && flags) return false;
+        /* A finished episode whose tail found no slot loses its last step; the next one starts clean. */
+        if (!id) stream->newest = 0;
+    } else if (flags) {
+        stream_link(&writer->handle, stream->newest, flags, OPEN | writer->handle.number);
+    }
+    if (flags) count(&writer->handle, CUTS, 1);
+    stream->episode = stream->steps = 0;
+    return true;
+}
+
+static inline bool ends_episode(const Ring *ring, const Rows *rows, size_t at) {
+    return rows->values[ring->column_count - 2][at] || rows->values[ring->column_count - 1][at];
+}
+
+/* The first column in which row `at` is not what row `before` (or, if that is -1, `expected`) announced. */
+static int differing_column(const Ring *ring, const Rows *rows, size_t at, size_t before, const char *expected) {
+    for (int index = 0; index < ring->column_count; index++) {
+        size_t size = ring->columns[index].size;
+        if (!ring->columns[index].has_next) continue;
+        const char *announced = before == SIZE_MAX ? expected : rows->next_values[index] + before * size;
+        if (memcmp(rows->values[index] + at * size, announced, size)) return index;
+        expected += size;
+    }
+    return -1;
+}
+
+static bool find_gap(const Writer *writer, const Rows *rows, Gap *gap) {
+    const Ring *ring = writer->handle.ring;
+    for (u32 index = 0; index < writer->stream_count; index++) {
+        bool open = writer->streams[index].episode;
+        for (size_t at = index, before = SIZE_MAX; at < rows->count; at += writer->stream_count) {
+            if (rows->active && !rows->active[at]) continue;
+            *gap = (Gap){at, open ? differing_column(ring, rows, at, before, writer->streams[index].expected) : -1};
+            if (gap->column >= 0) return true;
+            open = !ends_episode(ring, rows, at);
+            before = at;
+        }
+    }
+    return false;
+}
+
+static inline void point_at_row(Writer *writer, const Rows *rows, size_t at) {
+    const Ring *ring = writer->handle.ring;
+    for (int index = 0; index < ring->column_count; index++)
+        writer->values[index] = rows->values[index] + at * ring->columns[index].size;
+}
+
+static u64 store_step(Writer *writer, const Rows *rows, size_t at, Header header) {
+    const Ring *ring = writer->handle.ring;
+    Stream *stream = &writer->streams[header.stream];
+    if (writer->cuts_at_gaps && stream->episode && differing_column(ring, rows, at, SIZE_MAX, stream->expected) >= 0 &&
+        !end_episode(writer, header.stream, LAST | CUT))
+        return 0;
+
+    bool last = ends_episode(ring, rows, at);
+    header.flags = last ? LAST : 0;
+    header.step = rows->values[ring->column_count - 2][at] ? TERMINAL : 0;
+    point_at_row(writer, rows, at);
+    u64 id = append(writer, &header, 0);
+    if (!id) return 0;
+    if (ring->has_packed) evict_if_chunks_are_lost(writer, id);
+
+    if (!stream->episode) stream->episode = id;
+    stream->steps++;
+    char *expected = stream->expected;
+    for (int index = 0; index < ring->column_count; index++) {
+        size_t size = ring->columns[index].size;
+        if (!ring->columns[index].has_next) continue;
+        copy_value(expected, rows->next_values[index] + at * size, size);
+        expected += size;
+    }
+    return !last || end_episode(writer, header.stream, 0) ? id : 0;
+}
+
+Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
+    Ring *ring = writer->handle.ring;
+    if (ring->has_next && !writer->cuts_at_gaps && find_gap(writer, rows, gap)) return GAP;
+    float priorities[MAX_TREES], highest[MAX_TREES];
+    for (int tree = 0; tree < ring->tree_count; tree++) {
+        priorities[tree] = default_priority(ring, tree);
+        highest[tree] = 0;
+    }
+    writer->rows_left = rows->count;
+    for (size_t at = 0; rows->active && at < rows->count; at++) writer->rows_left -= !rows->active[at];
+
+    Header header = {.priorities = priorities};
+    u64 added = 0;
+    for (size_t at = 0; at < rows->count; at++) {
+        ids[at] = -1;
+        if (!rows->active || rows->active[at]) {
+            for (int tree = 0; tree < ring->tree_count; tree++)
+                if (rows->priorities[tree]) {
+                    priorities[tree] = rows->priorities[tree][at];
+                    highest[tree] = MAX(highest[tree], priorities[tree]);
+                }
+            u64 id;
+            if (ring->episodic) {
+                id = store_step(writer, rows, at, header);
+            } else {
+                point_at_row(writer, rows, at);
+                id = store_row(writer, &header);
+                if (id && ring->has_packed) evict_if_chunks_are_lost(writer, id);
+            }
+            if (!id) break;
+            ids[at] = (int64_t)id;
+            added++;
+            writer->rows_left--;
+        }
+        if (++header.stream == writer->stream_count) header.stream = 0;
+    }
+    Status status = writer->rows_left ? NO_SLOT : OK;
+    gap->row = added;
+    finish_call(writer);
+    for (int tree = 0; tree < ring->tree_count; tree++) raise_default_priority(ring, tree, highest[tree]);
+    count(&writer->handle, ADDED, added);
+    return status;
+}
+
+Status writer_cut(Writer *writer, const bool *chosen) {
+    Status status = OK;
+    for (u32 index = 0; index < writer->stream_count; index++)
+        if (writer->streams[index].episode && (!chosen || chosen[index]) && !end_episode(writer, index, LAST | CUT))
+            status = NO_SLOT;
+    finish_call(writer);
+    return status;
+}
+
+void writer_close(Writer *writer) {
+    /* Without room for a tail, the streams end as a dead writer's do. */
+    if (writer_cut(writer, NULL) != OK) stream_end_abandoned(&writer->handle);
+    for (u32 index = 0; index < writer->stream_count; index++)
+        stream_link(&writer->handle, writer->streams[index].newest, 0, 0);
+    handle_close(&writer->handle);
+    writer_free(writer);
+}
