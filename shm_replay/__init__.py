@@ -1,0 +1,52 @@
+"""Prioritized experience replay in shared memory, for multi-core reinforcement learning."""
+
+from shm_replay.debug.inspector import Inspector
+from shm_replay.errors import (
+    Closed,
+    Damaged,
+    InvalidInput,
+    NameInUse,
+    NoSpace,
+    NotFound,
+    ReplayError,
+    Timeout,
+)
+from shm_replay.replay.batch import Batch
+from shm_replay.replay.buffer import Buffer, attach
+from shm_replay.replay.manager import Manager
+from shm_replay.replay.priorities import LinearSchedule, Prioritized
+from shm_replay.replay.reader import Reader
+from shm_replay.replay.schema import Field, fields_like
+from shm_replay.replay.weights import Snapshot, Weights, attach_weights
+from shm_replay.replay.windows import Episodes, Hindsight, Neighbours, Sequences, Transitions
+from shm_replay.replay.writer import Writer
+
+__all__ = [
+    "Batch",
+    "Buffer",
+    "Closed",
+    "Damaged",
+    "Episodes",
+    "Field",
+    "Hindsight",
+    "Inspector",
+    "InvalidInput",
+    "LinearSchedule",
+    "Manager",
+    "NameInUse",
+    "Neighbours",
+    "NoSpace",
+    "NotFound",
+    "Prioritized",
+    "Reader",
+    "ReplayError",
+    "Sequences",
+    "Snapshot",
+    "Timeout",
+    "Transitions",
+    "Weights",
+    "Writer",
+    "attach",
+    "attach_weights",
+    "fields_like",
+]

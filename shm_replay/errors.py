@@ -1,0 +1,48 @@
+"""The errors. Each derives from ReplayError and from the built-in exception that fits."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ReplayError(Exception):
+    """The base of all errors that shm_replay raises."""
+
+
+class InvalidInput(ReplayError, ValueError):
+    """A value, option or name was refused, and nothing was changed."""
+
+
+class NotFound(ReplayError, LookupError):
+    """No run, buffer or set of weights has that name."""
+
+
+class NameInUse(ReplayError, FileExistsError):
+    """A live run, or one of this run's buffers, has that name already."""
+
+
+class NoSpace(ReplayError, MemoryError):
+    """There is too little shared memory, or no free slot or handle."""
+
+
+class Damaged(ReplayError, ValueError):
+    """Stored data is not what this version can read."""
+
+
+class Timeout(ReplayError, TimeoutError):
+    """A wait ran out of time."""
+
+
+class Closed(ReplayError, RuntimeError):
+    """The handle was closed, or the manager has closed or died."""
+
+
+def quoted(names: Iterable[object]) -> str:
+    return ", ".join(f'"{name}"' for name in names) or "none"
+
+
+def choices(given: object, known: Iterable[str], noun: str) -> str:
+    """The end of a message about an unknown name: the nearest known one, and all of them."""
+    known = list(known)
+    close = difflib.get_close_matches(str(given), known, n=1)
+    guess = f'Did you mean "{close[0]}"? ' if close else ""
+    return f"{guess}The {noun} are: {quoted(known)}."

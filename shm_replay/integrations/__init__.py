@@ -1,0 +1,1 @@
+"""Other libraries, one module each. None is imported until it is asked for."""

@@ -1,0 +1,230 @@
+"""Gymnasium: fields from spaces, recording an environment's steps, and filling a buffer from a policy."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, SupportsFloat, overload
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from rich.console import Console
+from rich.progress import Progress
+
+from shm_replay.errors import InvalidInput
+from shm_replay.replay import options
+from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.schema import Field, Node
+
+__all__ = ["fields", "fill", "record"]
+
+AnyEnv = gym.Env[Any, Any] | VectorEnv[Any, Any, Any]
+Extras = Callable[[Any], Mapping[str, Any]]
+
+
+def _field_for(space: spaces.Space[Any], **settings: Any) -> Node:
+    if isinstance(space, spaces.Dict):
+        return {name: _field_for(part, **settings) for name, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_field_for(part, **settings) for part in space.spaces)
+    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        raise InvalidInput(
+            f"{type(space).__name__} spaces have no fixed shape, so they cannot be stored. "
+            "Wrap the environment so that it gives Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
+        )
+    field = Field(space.dtype, space.shape or ())
+    if field.nbytes < 256:  # too small to gain
+        settings = {**settings, "compress": None}
+    return Field(field.dtype, field.shape, **settings)
+
+
+def fields(env: AnyEnv, *, compress: Literal["lz4"] | None = None) -> dict[str, Node]:
+    """`obs` (with next=True), `action` and `reward` for one step of an environment. Use with episodic=True.
+
+    compress: for the observation's arrays of 256 bytes or more.
+    """
+    if isinstance(env, VectorEnv):
+        observations, actions = env.single_observation_space, env.single_action_space
+    elif isinstance(env, gym.Env):
+        observations, actions = env.observation_space, env.action_space
+    else:
+        raise InvalidInput(
+            f"expected a Gymnasium environment, such as gymnasium.make(...) returns, but got {env!r}."
+        )
+    return {
+        "obs": _field_for(observations, next=True, compress=compress),
+        "action": _field_for(actions),
+        "reward": Field("float32"),
+    }
+
+
+def _snapshot(value: Any) -> Any:
+    """Environments may reuse their arrays in place."""
+    return value.copy() if isinstance(value, np.ndarray) else copy.deepcopy(value)
+
+
+def _put(batched: Any, index: int, single: Any) -> None:
+    for key in (
+        batched if isinstance(batched, dict) else range(len(batched)) if isinstance(batched, tuple) else ()
+    ):
+        _put(batched[key], index, single[key])
+    if isinstance(batched, np.ndarray):
+        batched[index] = single
+
+
+class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: gym.Env[Any, Any], buffer: Buffer, extras: Extras | None) -> None:
+        super().__init__(env)
+        self.writer = buffer.writer()
+        self.ids = -1
+        self._extras = extras
+        self._obs: Any = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self.writer.end_episode()
+        self._obs = _snapshot(obs)
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if self._obs is None:
+            raise InvalidInput("the episode has ended or not begun. Call reset() before step().")
+        row = {"obs": self._obs, "action": _snapshot(action)}
+        if self._extras:
+            row.update(_snapshot(dict(self._extras(self.env))))
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self._obs = None if terminated or truncated else _snapshot(obs)
+        row.update(reward=reward, next_obs=obs, terminated=terminated, truncated=truncated)
+        try:
+            self.ids = self.writer.add(row)
+        except InvalidInput:
+            self.writer.end_episode()  # the environment has moved on without this step
+            raise
+        return obs, reward, terminated, truncated, info
+
+    def close(self) -> None:
+        self.writer.close()
+        super().close()  # type: ignore[no-untyped-call]
+
+
+class _VectorRecorder(VectorWrapper):
+    def __init__(self, env: VectorEnv[Any, Any, Any], buffer: Buffer, extras: Extras | None) -> None:
+        super().__init__(env)
+        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.writer = buffer.writer(streams=env.num_envs)
+        self.ids = np.full(env.num_envs, -1)
+        self._extras = extras
+        self._obs: Any = None
+        self._ended = np.zeros(env.num_envs, bool)  # and not reset yet, so the next step is no transition
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        # Read first: Gymnasium takes the mask out of the options.
+        chosen = np.array((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
+        obs, info = self.env.reset(seed=seed, options=options)
+        self.writer.end_episode(active=chosen)
+        self._ended &= ~chosen
+        self._obs = _snapshot(obs)
+        return obs, info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        if self._obs is None:
+            raise InvalidInput("no episode has begun. Call reset() before step().")
+        row = {"obs": self._obs, "action": _snapshot(actions)}
+        if self._extras:
+            row.update(_snapshot(dict(self._extras(self.env))))
+        obs, reward, terminated, truncated, info = self.env.step(actions)
+        active, ended, next_obs = ~self._ended, np.logical_or(terminated, truncated), obs
+        if self._mode == AutoresetMode.SAME_STEP:
+            next_obs = _snapshot(obs) if ended.any() else obs
+            for index in np.flatnonzero(ended):
+                _put(next_obs, int(index), info["final_obs"][index])
+        else:
+            self._ended = ended | (self._ended & (self._mode == AutoresetMode.DISABLED))
+        self._obs = _snapshot(obs)
+        row.update(reward=reward, next_obs=next_obs, terminated=terminated, truncated=truncated)
+        try:
+            self.ids = self.writer.add(row, active=active)
+        except InvalidInput:
+            self.writer.end_episode()  # the environments have moved on without this step
+            raise
+        return obs, reward, terminated, truncated, info
+
+    def close(self, **keywords: Any) -> None:
+        self.writer.close()
+        super().close(**keywords)
+
+
+@overload
+def record(env: gym.Env[Any, Any], buffer: Buffer, *, extras: Extras | None = None) -> _Recorder: ...
+@overload
+def record(
+    env: VectorEnv[Any, Any, Any], buffer: Buffer, *, extras: Extras | None = None
+) -> _VectorRecorder: ...
+def record(env: AnyEnv, buffer: Buffer, *, extras: Extras | None = None) -> _Recorder | _VectorRecorder:
+    """Wrap a single or vector environment so that every step is stored. A reset cuts an unfinished episode.
+
+    extras: called with the environment before each step; returns the buffer's other fields.
+    The wrapper has `writer`, and `ids`: what the last step was stored as. Closing it closes the writer.
+    """
+    if not buffer.episodic:
+        raise InvalidInput(
+            f"recording needs episodes: create {buffer.address} with fields(env) and episodic=True."
+        )
+    if isinstance(env, VectorEnv):
+        return _VectorRecorder(env, buffer, extras)
+    if isinstance(env, gym.Env):
+        return _Recorder(env, buffer, extras)
+    raise InvalidInput(
+        f"expected a Gymnasium environment, such as gymnasium.make(...) returns, but got {env!r}."
+    )
+
+
+def _explore(
+    env: AnyEnv, action: Any, space: spaces.Space[Any], epsilon: float, rng: np.random.Generator
+) -> Any:
+    if not isinstance(env, VectorEnv):
+        return space.sample() if rng.random() < epsilon else action
+    chosen = np.flatnonzero(rng.random(env.num_envs) < epsilon)
+    if len(chosen):
+        action = _snapshot(action) if isinstance(space, spaces.Dict | spaces.Tuple) else np.array(action)
+        for index in chosen:
+            _put(action, int(index), space.sample())
+    return action
+
+
+def fill(
+    env: AnyEnv,
+    buffer: Buffer,
+    policy: Callable[[Any], Any],
+    *,
+    epsilon: float = 0.01,
+    seed: int | None = None,
+    extras: Extras | None = None,
+    progress: bool = True,
+) -> int:
+    """Run `policy(obs)`, epsilon-greedy, until the buffer is full. Returns the number of steps stored.
+
+    The unfinished last episode is cut, so `Episodes` does not draw it. The environment is left open.
+    """
+    epsilon = options.real(epsilon, "epsilon", 0, 1)
+    recorder = record(env, buffer, extras=extras)
+    rng = np.random.default_rng(seed)
+    space = copy.deepcopy(env.single_action_space if isinstance(env, VectorEnv) else env.action_space)
+    space.seed(int(rng.integers(2**31)))
+    steps = 0
+    with recorder.writer, Progress(console=Console(stderr=True), disable=not progress) as bar:
+        task = bar.add_task("filling", total=buffer.capacity)
+        obs, _ = recorder.reset(seed=seed)
+        while not buffer.full:
+            obs, _, terminated, truncated, _ = recorder.step(_explore(env, policy(obs), space, epsilon, rng))
+            steps += int(np.count_nonzero(np.asarray(recorder.ids) >= 0))
+            ended = np.logical_or(terminated, truncated)
+            if isinstance(recorder, _Recorder):
+                obs = recorder.reset()[0] if ended else obs
+            elif recorder._mode == AutoresetMode.DISABLED and ended.any():
+                obs, _ = recorder.reset(options={"reset_mask": ended})
+            bar.update(task, completed=len(buffer))
+        bar.update(task, completed=buffer.capacity)
+    return steps

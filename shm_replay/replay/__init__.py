@@ -1,0 +1,1 @@
+"""Schemas, the manager, buffers, writers, readers, windows, batches and weights."""

@@ -1,0 +1,117 @@
+"""What sampling returns."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shm_replay._core import native
+from shm_replay.errors import choices
+from shm_replay.replay.schema import name_of, walk
+from shm_replay.replay.values import Array
+
+
+@dataclass(frozen=True)
+class HeaderFormat:
+    """Reads copies of row headers (Row and Links in ring.h). Sampling copies them; decoding waits until asked."""
+
+    episodic: bool
+    trees: int
+    tree: int  # whose priorities to report
+
+    @property
+    def words(self) -> int:
+        return 3 + 4 * self.episodic + self.trees
+
+    def decode(self, headers: NDArray[np.uint64]) -> dict[str, Array]:
+        halves = headers.view(np.uint32)
+        count = len(headers)
+        priority = self.words - self.trees + self.tree
+        return {
+            "priority": halves[:, 2 * priority].copy().view(np.float32)
+            if self.trees
+            else np.ones(count, np.float32),
+            "hits": halves[:, 2].astype(np.int64),
+            "writer": halves[:, 4].astype(np.int64),
+            "stream": halves[:, 5].astype(np.int64),
+            "episode": headers[:, 5].astype(np.int64) if self.episodic else np.full(count, -1),
+            "step": headers[:, 6].astype(np.int64) & native.VALUE_BITS
+            if self.episodic
+            else np.full(count, -1),
+        }
+
+
+class Batch(Mapping[str, Any]):
+    """Field names to C-contiguous arrays, nested as the schema is. It is the caller's, to keep or change.
+
+    ids: which rows these are, for update_priorities.
+    weights: the importance weights, as float32.
+    """
+
+    __slots__ = ("_arrays", "_format", "_headers", "_info", "ids", "weights")
+
+    def __init__(
+        self,
+        arrays: dict[str, Any],
+        ids: NDArray[np.int64],
+        weights: NDArray[np.float32],
+        headers: NDArray[np.uint64],
+        header_format: HeaderFormat,
+    ) -> None:
+        self._arrays = arrays
+        self.ids = ids
+        self.weights = weights
+        self._headers = headers
+        self._format = header_format
+        self._info: dict[str, Array] | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of rows. `len` is the number of fields, as for any mapping."""
+        return len(self.ids)
+
+    @property
+    def info(self) -> dict[str, Array]:
+        """Each row's priority, hits (before this draw), writer, stream, episode and step, when it was read."""
+        if self._info is None:
+            self._info = self._format.decode(self._headers)
+        return self._info
+
+    def _leaves(self) -> dict[str, Array]:
+        leaves = walk(self._arrays) if self._arrays else ()
+        return {name_of(path): array for path, array in leaves if array is not None}
+
+    def __getitem__(self, name: str) -> Any:
+        try:
+            return self._arrays[name]
+        except KeyError:
+            leaves = self._leaves()
+        if name not in leaves:
+            raise KeyError(f"this batch has no {name!r}. {choices(name, leaves, 'arrays')}")
+        return leaves[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays or (isinstance(name, str) and "/" in name and name in self._leaves())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    # A mapping compares its values with ==, which arrays cannot answer with one bool.
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Batch, (self._arrays, self.ids, self.weights, self._headers, self._format)
+
+    def __repr__(self) -> str:
+        arrays = ", ".join(
+            f"{name}: {array.dtype}{list(array.shape)}" for name, array in self._leaves().items()
+        )
+        return f"<Batch of {self.size}: {arrays}>"

@@ -1,0 +1,124 @@
+"""A named ring of rows in shared memory, as one process sees it."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from shm_replay.errors import Closed
+from shm_replay.replay.reader import Reader
+from shm_replay.replay.store import Store, open_store
+from shm_replay.replay.windows import Window
+from shm_replay.replay.writer import Writer
+from shm_replay.shm import run
+from shm_replay.shm.names import Identity
+
+
+class Buffer:
+    """Hands out writers and readers. Get one from `Manager.create` or `attach`. It pickles as its identity."""
+
+    def __init__(self, store: Store) -> None:
+        self._identity, self._spec = store.identity, store.spec
+        self._open_store: Store | None = store
+
+    @property
+    def _store(self) -> Store:
+        if self._open_store is None:
+            raise Closed(f"{self.address} is closed: its manager has closed the run.")
+        return self._open_store
+
+    @property
+    def name(self) -> str:
+        return self._identity.name
+
+    @property
+    def address(self) -> str:
+        """What `attach` and `Inspector` take: "run/name"."""
+        return self._identity.address
+
+    @property
+    def capacity(self) -> int:
+        return self._spec.capacity
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return copy.deepcopy(self._spec.schema.fields)
+
+    @property
+    def episodic(self) -> bool:
+        return self._spec.episodic
+
+    @property
+    def full(self) -> bool:
+        """Whether every slot is used, or rows have begun to be evicted."""
+        return self._store.ring.is_full()
+
+    def __len__(self) -> int:
+        """The steps stored now."""
+        return self._store.ring.steps()
+
+    def __bool__(self) -> bool:
+        return True  # or `buffer or other` would pass over an empty one
+
+    def writer(self, *, streams: int | None = None, on_gap: Literal["refuse", "cut"] = "refuse") -> Writer:
+        """Open a handle that stores rows.
+
+        streams: each `add` takes one step of this many environments, on a leading axis.
+        on_gap: when an observation is not the previous next observation, "refuse" it or "cut" the episode.
+        """
+        return Writer(self._store, streams=streams, on_gap=on_gap)
+
+    def reader(
+        self,
+        window: Window | None = None,
+        *,
+        seed: int | None = None,
+        fields: str | Sequence[str] | None = None,
+        priority: str | None = None,
+        uniform: bool = False,
+        replace: bool = True,
+        include_newest: bool = False,
+        normalize: Literal["tree", "batch"] = "tree",
+    ) -> Reader:
+        """Open a handle that draws batches of rows or, on an episodic buffer, of windows.
+
+        seed: the same seed draws the same rows from the same contents.
+        fields: return, and copy, only these.
+        priority: which of several named trees to use.
+        uniform: ignore priorities when drawing.
+        replace: False draws no row twice in a batch. It needs uniform draws.
+        include_newest: the last row of each batch is the newest complete one.
+        normalize: the weight is 1 for the least mass in the "tree", or for the least in the "batch".
+        """
+        return Reader(
+            self._store,
+            window,
+            seed=seed,
+            fields=fields,
+            priority=priority,
+            uniform=uniform,
+            replace=replace,
+            include_newest=include_newest,
+            normalize=normalize,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _attach, (self._identity,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Buffer) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        state = "closed" if self._open_store is None else f"{len(self):,} steps, capacity {self.capacity:,}"
+        return f"<Buffer {self.address}: {state}>"
+
+
+def _attach(identity: Identity) -> Buffer:
+    return Buffer(open_store(identity, writable=True))
+
+
+def attach(address: str) -> Buffer:
+    """Open the buffer "run/name", from any process of the same user."""
+    return _attach(run.find(address, "buffer"))

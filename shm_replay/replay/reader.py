@@ -1,0 +1,232 @@
+"""A learner's handle on a buffer."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NoReturn, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shm_replay._core import native
+from shm_replay.errors import Closed, InvalidInput, choices, quoted
+from shm_replay.replay import options
+from shm_replay.replay.batch import Batch
+from shm_replay.replay.cutter import Cutter, EpisodeCutter, make_cutter
+from shm_replay.replay.priorities import conform_priority, no_priorities, unknown_tree
+from shm_replay.replay.store import Store
+from shm_replay.replay.values import Target, conform, conform_ids
+from shm_replay.replay.waiting import Waiter
+from shm_replay.replay.windows import Transitions, Window
+from shm_replay.shm.run import is_stopped
+
+MAX_BATCH_ROWS = 1 << 24
+_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _first_state(seed: object) -> int:
+    if seed is None:
+        return int.from_bytes(os.urandom(8))
+    return int(np.random.SeedSequence(options.whole(seed, "seed", 0)).generate_state(1, np.uint64)[0])
+
+
+class Reader(native.Reader):
+    """Draws batches through one window, and writes priorities back. Get one from `Buffer.reader`."""
+
+    def __init__(
+        self,
+        store: Store,
+        window: Window | None,
+        *,
+        seed: int | None,
+        fields: str | Sequence[str] | None,
+        priority: str | None,
+        uniform: bool,
+        replace: bool,
+        include_newest: bool,
+        normalize: Literal["tree", "batch"],
+    ) -> None:
+        self._address, self._spec = store.address, store.spec
+        episode_first = isinstance(window, Transitions) and window.episode_first
+        uniform = options.flag(uniform, "uniform") or episode_first or not store.spec.trees
+        self._tree = self._choose_tree(priority, uniform)
+        self._distinct = not options.flag(replace, "replace")
+        self._includes_newest = options.flag(include_newest, "include_newest")
+        if self._distinct and (not uniform or episode_first):
+            raise InvalidInput(
+                f"replace=False needs every row of {self._address} to be equally likely. "
+                "Pass uniform=True, and do not draw episode first."
+            )
+        cutter = make_cutter(store, window, fields, tree=self._tree)
+        self._parts: tuple[Store, Cutter] | None = store, cutter
+        self._most_rows = min(MAX_BATCH_ROWS, _MEMORY // cutter.row_bytes)
+        if self._distinct:
+            self._most_rows = min(self._most_rows, store.spec.capacity)
+        super().__init__(
+            store.ring,
+            _first_state(seed),
+            self._tree,
+            uniform,
+            self._distinct,
+            self._includes_newest,
+            episode_first,
+            options.one_of(normalize, "normalize", ["tree", "batch"]) == "batch",
+        )
+
+    def _choose_tree(self, name: str | None, uniform: bool) -> int:
+        trees = list(self._spec.trees)
+        if name is not None:
+            if name not in trees:
+                raise unknown_tree(name, self._spec.trees, self._address)
+            return trees.index(name)
+        if len(trees) > 1 and not uniform:
+            raise self._which_tree()
+        return 0 if len(trees) == 1 else -1
+
+    def _which_tree(self) -> InvalidInput:
+        return InvalidInput(
+            f"{self._address} has the priority trees {quoted(self._spec.trees)}. Choose one with reader(priority=...)."
+        )
+
+    def sample(self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None) -> Batch:
+        """Draw a batch, waiting until the buffer has `min_size` steps and something can be drawn.
+
+        beta: the exponent of the importance weights. timeout: seconds until Timeout; 0 polls.
+        """
+        _, cutter = self._parts or self._closed()
+        if type(batch_size) is not int or not 0 < batch_size <= self._most_rows:
+            batch_size = options.whole(batch_size, self._batch_size_name(), 1, self._most_rows)
+        if type(beta) is not float or not 0 <= beta < math.inf:
+            beta = options.real(beta, "beta", 0)
+        if timeout is not None:
+            timeout = options.seconds(timeout)
+        if type(cutter) is EpisodeCutter:
+            return self._sample_episodes(cutter, batch_size, beta, timeout)
+        return cutter.batch(self._sample(cutter.core, batch_size, beta, timeout))
+
+    def _batch_size_name(self) -> str:
+        if self._most_rows == MAX_BATCH_ROWS:
+            return "batch_size"
+        limit = (
+            "the capacity, as replace=False"
+            if self._most_rows == self._spec.capacity
+            else "this machine's memory"
+        )
+        return f"batch_size, which is limited by {limit},"
+
+    def _sample_episodes(self, cutter: EpisodeCutter, size: int, beta: float, timeout: float | None) -> Batch:
+        waiter = self._new_waiter(timeout)
+        arrays = cutter.copy(self._sample(cutter.core, size, beta, timeout))
+        for tries in range(1, 2**62):
+            if len(arrays[-1]) == size:
+                break
+            # Some were evicted between being drawn and being copied.
+            if tries % 16 == 0:
+                waiter.pause(lambda: "episodes that stay stored for long enough to be copied")
+            if self._distinct or self._includes_newest:  # these are promises about the batch as a whole
+                arrays = cutter.copy(self._sample(cutter.core, size, beta, waiter.remaining()))
+            else:
+                more = cutter.copy(
+                    self._sample(cutter.core, size - len(arrays[-1]), beta, waiter.remaining())
+                )
+                arrays = [np.concatenate(pair) for pair in zip(arrays, more, strict=True)]
+        return cutter.batch(arrays)
+
+    def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
+        """Set priorities, and return how many ids still named their row. If an id repeats, the last wins."""
+        if timeout is not None:
+            timeout = options.seconds(timeout)
+        applied = self._update(ids, priorities, timeout)
+        if applied is None:
+            verb = "update_priorities"
+            if self._tree < 0:
+                raise self._which_tree() if self._spec.trees else no_priorities(self._address, verb)
+            ids = conform_ids(ids, self._address, verb)
+            tree = list(self._spec.trees.values())[self._tree]
+            priorities = conform_priority(priorities, tree, self._address, verb, ids.shape)
+            applied = self._update(ids.reshape(-1), priorities.reshape(-1), timeout)
+            assert applied is not None
+        return applied
+
+    def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
+        """Write annotations, one value per id, and return how many ids still named their row."""
+        ids = conform_ids(ids, self._address, "annotate")
+        notes = self._spec.notes
+        for name in values or ["(none)"]:
+            if name not in notes:
+                raise InvalidInput(
+                    f'annotate() got "{name}", but {self._address} has no such annotation. Declare it in '
+                    f"Manager.create(annotations=...). {choices(name, notes, 'annotations')}"
+                )
+        stored = np.asarray(ids != -1)
+        arrays = []
+        for name, field in notes.items():
+            subject = f'annotation "{name}" of {self._address}'
+            target = Target(subject, "annotate", field.dtype, field.shape, ids.shape, field.finite)
+            arrays.append(conform(values[name], target, stored)[stored] if name in values else None)
+        return self._annotate(ids[stored], tuple(arrays), options.seconds(timeout))
+
+    def read(self, ids: Any) -> Batch:
+        """The windows of these steps, in this order, less those that are gone or incomplete.
+
+        It is no draw: it never waits, counts no hits, and its weights are 1.
+        """
+        _, cutter = self._parts or self._closed()
+        return cutter.read(conform_ids(ids, self._address, "read").reshape(-1))
+
+    def ids(self) -> NDArray[np.int64]:
+        """The ids of all stored steps, oldest first."""
+        store, _ = self._parts or self._closed()
+        return np.sort(store.ring.ids(self._spec.capacity))
+
+    def close(self) -> None:
+        """Give up the handle. A call that another thread is waiting in ends in Closed."""
+        self._close()
+        self._parts = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidInput(
+            "a Reader cannot be pickled. Send the Buffer, and call its reader() in the other process."
+        )
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' if self.closed else ''}Reader of {self._address}>"
+
+    def _closed(self) -> NoReturn:
+        raise Closed(f"this reader of {self._address} is closed. Open another with buffer.reader().")
+
+    def _new_waiter(self, timeout: float | None) -> Waiter:
+        store, _ = self._parts or self._closed()
+        return Waiter(f"a reader of {self._address}", timeout, store.manager_is_gone)
+
+    def _awaited(self, status: int) -> str:
+        ring = (self._parts or self._closed())[0].ring
+        if status == native.LOCKED:
+            pid = ring.lock_holder()
+            return f"the index lock, which process {pid} holds" + (
+                " and is stopped" if is_stopped(pid) else ""
+            )
+        if status == native.TOO_FEW:
+            return f"min_size: {ring.steps():,} of {self._spec.min_size:,} steps are stored"
+        return (
+            f"{'enough different rows' if self._distinct else 'a row'} with a complete window and a positive "
+            f"mass, among {ring.steps():,} stored steps"
+        )
+
+    # The core calls the rest.
+
+    def _waiter(self, timeout: float | None) -> Callable[[int], None]:
+        waiter = self._new_waiter(timeout)
+        # For the lock, the core has already slept on the semaphore.
+        return lambda status: waiter.pause(lambda: self._awaited(status), rest=status != native.LOCKED)
+
+    def _fail(self, status: int, row: int, column: int, error_number: int) -> NoReturn:
+        if self._parts is None or self.closed:
+            self._closed()
+        raise self._parts[0].failure(status, error_number)

@@ -1,0 +1,170 @@
+"""A buffer's settings: checked, sized and written as JSON, all without allocating anything."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, Literal, Self
+
+from shm_replay._core import native
+from shm_replay.errors import InvalidInput
+from shm_replay.replay import options
+from shm_replay.replay.priorities import Prioritized, highest_priority
+from shm_replay.replay.schema import Field, Fields, Schema
+from shm_replay.shm.segment import MAX_DESCRIPTION, size_with_header
+
+MAX_ROW_BYTES = 1 << 34
+MAX_COMPRESSED_FIELD_BYTES = 1 << 30
+MAX_BUFFER_BYTES = 1 << 56
+DEFAULT_TREE = "default"
+EPISODE_STRIDE = 2**64 - 1  # of which only a first step's index is a multiple
+_CHUNK_BYTES = 128
+_LEAST_ROWS_IN_BUDGET = 4
+
+
+class BufferSpec:
+    """See Manager.create for what the settings mean."""
+
+    def __init__(
+        self,
+        fields: Fields,
+        *,
+        capacity: int,
+        priority: Prioritized | Mapping[str, Prioritized] | None = None,
+        eviction: Literal["fifo"] = "fifo",
+        min_size: int = 1,
+        episodic: bool = False,
+        annotations: Mapping[str, Field] | None = None,
+        compressed_bytes: int | None = None,
+    ) -> None:
+        self.episodic = options.flag(episodic, "episodic")
+        self.schema = Schema(fields, episodic=self.episodic)
+        self.capacity = options.whole(capacity, "capacity", 1 + self.schema.has_next, native.MAX_CAPACITY)
+        self.eviction = options.one_of(eviction, "eviction", ["fifo"])
+        self.min_size = options.whole(
+            min_size, "min_size, which cannot exceed the capacity,", 0, self.capacity
+        )
+        self.trees = self._check_trees(priority)
+        self.notes = self._check_annotations(annotations)
+        self.compressed_bytes = self._check_budget(compressed_bytes)
+        self._check_size()
+
+    def _check_trees(self, priority: object) -> dict[str, Prioritized]:
+        trees = (
+            {}
+            if priority is None
+            else priority
+            if isinstance(priority, Mapping)
+            else {DEFAULT_TREE: priority}
+        )
+        if not all(isinstance(name, str) and isinstance(tree, Prioritized) for name, tree in trees.items()):
+            raise InvalidInput(
+                f"priority must be sr.Prioritized(...), a mapping of names to those, or None, but got {priority!r}."
+            )
+        if len(trees) > native.MAX_TREES:
+            raise InvalidInput(
+                f"a buffer has at most {native.MAX_TREES} priority trees, but got {len(trees)}."
+            )
+        if not self.episodic and any(tree.starts != 1 for tree in trees.values()):
+            raise InvalidInput(
+                "Prioritized(starts=...) counts steps from an episode's start: set episodic=True."
+            )
+        return dict(trees)
+
+    def _check_annotations(self, annotations: Mapping[str, Field] | None) -> dict[str, Field]:
+        if annotations is None or annotations == {}:
+            return {}
+        taken = {leaf.path[0] for leaf in self.schema.leaves} | {"priority", "timeout"}
+        for name, field in Schema(annotations, episodic=False).fields.items():
+            if not isinstance(field, Field) or field.compress:
+                raise InvalidInput(
+                    f'annotation "{name}" must be one sr.Field, neither nested nor compressed.'
+                )
+            if clash := taken & {name, f"has_{name}"}:
+                raise InvalidInput(
+                    f'annotation "{name}" needs the name "{min(clash)}", which is taken. Rename it.'
+                )
+            taken |= {name, f"has_{name}"}
+        return dict(annotations)
+
+    def _check_budget(self, budget: object) -> int | None:
+        packed = [leaf for leaf in self.schema.columns if leaf.field.compress]
+        if not packed:
+            if budget is not None:
+                raise InvalidInput('compressed_bytes is for fields with compress="lz4", and there is none.')
+            return None
+        for leaf in packed:
+            if leaf.field.nbytes > MAX_COMPRESSED_FIELD_BYTES:
+                raise InvalidInput(f'field "{leaf.name}" is over 1 GiB, too large to compress. Split it.')
+        if budget is None:
+            raise InvalidInput(
+                f'field "{packed[0].name}" is compressed, so the buffer needs compressed_bytes: '
+                "the memory that all compressed values may take together."
+            )
+        # LZ4 can grow a value a little, and even such rows must fit, or add could fail halfway.
+        worst = sum(-(-(leaf.field.nbytes * 256 // 255 + 17) // native.CHUNK_PAYLOAD) for leaf in packed)
+        least = _LEAST_ROWS_IN_BUDGET * worst * _CHUNK_BYTES
+        name = f"compressed_bytes, which must hold {_LEAST_ROWS_IN_BUDGET} rows that do not compress,"
+        return options.whole(budget, name, least, MAX_BUFFER_BYTES)
+
+    def _check_size(self) -> None:
+        fields = [leaf.field for leaf in self.schema.columns] + list(self.notes.values())
+        if (row := sum(field.nbytes for field in fields)) > MAX_ROW_BYTES:
+            raise InvalidInput(f"a row takes at most {MAX_ROW_BYTES:,} bytes, but these fields take {row:,}.")
+        if row * self.capacity > MAX_BUFFER_BYTES:
+            raise InvalidInput(f"{self.capacity:,} rows of {row:,} bytes fit no machine. Lower the capacity.")
+        if len(json.dumps(self.to_json())) > MAX_DESCRIPTION:
+            raise InvalidInput("the fields' names take over 1 MB together. Shorten them.")
+
+    def new_ring(self, *, keeps_newest: bool = False) -> native.Ring:
+        """The layout, not yet mapped."""
+        return native.Ring(
+            capacity=self.capacity,
+            min_size=self.min_size,
+            chunks=(self.compressed_bytes or 0) // _CHUNK_BYTES,
+            episodic=self.episodic,
+            keeps_newest=keeps_newest,
+            columns=[
+                (leaf.field.nbytes, leaf.field.next, bool(leaf.field.compress))
+                for leaf in self.schema.columns
+            ],
+            notes=[(field.nbytes, False, False) for field in self.notes.values()],
+            trees=[
+                (
+                    tree.alpha,
+                    tree.epsilon,
+                    highest_priority(tree),
+                    EPISODE_STRIDE if tree.starts == "episode" else tree.starts,
+                    tree.default == "stored",
+                )
+                for tree in self.trees.values()
+            ],
+        )
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the buffer's segment."""
+        return size_with_header(self.to_json(), self.new_ring().size)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "fields": self.schema.to_json(),
+            "capacity": self.capacity,
+            "priority": {name: asdict(tree) for name, tree in self.trees.items()},
+            "eviction": self.eviction,
+            "min_size": self.min_size,
+            "episodic": self.episodic,
+            "annotations": Schema(self.notes).to_json() if self.notes else [],
+            "compressed_bytes": self.compressed_bytes,
+        }
+
+    @classmethod
+    def from_json(cls, description: Mapping[str, Any]) -> Self:
+        """Checks the settings as if a user had given them. Raises InvalidInput."""
+        try:
+            settings = dict(description)
+            settings["fields"] = Schema.fields_from_json(settings["fields"])
+            settings["annotations"] = Schema.fields_from_json(settings["annotations"])
+            settings["priority"] = {name: Prioritized(**tree) for name, tree in settings["priority"].items()}
+            return cls(**settings)
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise InvalidInput(f"its settings cannot be read ({error})") from None

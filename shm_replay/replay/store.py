@@ -1,0 +1,96 @@
+"""A ring, mapped into this process, with its name and settings. Buffers, weights and inspectors stand on it."""
+
+import errno
+import os
+from dataclasses import dataclass
+
+from shm_replay._core import native
+from shm_replay.errors import Closed, InvalidInput, NoSpace, NotFound, ReplayError
+from shm_replay.replay.codec import lz4_functions
+from shm_replay.replay.spec import BufferSpec
+from shm_replay.shm import run
+from shm_replay.shm.names import Identity
+from shm_replay.shm.segment import Segment, damaged
+
+# The columns of Ring.seats(), after role, pid and whether it is alive. The order is that of the enum in ring.h.
+COUNTERS = ("added", "cuts", "sampled", "batches", "updated", "dropped", "lock_waits", "takeovers")
+
+
+@dataclass(frozen=True)
+class Store:
+    identity: Identity
+    spec: BufferSpec
+    ring: native.Ring
+
+    @property
+    def address(self) -> str:
+        return self.identity.address
+
+    def manager_is_gone(self) -> str | None:
+        """Why nothing more can be waited for, if so."""
+        if self.ring.has_manager() and not self.ring.is_closed():
+            return None
+        return f"its manager has {'closed' if self.ring.is_closed() else 'died'}"
+
+    def failure(self, status: int, error_number: int) -> ReplayError:
+        """The error for what can go wrong with any handle."""
+        if status == native.CLOSED:
+            return Closed(f"{self.address} is closed: its manager has closed the run.")
+        if status == native.NO_SEAT:
+            return NoSpace(
+                f"{self.address} has {native.MAX_SEATS:,} open writers and readers, which is the limit. Close "
+                "those that are done; one writer(streams=n) serves n environments."
+            )
+        hint = " Raise the limit with `ulimit -n`." if error_number == errno.EMFILE else ""
+        return ReplayError(f"no handle on {self.address} could be opened: {os.strerror(error_number)}.{hint}")
+
+
+def _map(
+    identity: Identity, spec: BufferSpec, ring: native.Ring, segment: Segment, offset: int, writable: bool
+) -> Store:
+    semaphore = f"/{identity.segment}" if writable and identity.kind == "buffer" else None
+    try:
+        ring.map(
+            segment.fd, offset, writable, semaphore, lz4_functions() if spec.compressed_bytes else (0, 0)
+        )
+    except FileNotFoundError:
+        raise run.gone(identity, "semaphore") from None
+    return Store(identity, spec, ring)
+
+
+def create_store(identity: Identity, spec: BufferSpec, segment: Segment) -> Store:
+    """Fill an empty segment, and mark it ready."""
+    ring = spec.new_ring(keeps_newest=identity.kind == "weights")
+    offset = segment.lay_out(spec.to_json(), ring.size, identity.address)
+    store = _map(identity, spec, ring, segment, offset, writable=True)
+    ring.format()
+    segment.mark_ready()
+    return store
+
+
+def map_store(identity: Identity, segment: Segment, *, writable: bool) -> Store | None:
+    """None if the segment is not ready. No offset comes from the segment: all follow from its checked settings."""
+    found = segment.describe(identity.address)
+    if found is None:
+        return None
+    description, offset = found
+    try:
+        spec = BufferSpec.from_json(description)
+    except InvalidInput as error:
+        raise damaged(identity.address, str(error)) from None
+    ring = spec.new_ring(keeps_newest=identity.kind == "weights")
+    if segment.size != offset + ring.size:
+        raise damaged(
+            identity.address, f"it has {segment.size:,} bytes, and should have {offset + ring.size:,}"
+        )
+    return _map(identity, spec, ring, segment, offset, writable)
+
+
+def open_store(identity: Identity, *, writable: bool) -> Store:
+    with run.open_member(identity, writable=writable) as segment:
+        store = map_store(identity, segment, writable=writable)
+        if store is not None:
+            return store
+        if segment.has_manager():
+            raise NotFound(f"{identity.address} is not ready: it is still being created, or was damaged.")
+        raise damaged(identity.address, "it was never finished")

@@ -1,0 +1,54 @@
+"""Waiting: with a timeout, without the GIL, open to Ctrl-C, and saying what for.
+
+A waiter polls. Waking it would cost writers a check on every row, and a killed writer could lose the wake-up.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+
+from shm_replay.errors import Closed, Timeout
+
+log = logging.getLogger("shm_replay")
+
+LOG_EVERY = 10.0
+_FIRST_PAUSE = 50e-6
+_LONGEST_PAUSE = 5e-3
+_LONGEST_REST = 0.25
+
+_interruption: str | None = None
+
+
+def interrupt_waits(reason: str) -> None:
+    """End every wait of this process in Closed, now and from now on. Calls that need not wait still work."""
+    global _interruption
+    _interruption = reason
+
+
+class Waiter:
+    """One call's wait. `is_hopeless` returns why the wait cannot end well, or None."""
+
+    def __init__(self, subject: str, timeout: float | None, is_hopeless: Callable[[], str | None]) -> None:
+        self._subject, self._timeout, self._is_hopeless = subject, timeout, is_hopeless
+        self._started = self._woke = self._logged = time.monotonic()
+        self._pause = _FIRST_PAUSE
+
+    def remaining(self) -> float | None:
+        return None if self._timeout is None else max(self._timeout - (time.monotonic() - self._started), 0)
+
+    def pause(self, awaited: Callable[[], str], *, rest: bool = True) -> None:
+        """Sleep briefly, or raise if the wait is over. `awaited` says for what, and is seldom called."""
+        now = time.monotonic()
+        if reason := _interruption or self._is_hopeless():
+            raise Closed(f"{self._subject} stopped waiting for {awaited()}: {reason}.")
+        remaining = self.remaining()
+        if remaining == 0:
+            raise Timeout(f"{self._subject} waited {self._timeout:g} s for {awaited()}.")
+        if now - self._logged >= LOG_EVERY:
+            self._logged = now
+            log.warning("%s has waited %.0f s for %s", self._subject, now - self._started, awaited())
+        # A try that took long is followed by as long a rest, so that a waiter leaves the core to the samplers.
+        pause = max(self._pause, min(now - self._woke, _LONGEST_REST)) if rest else _FIRST_PAUSE
+        time.sleep(pause if remaining is None else min(pause, remaining))
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        self._woke = time.monotonic()

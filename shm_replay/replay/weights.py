@@ -1,0 +1,189 @@
+"""Policy weights: a small ring that publishers write and samplers read at its newest row.
+
+It has a slot for each publisher, one for the newest version, which is never evicted, and one to spare.
+The manager makes the segment empty. The first to know the arrays' shapes lays it out, under a lock on a byte.
+"""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from shm_replay._core import native
+from shm_replay.errors import Closed, InvalidInput
+from shm_replay.replay import options
+from shm_replay.replay.cutter import Cutter, make_cutter
+from shm_replay.replay.schema import Field, fields_like
+from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.store import Store, create_store, map_store
+from shm_replay.replay.waiting import Waiter
+from shm_replay.replay.writer import Writer
+from shm_replay.shm import run
+from shm_replay.shm.names import Identity
+from shm_replay.shm.segment import Segment
+
+_LAYOUT_BYTE = native.MANAGER_BYTE + 1
+_PUBLISHED = "\0published"  # a field that no array is called
+MAX_PUBLISHERS = 64
+
+
+class Snapshot(Mapping[str, Any]):
+    """One whole version of the weights, copied for the caller."""
+
+    def __init__(self, arrays: dict[str, Any], version: int, published: float) -> None:
+        self._arrays, self._published = arrays, published
+        self.version = version
+
+    @property
+    def age(self) -> float:
+        """Seconds since it was published."""
+        return time.monotonic() - self._published
+
+    def __getitem__(self, name: str) -> Any:
+        return self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __repr__(self) -> str:
+        return f"<Snapshot {self.version} of {len(self)} arrays, {self.age:.3f} s old>"
+
+
+def _only_row(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {name: _only_row(child) for name, child in node.items()}
+    return tuple(map(_only_row, node)) if isinstance(node, tuple) else node[0, ...]
+
+
+class Weights:
+    """A policy's named arrays. Get them from `Manager.create_weights` or `attach_weights`."""
+
+    def __init__(self, identity: Identity, segment: Segment) -> None:
+        self._identity = identity
+        self._open_segment: Segment | None = segment
+        self._mapped: tuple[Store, Cutter] | None = None
+        self._writer: Writer | None = None
+
+    @property
+    def name(self) -> str:
+        return self._identity.name
+
+    @property
+    def address(self) -> str:
+        return self._identity.address
+
+    @property
+    def version(self) -> int:
+        """The newest version, or 0. Versions grow, and may skip numbers."""
+        mapped = self._map()
+        return self._version_of(mapped[0], mapped[0].ring.newest()) if mapped else 0
+
+    def publish(self, arrays: Mapping[str, Any], *, timeout: float | None = None) -> int:
+        """Store a new version and return its number. The first one fixes the names, types and shapes.
+
+        It waits only if another process is at that moment publishing the very first version.
+        """
+        if not isinstance(arrays, Mapping):
+            raise InvalidInput(
+                f"publish() takes a mapping of names to arrays, but got {type(arrays).__name__}."
+            )
+        store, _ = self._map() or self._lay_out(arrays, options.seconds(timeout))
+        if self._writer is None:
+            self._writer = _Publisher(store)
+        return self._version_of(store, self._writer.add({**arrays, _PUBLISHED: time.monotonic()}))
+
+    def latest(self, *, newer_than: int = 0) -> Snapshot | None:
+        """The newest whole version, or None if it is not newer than that. Never waits."""
+        if type(newer_than) is not int:
+            newer_than = options.whole(newer_than, "newer_than", 0)
+        if (mapped := self._map()) is None:
+            return None
+        store, cutter = mapped
+        while (version := self._version_of(store, newest := store.ring.newest())) > max(newer_than, 0):
+            batch = cutter.read(np.array([newest]))
+            if batch.size:  # else it was overwritten meanwhile, so there is a newer one
+                arrays = _only_row(dict(batch))
+                return Snapshot(arrays, version, float(arrays.pop(_PUBLISHED)))
+        return None
+
+    def wait(self, *, newer_than: int = 0, timeout: float | None = None) -> Snapshot:
+        """As `latest`, but waits until there is such a version."""
+        waiter = self._waiter(options.seconds(timeout))
+        while (snapshot := self.latest(newer_than=newer_than)) is None:
+            waiter.pause(lambda: f"a version after {newer_than}" if newer_than else "the first version")
+        return snapshot
+
+    @staticmethod
+    def _version_of(store: Store, row_id: int) -> int:
+        return max(row_id - store.spec.capacity + 1, 0)
+
+    @property
+    def _segment(self) -> Segment:
+        if self._open_segment is None:
+            raise Closed(f"the weights {self.address} are closed: their manager has closed the run.")
+        return self._open_segment
+
+    def _waiter(self, timeout: float | None) -> Waiter:
+        def is_hopeless() -> str | None:
+            return None if self._segment.has_manager() else "their manager has closed or died"
+
+        return Waiter(f"a user of the weights {self.address}", timeout, is_hopeless)
+
+    def _map(self) -> tuple[Store, Cutter] | None:
+        if self._mapped is None and (store := map_store(self._identity, self._segment, writable=True)):
+            self._mapped = store, make_cutter(store)
+        return self._mapped
+
+    def _lay_out(self, example: Mapping[str, Any], timeout: float | None) -> tuple[Store, Cutter]:
+        fields = {**fields_like(example), _PUBLISHED: Field("float64")}
+        waiter, presence = self._waiter(timeout), native.Presence()
+        try:
+            while not presence.hold(self._segment.fd, _LAYOUT_BYTE):
+                waiter.pause(lambda: "another process to lay out the first version")
+            if self._map() is None:
+                slots = self._segment.read_hint() + 2
+                create_store(self._identity, BufferSpec(fields, capacity=slots), self._segment)
+        finally:
+            presence.close()
+        mapped = self._map()
+        assert mapped is not None
+        return mapped
+
+    def _release(self) -> None:
+        """For the manager, as it closes."""
+        if mapped := self._map():
+            mapped[0].ring.mark_closed()
+        self._mapped = self._writer = self._open_segment = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _attach, (self._identity,)
+
+    def __repr__(self) -> str:
+        return f"<Weights {self.address}>"
+
+
+class _Publisher(Writer):
+    def _flatten(self, verb: str, row: Any, keywords: dict[str, Any]) -> list[Any]:
+        known = [name for name in self._spec.schema.fields if name != _PUBLISHED]
+        if (given := [name for name in row if name != _PUBLISHED]) != known and set(given) != set(known):
+            raise InvalidInput(
+                f"the weights {self._address} are the arrays {known}, but publish() got {given}. "
+                "Every version has the names of the first."
+            )
+        return super()._flatten("publish", row, keywords)
+
+    def _convert(self, verb: str, *rest: Any) -> Any:  # type: ignore[override]
+        return super()._convert("publish", *rest)
+
+
+def _attach(identity: Identity) -> Weights:
+    return Weights(identity, run.open_member(identity, writable=True))
+
+
+def attach_weights(address: str) -> Weights:
+    """Open the weights "run/name", from any process of the same user."""
+    return _attach(run.find(address, "weights"))

@@ -1,0 +1,1 @@
+"""Names, segments, semaphores and liveness: all that is specific to the operating system."""

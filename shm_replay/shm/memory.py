@@ -1,0 +1,100 @@
+"""Whether shared memory can be had, and reserving it, so that no later access ends in SIGBUS."""
+
+import errno
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from shm_replay.errors import NoSpace
+from shm_replay.shm.names import FOLDER
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_PROC = Path("/proc")
+_PIECE = 256 << 20  # reserved at a time, so that Ctrl-C is answered
+
+
+def pretty_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if count < 999.95 or unit == "TB":
+            break
+        count /= 1000
+    return f"{count:.0f} B" if unit == "B" else f"{count:,.1f} {unit}"
+
+
+def _table(path: Path) -> dict[str, int]:
+    rows = (line.split() for line in path.read_text().splitlines())
+    return {row[0].rstrip(":"): int(row[1]) for row in rows}
+
+
+def _cgroup_room() -> Iterator[int]:
+    """What each control group above this process still allows, counting its file cache as free."""
+    for line in (_PROC / "self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            root, limit, used, prefix = _CGROUPS, "memory.max", "memory.current", ""
+        elif "memory" in controllers.split(","):
+            root, limit, used, prefix = (
+                _CGROUPS / "memory",
+                "memory.limit_in_bytes",
+                "memory.usage_in_bytes",
+                "total_",
+            )
+        else:
+            continue
+        inner = Path(group.lstrip("/"))
+        for folder in (root / part for part in (inner, *inner.parents)):
+            try:
+                stat = _table(folder / "memory.stat")
+                cache = stat[f"{prefix}inactive_file"] + stat[f"{prefix}active_file"]
+                yield int((folder / limit).read_text()) - int((folder / used).read_text()) + cache
+            except (OSError, KeyError, ValueError):  # no such group in this container, or the limit is "max"
+                continue
+
+
+def _limits() -> Iterator[tuple[int, str, str]]:
+    """Bytes free, where, and how to get more. A tmpfs can be larger than the memory behind it."""
+    disk = os.statvfs(FOLDER)
+    if disk.f_blocks:  # 0 for a tmpfs without a size
+        yield (
+            disk.f_bavail * disk.f_frsize,
+            f"in {FOLDER}",
+            f"enlarge {FOLDER} (Docker: --shm-size; on a host: mount -o remount,size=... {FOLDER})",
+        )
+    try:
+        memory = _table(_PROC / "meminfo")
+        yield (
+            (memory["MemAvailable"] + memory["SwapFree"]) * 1024,
+            "in this machine's memory",
+            "free some memory",
+        )
+        for room in _cgroup_room():
+            yield max(room, 0), "under this process's memory limit", "raise the limit (Docker: --memory)"
+    except (OSError, KeyError):  # a sandbox without these files; reserving is still checked
+        return
+
+
+def _no_space(needed: int, what: str, free: int, where: str, remedy: str) -> NoSpace:
+    return NoSpace(
+        f"{what} needs {needed:,} bytes ({pretty_bytes(needed)}) of shared memory, but {free:,} bytes "
+        f"({pretty_bytes(free)}) are free {where}. Lower the capacity, or {remedy}."
+    )
+
+
+def check_room(nbytes: int, what: str) -> None:
+    for limit in _limits():
+        if nbytes > limit[0]:
+            raise _no_space(nbytes, what, *limit)
+
+
+def reserve(fd: int, nbytes: int, what: str) -> None:
+    """Grow the segment to `nbytes` of real pages, or leave it as it was."""
+    before = os.fstat(fd).st_size
+    check_room(nbytes - before, what)
+    try:
+        for start in range(before, nbytes, _PIECE):
+            os.posix_fallocate(fd, start, min(_PIECE, nbytes - start))
+    except BaseException as error:
+        os.ftruncate(fd, before)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.ENOMEM, errno.EFBIG):
+            raise _no_space(nbytes, what, *min(_limits())) from None
+        raise

@@ -1,0 +1,85 @@
+"""The names of a run's segments and semaphores, which are files in /dev/shm.
+
+A run is `shm_replay.UID.RUN`. All that it owns is `shm_replay.UID.RUN:TOKEN:KIND:NAME`, where the token is
+random, so a process that outlives its run can never reach the next run of that name by mistake.
+"""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from shm_replay.errors import InvalidInput
+
+FOLDER = Path("/dev/shm")
+MAX_NAME_BYTES = 80
+Kind = Literal["buffer", "weights"]
+_SEMAPHORE_FILE = "sem."  # what the C library puts before a semaphore's name
+
+
+def check_name(name: object, what: str = "run") -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.\-]*", name):
+        raise InvalidInput(
+            f"{name!r} cannot name a {what}. Use letters, digits and underscores, "
+            'and after the first character also "-" and ".".'
+        )
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise InvalidInput(
+            f'the {what} name "{name[:20]}..." takes {len(name.encode())} bytes. Use {MAX_NAME_BYTES} at most.'
+        )
+    return name
+
+
+def split_address(address: object, kind: Kind) -> tuple[str, str]:
+    if not isinstance(address, str) or address.count("/") != 1:
+        raise InvalidInput(
+            f'expected "RUN/NAME", such as "demo/policy_0", but got {address!r}. '
+            f"The runs are: {', '.join(runs()) or 'none'}."
+        )
+    run, name = address.split("/")
+    return check_name(run), check_name(name, kind)
+
+
+def run_segment(run: str) -> str:
+    return f"shm_replay.{os.geteuid()}.{run}"
+
+
+@dataclass(frozen=True)
+class Identity:
+    """One buffer or set of weights of one run, for ever."""
+
+    run: str
+    token: str
+    kind: Kind
+    name: str
+
+    @property
+    def address(self) -> str:
+        return f"{self.run}/{self.name}"
+
+    @property
+    def segment(self) -> str:
+        """Also the name of its semaphore."""
+        return f"{run_segment(self.run)}:{self.token}:{self.kind}:{self.name}"
+
+
+def _after(prefix: str) -> list[str]:
+    return sorted(file.removeprefix(prefix) for file in os.listdir(FOLDER) if file.startswith(prefix))
+
+
+def runs() -> list[str]:
+    """This user's runs, alive or dead."""
+    return [name for name in _after(run_segment("")) if ":" not in name]
+
+
+def members(run: str, token: str, kind: Kind) -> list[str]:
+    return _after(Identity(run, token, kind, "").segment)
+
+
+def owned_by(run: str, token: str | None) -> tuple[list[str], list[str]]:
+    """The segments and the semaphores of a run with this token, or with any."""
+    prefix = f"{run_segment(run)}:{token + ':' if token else ''}"
+    return [prefix + rest for rest in _after(prefix)], [
+        prefix + rest for rest in _after(_SEMAPHORE_FILE + prefix)
+    ]

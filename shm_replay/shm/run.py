@@ -1,0 +1,129 @@
+"""Owning a run's name, and finding what a run holds."""
+
+import logging
+import os
+import re
+
+import posix_ipc
+
+from shm_replay._core import native
+from shm_replay.errors import Damaged, NameInUse, NotFound, choices
+from shm_replay.shm import names
+from shm_replay.shm.names import Identity, Kind
+from shm_replay.shm.segment import Segment, damaged, unlink
+
+log = logging.getLogger("shm_replay")
+
+_REMOVED = (
+    "If the run is still going, its names were removed from outside: systemd does that at logout "
+    "unless RemoveIPC=no is set in logind.conf, or `loginctl enable-linger` was run."
+)
+
+
+class Claim:
+    """The lock on a run's name. Only its holder removes the run's names; the kernel frees it at death."""
+
+    def __init__(self, run: str) -> None:
+        self.run = run
+        self._pid = os.getpid()
+        self._presence = native.Presence()
+        while True:
+            self.segment = Segment(names.run_segment(run), flags=posix_ipc.O_CREAT)
+            if not self._presence.hold(self.segment.fd, native.MANAGER_BYTE):
+                with self.segment:
+                    self._presence.close()
+                    raise NameInUse(
+                        f'the run "{run}" is in use by {self._holder()}. Close that one, or use another name.'
+                    )
+            if self.segment.has_its_name():
+                return
+            # The last holder removed the name between our opening and our locking it.
+            self._presence.close()
+            self.segment.close()
+
+    def _holder(self) -> str:
+        try:
+            found = self.segment.describe(self.run)
+        except Damaged:
+            found = None
+        pid = found[0].get("pid") if found else None
+        if pid == os.getpid():
+            return "a Manager in this process"
+        return f"the live process {pid}" if isinstance(pid, int) else "a live process"
+
+    @property
+    def is_inherited(self) -> bool:
+        """A forked child has the object, but not the lock."""
+        return self._pid != os.getpid()
+
+    def remove(self, token: str | None) -> None:
+        """Remove what the run owns under this token (or any), then its name, and give up the lock."""
+        if not self.is_inherited:
+            unlink(*names.owned_by(self.run, token))
+            if self.segment.has_its_name():  # else the name may be another manager's by now
+                unlink([self.segment.name], [])
+        self._presence.close()
+        self.segment.close()
+
+
+def start_run(run: str) -> tuple[Claim, str]:
+    """Claim the name, replacing a dead run that has it. Returns the claim and the new run's token."""
+    claim = Claim(run)
+    while claim.segment.size:
+        log.warning('replacing the run "%s", whose manager died without removing it', run)
+        claim.remove(None)
+        claim = Claim(run)
+    token = os.urandom(6).hex()
+    try:
+        claim.segment.lay_out({"token": token, "pid": os.getpid()}, 0, f'the run "{run}"')
+        claim.segment.mark_ready()
+    except BaseException:
+        claim.remove(token)
+        raise
+    return claim, token
+
+
+def token_of(run: str) -> str:
+    what = f'the run "{run}"'
+    try:
+        with Segment(names.run_segment(run), writable=False) as segment:
+            found = segment.describe(what)
+    except FileNotFoundError:
+        raise NotFound(f'there is no run "{run}". {choices(run, names.runs(), "runs")} {_REMOVED}') from None
+    if found is None:
+        raise NotFound(f"{what} is still starting, or was killed as it started. Try again.")
+    token = found[0].get("token")
+    if not isinstance(token, str) or not re.fullmatch(r"[0-9a-f]{12}", token):
+        raise damaged(what, "it has no token")
+    return token
+
+
+def find(address: str, kind: Kind) -> Identity:
+    run, name = names.split_address(address, kind)
+    token = token_of(run)
+    if name not in (known := names.members(run, token, kind)):
+        noun = "buffers" if kind == "buffer" else "weights"
+        raise NotFound(f'the run "{run}" has no {kind} "{name}". {choices(name, known, noun)}')
+    return Identity(run, token, kind, name)
+
+
+def gone(identity: Identity, part: str) -> NotFound:
+    return NotFound(
+        f"the {part} of {identity.address} no longer exists: its run has ended or was replaced. {_REMOVED}"
+    )
+
+
+def open_member(identity: Identity, *, writable: bool) -> Segment:
+    try:
+        return Segment(identity.segment, writable=writable)
+    except FileNotFoundError:
+        raise gone(identity, "shared memory") from None
+
+
+def is_stopped(pid: int) -> bool:
+    """Whether the process is held by SIGSTOP or a debugger."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].split()[0] in (b"T", b"t")
+    except (OSError, IndexError):
+        return False
