@@ -1,0 +1,146 @@
+"""From a config's entry under `buffers:` to the arguments of Manager.create."""
+
+import warnings
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from shm_replay import Buffer, Field, Manager, Prioritized
+from shm_replay.errors import InvalidInput
+from shm_replay.launch.document import KeyPath, Node
+from shm_replay.launch.problems import ConfigError, quote, suggest
+from shm_replay.launch.settings import BufferSettings, FieldSettings, PrioritySettings
+from shm_replay.launch.validation import located, validate
+from shm_replay.replay.spec import BufferSpec
+from shm_replay.shm.names import check_name
+
+
+@dataclass(frozen=True)
+class BufferPlan:
+    name: str
+    fields: dict[str, Any]
+    options: dict[str, Any]
+    nbytes: int
+    resolved: dict[str, Any]  # the entry again, with defaults and the environment's fields written out
+
+    def create(self, manager: Manager) -> Buffer:
+        return manager.create(self.name, self.fields, **self.options)
+
+
+def plan_buffer(name: str, settings: BufferSettings, root: Node) -> BufferPlan:
+    path = ("buffers", name)
+    with located(root, path):
+        check_name(name, what="buffer")
+    fields = _all_fields(settings, root, path)
+    priority, resolved_priority = _priority(settings.priority, root, (*path, "priority"))
+    annotations = _named_fields(settings.annotations, root, (*path, "annotations"))
+    options: dict[str, Any] = settings.model_dump(exclude={"env", "fields"}) | {
+        "episodic": bool(settings.episodic) or settings.env is not None,
+        "priority": priority,
+        "annotations": annotations,
+    }
+    with located(root, path):
+        nbytes = BufferSpec(fields, **options).nbytes
+    resolved = options | {
+        "priority": resolved_priority,
+        "annotations": _written_out(annotations),
+        "fields": _written_out(fields),
+    }
+    return BufferPlan(name, fields, options, nbytes, resolved)
+
+
+def _all_fields(settings: BufferSettings, root: Node, path: KeyPath) -> dict[str, Any]:
+    if settings.env is None and not settings.fields:
+        problem = (
+            'needs env or fields. Add "env: CartPole-v1" or "fields: {obs: {dtype: float32, shape: [4]}}".'
+        )
+        raise ConfigError(root.describe(path, problem))
+    fields: dict[str, Any] = {}
+    if settings.env is not None:
+        if settings.episodic is False:
+            problem = (
+                "a buffer made from an env is episodic. Remove this key, or list fields in place of env."
+            )
+            raise ConfigError(root.describe((*path, "episodic"), problem))
+        with located(root, (*path, "env")):
+            fields |= _environment_fields(settings.env)
+    return fields | _named_fields(settings.fields, root, (*path, "fields"))
+
+
+def _named_fields(values: dict[str, Any], root: Node, path: KeyPath) -> dict[str, Any]:
+    return {key: _field(value, root, (*path, key)) for key, value in values.items()}
+
+
+def _environment_fields(name: str) -> dict[str, Any]:
+    import gymnasium  # slow to import, and a config that lists its fields does without it
+
+    from shm_replay.integrations.gymnasium import fields
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the samplers will make it again, and warn then
+            env = gymnasium.make(name)
+    except gymnasium.error.UnregisteredEnv:
+        raise InvalidInput(
+            f"Gymnasium has no environment {quote(name)}. "
+            f"{suggest(name, gymnasium.registry, 'environments')} "
+            'One that a package registers is named as "package:Name-v0".'
+        ) from None
+    except Exception as error:
+        raise InvalidInput(
+            f"Gymnasium could not make {quote(name)}: {type(error).__name__}: {str(error).rstrip('.')}. "
+            "Correct that, or list fields in place of env."
+        ) from None
+    with closing(env):
+        return fields(env)
+
+
+def _field(value: object, root: Node, path: KeyPath) -> Any:
+    """A dtype's name or a mapping of Field's keywords is a field; any other mapping or list is a nest."""
+    if isinstance(value, str):
+        value = {"dtype": value}
+    if isinstance(value, list) and value:
+        return tuple(_field(item, root, (*path, index)) for index, item in enumerate(value))
+    if not isinstance(value, dict) or not value:
+        problem = (
+            f'expected a field, such as "int64" or "{{dtype: float32, shape: [4]}}", but got {quote(value)}.'
+        )
+        raise ConfigError(root.describe(path, problem))
+    if not any(_is_option(key, item) for key, item in value.items()):
+        return _named_fields(value, root, path)
+    settings = validate(FieldSettings, value, root, path)
+    with located(root, path):
+        return Field(settings.dtype, tuple(settings.shape), **settings.model_dump(exclude={"dtype", "shape"}))
+
+
+def _is_option(key: str, value: object) -> bool:
+    return key in FieldSettings.model_fields and not isinstance(value, dict)
+
+
+def _written_out(fields: Any) -> Any:
+    if isinstance(fields, dict):
+        return {key: _written_out(value) for key, value in fields.items()}
+    if isinstance(fields, tuple):
+        return [_written_out(value) for value in fields]
+    options = {key: value for key in ("next", "finite", "pad", "compress") if (value := getattr(fields, key))}
+    return {"dtype": fields.dtype.name, "shape": list(fields.shape), **options}
+
+
+def _priority(value: dict[str, Any] | None, root: Node, path: KeyPath) -> tuple[Any, Any]:
+    """The argument for Manager.create, and the same as plain data."""
+    if value is None:
+        return None, None
+    if value and all(
+        isinstance(item, dict) and key not in PrioritySettings.model_fields for key, item in value.items()
+    ):
+        trees = {key: _tree(item, root, (*path, key)) for key, item in value.items()}
+        return {key: tree for key, (tree, _) in trees.items()}, {
+            key: plain for key, (_, plain) in trees.items()
+        }
+    return _tree(value, root, path)
+
+
+def _tree(value: object, root: Node, path: KeyPath) -> tuple[Prioritized, dict[str, Any]]:
+    options = validate(PrioritySettings, value, root, path).model_dump()
+    with located(root, path):
+        return Prioritized(**options), options

@@ -1,0 +1,75 @@
+"""What a worker's function is given."""
+
+from collections.abc import Mapping
+from typing import NoReturn, SupportsFloat, TypeVar
+
+from shm_replay import Buffer, Weights
+from shm_replay.errors import NotFound
+from shm_replay.launch.link import Link
+from shm_replay.launch.problems import quote, suggest
+
+T = TypeVar("T")
+
+
+class Context:
+    """A sampler's or learner's view of its run. The launcher makes it and calls `target(context, **args)`.
+
+    Attributes:
+        run: The run's name.
+        buffers: The run's buffers by name.
+        weights: One set of weights for each buffer's name and each name under `weights:`.
+        role: "sampler" or "learner".
+        index: This worker's number among all those of its role, from 0.
+        count: How many workers have this role.
+        seed: This worker's own seed, which follows from the run's seed, the role and the index.
+    """
+
+    def __init__(
+        self,
+        *,
+        run: str,
+        buffers: Mapping[str, Buffer],
+        weights: Mapping[str, Weights],
+        role: str,
+        index: int,
+        count: int,
+        seed: int,
+        _link: Link,
+    ) -> None:
+        self.run = run
+        self.buffers: Mapping[str, Buffer] = _Named(buffers, "buffers")
+        self.weights: Mapping[str, Weights] = _Named(weights, "weights")
+        self.role = role
+        self.index = index
+        self.count = count
+        self.seed = seed
+        self._link = _link
+
+    @property
+    def stopping(self) -> bool:
+        """Whether the run is ending, so that the function should return. Cheap enough for every step."""
+        return self._link.stopping
+
+    def stop(self, reason: str = "") -> None:
+        """End the run, successfully. This call returns, and every worker gets the grace period."""
+        self._link.ask_to_stop(str(reason))
+
+    def report(self, metrics: Mapping[str, SupportsFloat] | None = None, /, **named: SupportsFloat) -> None:
+        """Report numbers, as in `report(episode_return=total)`. Progress shows their means. Never waits."""
+        self._link.report({**metrics, **named} if metrics else named)
+
+    def __repr__(self) -> str:
+        return f'<Context of {self.role} {self.index} in run "{self.run}">'
+
+
+class _Named(dict[str, T]):
+    """A dict that answers a wrong name with the right ones."""
+
+    def __init__(self, items: Mapping[str, T], what: str) -> None:
+        super().__init__(items)
+        self._what = what
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise NotFound(
+            f"{quote(name)} is not among the config's {self._what}. {suggest(str(name), self, 'names')}"
+        )

@@ -1,0 +1,107 @@
+"""A worker's end of its socket to the launcher.
+
+The worker sends lines of JSON, each with one of the keys "metrics", "stop" and "failure". The launcher sends
+one byte, which means stop. A thread does the talking, so that the worker's own code never waits for it.
+"""
+
+import json
+import socket
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, SupportsFloat
+
+from shm_replay.errors import InvalidInput
+from shm_replay.replay.waiting import interrupt_waits
+
+MAX_METRICS = 256
+MAX_METRIC_NAME = 100
+_PERIOD = 0.1
+
+
+class Link:
+    def __init__(self, channel: socket.socket) -> None:
+        self.stopping = False
+        self._channel = channel
+        self._reason: str | None = None
+        self._reason_sent = False
+        self._names: set[str] = set()
+        self._pending: dict[str, tuple[float, int]] = {}  # each name's sum and count since the last message
+        self._pending_lock = threading.RLock()  # never held while sending; a signal handler may report too
+        self._sending = threading.Lock()
+        threading.Thread(target=self._listen, name="shm_replay stop", daemon=True).start()
+        self._closed = threading.Event()
+        threading.Thread(target=self._talk, name="shm_replay metrics", daemon=True).start()
+
+    def ask_to_stop(self, reason: str) -> None:
+        """Takes no lock, so a signal handler may call it."""
+        if self._reason is None:
+            self._reason = reason
+        self._begin_stopping()
+
+    def report(self, metrics: Mapping[str, SupportsFloat]) -> None:
+        values = {name: _number(name, value) for name, value in metrics.items()}
+        with self._pending_lock:
+            if not self._names.issuperset(values):
+                self._admit(values)
+            for name, value in values.items():
+                total, count = self._pending.get(name, (0.0, 0))
+                self._pending[name] = total + value, count + 1
+
+    def close(self, *, failure: str | None = None) -> None:
+        """Send what is left, and the traceback that ended the worker if there is one."""
+        self._closed.set()
+        self._flush(failure)
+
+    def _admit(self, values: Mapping[str, float]) -> None:
+        for name in values:
+            if not isinstance(name, str) or not 0 < len(name) <= MAX_METRIC_NAME:
+                raise InvalidInput(
+                    f"a metric's name must be text of 1 to {MAX_METRIC_NAME} characters, "
+                    f"but got {name!r:.120}."
+                )
+        if len(self._names.union(values)) > MAX_METRICS:
+            raise InvalidInput(
+                f"a worker may report {MAX_METRICS} different metrics. Keep step numbers out of their names."
+            )
+        self._names.update(values)
+
+    def _begin_stopping(self) -> None:
+        self.stopping = True  # first, so that whoever catches Closed already sees it
+        interrupt_waits("the run is stopping")
+
+    def _listen(self) -> None:
+        with suppress(OSError):
+            self._channel.recv(1)
+        self._begin_stopping()
+
+    def _talk(self) -> None:
+        while not self._closed.wait(_PERIOD):
+            self._flush()
+
+    def _flush(self, failure: str | None = None) -> None:
+        with self._sending:
+            with self._pending_lock:
+                metrics, self._pending = self._pending, {}
+            messages: list[dict[str, Any]] = [{"metrics": metrics}] if metrics else []
+            if failure is not None:
+                messages.append({"failure": failure})
+            if self._reason is not None and not self._reason_sent:
+                self._reason_sent = True
+                messages.append({"stop": self._reason})
+            with suppress(OSError):  # the launcher is gone, and the lifeline is about to end this process
+                for message in messages:
+                    self._channel.sendall(json.dumps(message).encode() + b"\n")
+
+
+def _number(name: object, value: Any) -> float:
+    try:
+        if not isinstance(value, str | bytes):
+            return float(
+                value.item() if hasattr(value, "item") else value
+            )  # arrays and tensors of one element
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        pass
+    raise InvalidInput(
+        f"metric {name!r} must be one number, but got {value!r:.80}. Report an array's mean, say."
+    )

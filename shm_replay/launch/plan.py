@@ -1,0 +1,122 @@
+"""From a config file to a plan: all that can be checked without starting or allocating anything."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shm_replay.launch.buffers import BufferPlan, plan_buffer
+from shm_replay.launch.document import Node, read_file
+from shm_replay.launch.overrides import apply_override
+from shm_replay.launch.problems import ConfigError, quote
+from shm_replay.launch.settings import MAX_WORKERS, RunSettings
+from shm_replay.launch.targets import Target, argument_problem, importing_from
+from shm_replay.launch.validation import located, validate
+from shm_replay.launch.worker import Job
+from shm_replay.shm.memory import check_room
+from shm_replay.shm.names import check_name
+
+_ROLES = ("sampler", "learner")
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: RunSettings
+    buffers: list[BufferPlan]
+    weights: tuple[str, ...]
+    jobs: list[Job]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(buffer.nbytes for buffer in self.buffers)
+
+    def check_room(self) -> None:
+        check_room(self.nbytes, f'run "{self.settings.name}"')
+
+    def resolved(self) -> dict[str, Any]:
+        """The config with its defaults written out; it reads back as the same plan."""
+        return self.settings.model_dump() | {"buffers": {each.name: each.resolved for each in self.buffers}}
+
+
+def load_plan(config: Path, overrides: Sequence[str] = ()) -> Plan:
+    """Read and check a config. This imports its targets, so it runs their top-level code."""
+    root = read_file(config)
+    for override in overrides:
+        root = apply_override(root, override)
+    settings = _settings(root)
+    with located(root, ("name",)):
+        check_name(settings.name)
+    weights = _weights(settings, root)
+    folder = config.absolute().parent
+    with importing_from(folder):
+        # Targets come first, because importing one may register the environment that a buffer names.
+        jobs = _jobs(settings, root, folder, weights)
+        buffers = [plan_buffer(name, buffer, root) for name, buffer in settings.buffers.items()]
+    return Plan(settings, buffers, weights, jobs)
+
+
+def _settings(root: Node) -> RunSettings:
+    data = root.plain()
+    if not isinstance(data, dict):
+        raise ConfigError(
+            f"{root.where}: expected keys such as name and buffers, but the file holds {quote(data)}. "
+            "`shm-replay init DIR` writes a config to start from."
+        )
+    if isinstance(data.get("name"), int | float):  # "name: 007" and "name: no" are names
+        data["name"] = root.nearest(["name"]).text
+    return validate(RunSettings, data, root)
+
+
+def _weights(settings: RunSettings, root: Node) -> tuple[str, ...]:
+    for index, name in enumerate(settings.weights):
+        with located(root, ("weights", index)):
+            check_name(name, what="weights")
+    return tuple(dict.fromkeys([*settings.buffers, *settings.weights]))
+
+
+def _jobs(settings: RunSettings, root: Node, folder: Path, weights: tuple[str, ...]) -> list[Job]:
+    total = sum(group.count for group in settings.samplers + settings.learners)
+    if total == 0:
+        problem = 'there is nothing to run. Add a worker, as in "samplers: [{target: agent.py:collect}]".'
+        raise ConfigError(root.describe(("samplers",), problem))
+    if total > MAX_WORKERS:
+        problem = f"{total} workers in all, but the limit is {MAX_WORKERS}. Lower the counts."
+        raise ConfigError(root.describe(("samplers",), problem))
+    jobs = []
+    for role, groups in zip(_ROLES, (settings.samplers, settings.learners), strict=True):
+        members = []
+        for number, group in enumerate(groups):
+            path = (f"{role}s", number)
+            with located(root, (*path, "target")):
+                target = Target.parse(group.target, folder)
+                function = target.check()
+            if fault := argument_problem(function, group.args):
+                key, problem = fault
+                raise ConfigError(
+                    root.describe((*path, "target") if key is None else (*path, "args", key), problem)
+                )
+            members += [(target, group)] * group.count
+        jobs += [
+            Job(
+                run=settings.name,
+                buffers=tuple(settings.buffers),
+                weights=weights,
+                role=role,
+                index=index,
+                count=len(members),
+                seed=_worker_seed(settings.seed, role, index),
+                target=target,
+                args=group.args,
+                threads=group.threads,
+            )
+            for index, (target, group) in enumerate(members)
+        ]
+    return jobs
+
+
+def _worker_seed(seed: int, role: str, index: int) -> int:
+    """With seed + index, runs with neighbouring seeds would share workers. 31 bits suit every library."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(_ROLES.index(role), index))
+    return int(sequence.generate_state(1)[0]) >> 1

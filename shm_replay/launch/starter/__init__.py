@@ -1,0 +1,1 @@
+"""The project that `shm-replay init` copies out."""

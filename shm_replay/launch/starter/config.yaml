@@ -1,0 +1,23 @@
+# Train with: shm-replay run config.yaml
+name: cartpole
+seed: 0
+
+buffers:
+  policy_0:
+    env: CartPole-v1        # the fields come from this environment's spaces
+    capacity: 1e5
+    min_size: 1000          # the learner waits for this many steps
+    priority: {alpha: 0.6}  # leave out to sample uniformly
+
+# Each worker is a process that calls function(context, **args).
+samplers:
+  - target: agent.py:collect
+    count: 2
+    args: {env_id: CartPole-v1, epsilon: 0.4}
+
+learners:
+  - target: agent.py:learn
+    args: {env_id: CartPole-v1, solved: 500, learning_rate: 3e-3, batch_size: 128}
+
+stop:
+  seconds: 80               # or sooner, once the learner has solved the task

@@ -1,0 +1,172 @@
+"""Finds the function that a `target:` names, in the launcher to check it and in the worker to call it."""
+
+import glob
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+import traceback
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from shm_replay.errors import InvalidInput
+from shm_replay.launch.problems import quote, suggest
+
+
+@dataclass(frozen=True)
+class Target:
+    source: str  # a file that ends in .py, or a dotted module name
+    function: str
+    folder: Path  # the config's, to which both kinds of source are relative
+
+    @classmethod
+    def parse(cls, text: str, folder: Path) -> "Target":
+        source, _, function = (part.strip() for part in text.rpartition(":"))
+        is_module = all(part.isidentifier() for part in source.split("."))
+        if not (source.endswith(".py") or is_module) or not function.isidentifier() or "\0" in source:
+            raise InvalidInput(
+                f'expected "file.py:function" or "package.module:function", but got {quote(text)}.'
+            )
+        return cls(source, function, folder)
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.function}"
+
+    @property
+    def file(self) -> Path | None:
+        return self.folder / os.path.expanduser(self.source) if self.source.endswith(".py") else None
+
+    def load(self) -> Callable[..., object]:
+        """Import the function. Its neighbours become importable, as they are for a script."""
+        _search_first(self.folder)
+        module = _import_file(self.file) if self.file else importlib.import_module(self.source)
+        function: Callable[..., object] | None = getattr(module, self.function, None)
+        if not callable(function):
+            own = [name for name, value in vars(module).items() if _defined_in(module, value)]
+            raise _Missing(
+                f'{self.source} has no function "{self.function}". {suggest(self.function, own, "functions")}'
+            )
+        return function
+
+    def check(self) -> Callable[..., object]:
+        """Like load, but whatever goes wrong becomes a short message."""
+        if self.file and not os.path.isfile(self.file):
+            files = sorted(glob.glob("*.py", root_dir=self.file.parent))
+            raise InvalidInput(
+                f"there is no file {self.file} (targets are relative to the config). "
+                + suggest(self.file.name, files, "Python files there")
+            )
+        try:
+            function = self.load()
+        except _Missing:
+            raise
+        except (Exception, SystemExit) as error:
+            raise InvalidInput(self._import_failure(error)) from None
+        lazy = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+        if any(test(function) for test in lazy):
+            raise InvalidInput(
+                f"calling {self} would run nothing. Make it a plain function, without yield or async."
+            )
+        return function
+
+    def _import_failure(self, error: BaseException) -> str:
+        if isinstance(error, ModuleNotFoundError) and f"{self.source}.".startswith(f"{error.name}."):
+            return (
+                f'there is no module "{error.name}", installed or in {self.folder}. '
+                'Check the spelling, install it, or name a file, as in "agent.py:collect".'
+            )
+        if isinstance(error, SyntaxError):
+            return f"{error.filename}:{error.lineno} is not valid Python: {error.msg}. Correct that line."
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        place = f" at {frames[0].filename}:{frames[0].lineno}" if frames else ""
+        if isinstance(error, ModuleNotFoundError):
+            remedy = f"Install it for {sys.executable}."
+        else:
+            remedy = (
+                'Correct that line, or move code that is not for workers under `if __name__ == "__main__":`.'
+            )
+        return f"importing {self.source} raised {type(error).__name__}{place}: {error}. {remedy}"
+
+
+class _Missing(InvalidInput):
+    """The module was imported, but the function is not in it."""
+
+
+def argument_problem(
+    function: Callable[..., object], args: Mapping[str, object]
+) -> tuple[str | None, str] | None:
+    """Why function(context, **args) would fail, with the key of args at fault if there is one."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return None
+    name = getattr(function, "__name__", "the target")
+    try:
+        taken = signature.bind_partial(None).arguments
+    except TypeError:
+        return None, f"{name}() must take the context first. Define it as {name}(context, ...)."
+    rest = [parameter for parameter in signature.parameters.values() if parameter.name not in taken]
+    named = {each.name: each for each in rest if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
+    takes_any = any(each.kind == each.VAR_KEYWORD for each in rest)
+    for key, value in args.items():
+        if key not in named and not takes_any:
+            return key, f"{name}() has no such argument. {suggest(key, named, 'arguments')}"
+        if key in named and isinstance(value, str) and _is_number(named[key]):
+            return key, f"{name}() expects a number, such as 1000 or 0.5, but got {quote(value)}."
+    try:
+        signature.bind(None, **args)
+    except TypeError as error:
+        return None, f"{name}(context, **args) cannot be called: {error}. Change args or the function."
+    return None
+
+
+@contextmanager
+def importing_from(folder: Path) -> Iterator[None]:
+    """Search the config's folder for a while. Left in sys.path, it could shadow a worker's start-up."""
+    before = list(sys.path)
+    _search_first(folder)
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+
+
+def _is_number(parameter: inspect.Parameter) -> bool:
+    return any(
+        parameter.annotation is kind or parameter.annotation == kind.__name__ for kind in (int, float)
+    ) or (parameter.annotation is parameter.empty and type(parameter.default) in (int, float))
+
+
+def _defined_in(module: ModuleType, value: object) -> bool:
+    return inspect.isfunction(value) and value.__module__ == module.__name__
+
+
+def _search_first(folder: Path) -> None:
+    if str(folder) not in sys.path[:1]:
+        sys.path.insert(0, str(folder))
+
+
+def _import_file(file: Path) -> ModuleType:
+    file = file.resolve()
+    _search_first(file.parent)
+    # Under its own name, a neighbour's `import agent` gets this same module, and its classes pickle.
+    name = file.stem
+    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):
+        name = f"{name}_{zlib.crc32(bytes(file)):08x}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
