@@ -1,0 +1,78 @@
+"""`shm-replay run`: train as a config describes."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from shm_replay.errors import NameInUse
+from shm_replay.shm.memory import pretty_bytes
+
+if TYPE_CHECKING:
+    from shm_replay.launch.plan import Plan
+
+
+@click.command("run")
+@click.argument("config", type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "--set",
+    "overrides",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Override a setting, as in buffers.policy_0.capacity=2e5 or samplers.0.count=4. May be repeated.",
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Check the config and print its settings and memory; start nothing."
+)
+def command(config: Path, overrides: tuple[str, ...], dry_run: bool) -> None:
+    """Start the buffers, samplers and learners that a YAML file describes.
+
+    The run ends at its limit of time or steps, when a worker says so or fails, or on Ctrl-C.
+    """
+    from shm_replay.cli.display import open_display
+    from shm_replay.launch.plan import load_plan
+    from shm_replay.launch.supervisor import supervise
+
+    plan = load_plan(config, overrides)
+    if dry_run:
+        _print_plan(plan)
+        plan.check_room()
+        return
+    try:
+        with open_display() as display:
+            status = supervise(plan, display)
+    except NameInUse as error:
+        raise NameInUse(f"{error}\nTo run this config beside it, add --set name=ANOTHER.") from None
+    raise SystemExit(status)
+
+
+def _print_plan(plan: "Plan") -> None:
+    import yaml
+
+    from shm_replay.launch.scalars import read_scalar
+
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: object) -> bool:
+            return True
+
+        def represent_text(self, text: str) -> yaml.ScalarNode:
+            # PyYAML would leave "1e6" bare, and that reads back as a number.
+            return self.represent_scalar(
+                "tag:yaml.org,2002:str", text, None if read_scalar(text) == text else "'"
+            )
+
+    Dumper.add_representer(str, Dumper.represent_text)
+    click.echo(
+        yaml.dump(
+            plan.resolved(),
+            Dumper=Dumper,
+            sort_keys=False,
+            allow_unicode=True,
+            default_flow_style=None,
+            width=110,
+        ),
+        nl=False,
+    )
+    for buffer in plan.buffers:
+        click.echo(f"# buffer {buffer.name}: {pretty_bytes(buffer.nbytes)}")
+    click.echo(f"# shared memory needed: {pretty_bytes(plan.nbytes)} ({plan.nbytes:,} bytes), plus weights")
