@@ -57,12 +57,11 @@ def learn(
                 target = network
             if step % 250 == 0:
                 # DQN's policy swings, so keep the best. One episode weeds out most; many confirm the rest.
-                if (
-                    play(env, network, rng) > best_return
-                    and (score := evaluate(env, network, rng, 30)) > best_return
-                ):
-                    best, best_return = network, score
-                    context.report(best_return=best_return)
+                if play(env, network, rng) > best_return:
+                    score = evaluate(env, network, rng, 30)
+                    context.report(eval_return=score)
+                    if score > best_return:
+                        best, best_return = network, score
                 if best_return >= solved:
                     context.stop("solved")
             if context.stopping:
