@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cli.project import Project
+from .project import Project
 
 
 @pytest.fixture

@@ -45,7 +45,8 @@ class Project:
         for role, groups in (("samplers", samplers), ("learners", learners)):
             groups = [{"target": group} if isinstance(group, str) else group for group in groups]
             config[role] = [group | {"target": f"workers.py:{group['target']}"} for group in groups]
-        self.config.write_text(yaml.safe_dump(config | {"stop": {"grace": PATIENCE}} | settings))
+        config["stop"] = {"seconds": PATIENCE, "grace": PATIENCE}
+        self.config.write_text(yaml.safe_dump(config | settings))
 
     def start(self, *arguments, env=None, **streams):
         inherited = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.cli.project import PATIENCE
+from .project import PATIENCE
 
 
 def test_weights_go_out_and_rows_come_back(project):

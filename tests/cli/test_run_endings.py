@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.cli.project import PATIENCE, state, wait_until
+from .project import PATIENCE, state, wait_until
 
 
 def wait_for_the_end_of(pids):
