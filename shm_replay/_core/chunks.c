@@ -17,12 +17,13 @@ static void evict(Handle *handle, u64 id) {
 
 bool chunks_write(Handle *handle, u64 id, const char *bytes, Packed *place) {
     Ring *ring = handle->ring;
-    u64 ticket = place->first = atomic_fetch_add_explicit(&ring->control->chunk_head, chunks_in(*place),
-                                                          memory_order_relaxed);
+    u64 ticket = place->first =
+        atomic_fetch_add_explicit(&ring->control->chunk_head, chunks_in(*place), memory_order_relaxed);
     Chunk *chunk = &ring->chunks[ticket % ring->chunk_count];
     for (u64 done = 0; done < place->length; done += CHUNK_PAYLOAD, ticket++, chunk = following(ring, chunk)) {
         u64 stamp = LOAD(chunk->stamp, acquire), loser = LOAD(chunk->row, relaxed); /* pairs with the store below */
-        if (!may_replace(ring, stamp, ticket)) return false;
+        FENCE(acquire); /* with the second look: `loser` is that stamp's row, and not a later one's */
+        if (LOAD(chunk->stamp, relaxed) != stamp || !may_replace(ring, stamp, ticket)) return false;
         evict(handle, loser); /* first, so that our death cannot leave a row without its chunk */
         if (!SWAP_IF(chunk->stamp, stamp, BUSY | handle->number)) return false;
         FENCE(release);       /* pairs with the fence in chunks_read */

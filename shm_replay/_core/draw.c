@@ -19,38 +19,26 @@ enum {
 
 static const Window WHOLE_EPISODE = {.after = 1, .frames = 1, .stride = UINT64_MAX, .to_end = true};
 
-bool draw_open(Draw *draw, const Reader *reader, const Plan *plan, char **arrays, u64 *ids, float *weights,
-               size_t size) {
+bool draw_open(Draw *draw, const Plan *plan, char **arrays, u64 *ids, float *weights, size_t size) {
     bool opened = gather_open(&draw->gather, plan, arrays, size);
     draw->ids = ids;
     draw->weights = weights;
-    draw->filled = draw->rounds = draw->rejected = draw->pick_count = draw->chosen_mask = 0;
+    draw->filled = draw->rounds = draw->rejected = draw->pick_count = 0;
     draw->has_newest = false;
     draw->least = INFINITY;
     draw->pick_room = MAX(size, (size_t)LEAST_PICK_ROOM);
     draw->picks = malloc(draw->pick_room * sizeof(Pick));
-    draw->chosen = NULL;
-    if (reader->distinct) {
-        while (draw->chosen_mask < 2 * size) draw->chosen_mask = 2 * draw->chosen_mask + 1;
-        draw->chosen = calloc(draw->chosen_mask + 1, sizeof(u64));
-    }
-    return opened && draw->picks && (draw->chosen || !reader->distinct);
+    draw->chosen = (IdSet){0};
+    return opened && draw->picks;
 }
 
 void draw_close(Draw *draw) {
     gather_close(&draw->gather);
     free(draw->picks);
-    free(draw->chosen);
+    idset_clear(&draw->chosen);
 }
 
 static size_t rows_missing(const Draw *draw) { return draw->gather.size - draw->has_newest - draw->filled; }
-
-/* The place in the set that holds `id`, or the empty one where it would go. */
-static u64 *chosen_place(const Draw *draw, u64 id) {
-    size_t place = id * 0x9e3779b97f4a7c15 >> 32 & draw->chosen_mask;
-    while (draw->chosen[place] && draw->chosen[place] != id) place = (place + 1) & draw->chosen_mask;
-    return &draw->chosen[place];
-}
 
 /* The id in a pick's slot, or 0 if that is not the row whose mass was drawn. */
 static inline u64 id_of(const Ring *ring, Pick pick) {
@@ -59,9 +47,20 @@ static inline u64 id_of(const Ring *ring, Pick pick) {
     return is_id(id) && (!pick.tag || pick.tag == tag_of(ring, id)) ? id : 0;
 }
 
+/* Walks the episode that starts at `id`, and counts its first steps whose windows are complete. To reject one
+ * of the others later would reject its episode too, which would then be drawn too seldom. */
+static size_t steps_to_choose_from(Draw *draw, u64 id) {
+    Walk *walk = &draw->gather.walk;
+    const Window *window = &draw->gather.plan->window;
+    if (!walk_window(walk, &WHOLE_EPISODE, id)) return 0;
+    size_t steps = walk->count - walk->ring->has_next;
+    bool runs_out = window->needs_following && !(walk->stops[steps - 1].step & TERMINAL);
+    return runs_out ? steps - MIN(steps, window->after) : steps;
+}
+
 static bool can_draw(const Reader *reader, Draw *draw, u64 id) {
-    if (draw->chosen && *chosen_place(draw, id)) return false;
-    return walk_window(&draw->gather.walk, reader->episode_first ? &WHOLE_EPISODE : &draw->gather.plan->window, id);
+    if (reader->episode_first) return steps_to_choose_from(draw, id);
+    return !idset_has(&draw->chosen, id) && walk_window(&draw->gather.walk, &draw->gather.plan->window, id);
 }
 
 static float mass_of(const Reader *reader, u64 id) {
@@ -167,9 +166,9 @@ static Status pick_from_list(Reader *reader, Draw *draw, u64 head, u64 span) {
         pick.tag = tag_of(ring, id);
         candidates[count++] = (Candidate){pick, total += pick.mass};
     }
-    Status status = count >= (draw->chosen ? rows_missing(draw) : 1) ? OK : NO_WINDOW;
+    Status status = count >= (reader->distinct ? rows_missing(draw) : 1) ? OK : NO_WINDOW;
     for (draw->pick_count = 0; status == OK && draw->pick_count < rows_missing(draw); draw->pick_count++) {
-        if (draw->chosen) {
+        if (reader->distinct) {
             Candidate *taken = &candidates[random_below(&reader->random, count)];
             draw->picks[draw->pick_count] = taken->pick;
             *taken = candidates[--count];
@@ -211,31 +210,29 @@ static void keep_plain_picks(Draw *draw) {
 }
 
 static bool keep(Reader *reader, Draw *draw, u64 id, float mass, size_t at) {
-    u64 *place = draw->chosen ? chosen_place(draw, id) : NULL;
-    if ((place && *place) || !gather_window(&draw->gather, id, at, &reader->random)) return false;
-    if (place) *place = id;
+    if (idset_has(&draw->chosen, id) || !gather_window(&draw->gather, id, at, &reader->random)) return false;
+    if (reader->distinct && !idset_add(&draw->chosen, id)) draw->gather.walk.out_of_memory = true;
     draw->ids[at] = id;
     draw->weights[at] = mass;
     return true;
 }
 
-/* A step of the episode that starts at `id`, or 0. */
-static u64 step_of_episode(Reader *reader, Walk *walk, u64 id) {
-    if (!walk_window(walk, &WHOLE_EPISODE, id)) return 0;
-    return walk->stops[random_below(&reader->random, walk->count - walk->ring->has_next)].id;
+static u64 step_of_episode(Reader *reader, Draw *draw, u64 id) {
+    size_t steps = steps_to_choose_from(draw, id);
+    return steps ? draw->gather.walk.stops[random_below(&reader->random, steps)].id : 0;
 }
 
 static void keep_picks(Reader *reader, Draw *draw) {
     const Plan *plan = draw->gather.plan;
     const Ring *ring = plan->ring;
-    if (plan->plain && !draw->chosen) return keep_plain_picks(draw);
+    if (plan->plain && !reader->distinct) return keep_plain_picks(draw);
     for (size_t at = 0; at < 2 * AHEAD; at++) prefetch_pick(draw, at);
     for (size_t at = 0; at < draw->pick_count && rows_missing(draw); at++) {
         prefetch_pick(draw, at + 2 * AHEAD);
         if (at + AHEAD < draw->pick_count && plan->window.stride == 1)
             walk_prefetch(ring, &plan->window, row_of(ring, draw->picks[at + AHEAD].slot));
         u64 id = id_of(ring, draw->picks[at]);
-        if (id && reader->episode_first) id = step_of_episode(reader, &draw->gather.walk, id);
+        if (id && reader->episode_first) id = step_of_episode(reader, draw, id);
         if (id && keep(reader, draw, id, draw->picks[at].mass, draw->filled)) draw->filled++;
     }
 }
@@ -300,7 +297,7 @@ static void start_over(Draw *draw) {
     draw->filled = draw->rounds = draw->rejected = 0;
     draw->has_newest = false;
     draw->least = INFINITY;
-    if (draw->chosen) memset(draw->chosen, 0, (draw->chosen_mask + 1) * sizeof(u64));
+    idset_clear(&draw->chosen);
 }
 
 Status draw_batch(Reader *reader, Draw *draw, double beta, bool patient) {
@@ -309,12 +306,12 @@ Status draw_batch(Reader *reader, Draw *draw, double beta, bool patient) {
         reader->has_enough = LOAD(ring->control->wrapped, relaxed) || steps_stored(ring) >= ring->min_size;
     if (!reader->has_enough) return TOO_FEW;
 
-    memset(draw->gather.walk.open_episodes, 0, sizeof draw->gather.walk.open_episodes);
+    idset_clear(&draw->gather.walk.open_episodes); /* they may have ended while we waited */
     for (int round = 0; round < ROUNDS_A_CALL; round++) {
         Status status = draw_round(reader, draw, patient);
         if (draw->gather.walk.out_of_memory) return NO_MEMORY;
         /* Part of a draw without replacement would favour the rows that were there before the wait. */
-        if (status == NO_WINDOW && (!draw->filled || draw->chosen)) start_over(draw);
+        if (status == NO_WINDOW && (!draw->filled || reader->distinct)) start_over(draw);
         if (status != OK) return status;
         if (!rows_missing(draw)) {
             weigh(reader, draw, beta);

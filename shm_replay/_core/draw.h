@@ -9,8 +9,8 @@
 typedef struct {
     Handle handle;
     u64 random;
-    int tree;             /* -1 draws uniformly */
-    bool distinct;        /* without replacement */
+    int tree;      /* -1 draws uniformly */
+    bool distinct; /* without replacement */
     bool includes_newest;
     bool episode_first;   /* a finished episode, and then one of its steps */
     bool weighs_by_batch; /* the batch's largest weight is 1 */
@@ -28,12 +28,10 @@ typedef struct {
     float least;
     Pick *picks;
     size_t pick_count, pick_room;
-    u64 *chosen; /* for a draw without replacement: a hash set of ids */
-    size_t chosen_mask;
+    IdSet chosen; /* stays empty unless the draw is without replacement */
 } Draw;
 
-bool draw_open(Draw *draw, const Reader *reader, const Plan *plan, char **arrays, u64 *ids, float *weights,
-               size_t size);
+bool draw_open(Draw *draw, const Plan *plan, char **arrays, u64 *ids, float *weights, size_t size);
 void draw_close(Draw *draw);
 /* Goes on until the batch is whole (OK) or it has to wait. Unless `patient`, it returns AGAIN rather than do
  * anything that may take long. */

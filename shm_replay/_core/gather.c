@@ -64,18 +64,26 @@ static void pad(const Output *output, char *to, size_t size) {
 
 static double half_to_double(uint16_t bits) {
     int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double size = exponent == 31 ? (fraction ? NAN : INFINITY)
-                                 : ldexp(exponent ? fraction + 1024 : 2 * fraction, exponent - 25);
+    double size =
+        exponent == 31 ? (fraction ? NAN : INFINITY) : ldexp(exponent ? fraction + 1024 : 2 * fraction, exponent - 25);
     return bits >> 15 ? -size : size;
 }
 
 static inline double number_at(const Output *output, const Stop *stop, size_t element) {
     const char *from = (const char *)stop->row + output->column->offset + element * output->item_size;
-#define READ(type) ({ type value; memcpy(&value, from, sizeof value); value; })
+#define READ(type)                          \
+    ({                                      \
+        type value;                         \
+        memcpy(&value, from, sizeof value); \
+        value;                              \
+    })
     size_t size = output->item_size;
     if (output->kind == 'f') return size == 4 ? READ(float) : size == 8 ? READ(double) : half_to_double(READ(uint16_t));
     if (output->kind == 'i')
-        return (double)(size == 8 ? READ(int64_t) : size == 4 ? READ(int32_t) : size == 2 ? READ(int16_t) : READ(int8_t));
+        return (double)(size == 8   ? READ(int64_t)
+                        : size == 4 ? READ(int32_t)
+                        : size == 2 ? READ(int16_t)
+                                    : READ(int8_t));
     return (double)(size == 8 ? READ(u64) : size == 4 ? READ(u32) : size == 2 ? READ(uint16_t) : READ(uint8_t));
 #undef READ
 }
@@ -148,7 +156,7 @@ static float discount_after(const Gather *gather, const Stop *last) {
 static inline bool put(Gather *gather, const Output *output, size_t index, char *to) {
     const Walk *walk = &gather->walk;
     if (index == NOWHERE) return pad(output, to, output->size * output->frames), true;
-    const Stop *stop = &walk->stops[index];
+    Stop *stop = &walk->stops[index];
     switch (output->what) {
     case FIELD: return copy_frames(gather, output, index, to);
     case HEADER: memcpy(to, stop->row, output->size); break;
@@ -166,9 +174,12 @@ static inline bool put(Gather *gather, const Output *output, size_t index, char 
     case STEP: *(u64 *)to = step_index(stop); break;
     case LENGTH: *(u64 *)to = walk->end - gather->plan->window.before; break;
     case NOTE:
-        if (!note_read(walk->ring, output->column, stop->id, to)) pad(output, to, output->size);
+        stop->note = output->column;
+        if (!(stop->has_note = note_read(walk->ring, output->column, stop->id, to))) pad(output, to, output->size);
         break;
-    case HAS_NOTE: *to = note_read(walk->ring, output->column, stop->id, NULL); break;
+    case HAS_NOTE:
+        *to = stop->note == output->column ? stop->has_note : note_read(walk->ring, output->column, stop->id, NULL);
+        break;
     case WHAT_COUNT: break;
     }
     return true;

@@ -10,12 +10,12 @@ typedef enum {
     REWARD_SUM, /* a column, discounted and summed from the anchor to the window's last step */
     TO_GO,      /* a column, discounted and summed to the episode's end */
     DISCOUNT,
-    IS_REAL,    /* true, so that its padding makes a mask */
+    IS_REAL, /* true, so that its padding makes a mask */
     IS_FIRST,
     ROW_ID,
     EPISODE,
     STEP,
-    LENGTH,     /* steps from the anchor on */
+    LENGTH, /* steps from the anchor on */
     NOTE,
     HAS_NOTE,
     WHAT_COUNT,
@@ -23,12 +23,12 @@ typedef enum {
 
 typedef enum {
     AT_ANCHOR,
-    AT_FIRST,     /* the first position that is not padding */
+    AT_FIRST, /* the first position that is not padding */
     AT_LAST,
     AT_FOLLOWING, /* the step after the last; padding if there is none */
     AT_GOAL,
-    AT_EACH,      /* every position: a time axis */
-    AT_OTHERS,    /* every position but the anchor's */
+    AT_EACH,   /* every position: a time axis */
+    AT_OTHERS, /* every position but the anchor's */
     WHERE_COUNT,
 } Where;
 
@@ -38,14 +38,14 @@ typedef struct {
     What what;
     Where where;
     const Column *column;
-    bool next;         /* read the row after: the next_* value */
-    u64 frames;        /* at least 1 */
-    bool zero_frames;  /* before the episode's start, zeros and not the first frame again */
-    char kind;         /* of the column that is summed, as numpy names it: f, i, u or b, ... */
-    size_t item_size;  /* ... and the size of its elements */
-    size_t size;       /* of one frame of the output */
-    const char *pad;   /* one element of padding, ... */
-    size_t pad_size;   /* ... and its size, which is also that of a sum's elements */
+    bool next;        /* read the row after: the next_* value */
+    u64 frames;       /* at least 1 */
+    bool zero_frames; /* before the episode's start, zeros and not the first frame again */
+    char kind;        /* of the column that is summed, as numpy names it: f, i, u or b, ... */
+    size_t item_size; /* ... and the size of its elements */
+    size_t size;      /* of one frame of the output */
+    const char *pad;  /* one element of padding, ... */
+    size_t pad_size;  /* ... and its size, which is also that of a sum's elements */
 } Output;
 
 typedef struct {
@@ -54,8 +54,8 @@ typedef struct {
     double gamma;
     Goal goal;
     bool time_major;
-    bool ragged;        /* time axes hold only real steps, and the rows of the batch follow one another */
-    bool plain;         /* set by plan_finish: every output is a plain copy from the anchor */
+    bool ragged;                      /* time axes hold only real steps, and the rows of the batch follow one another */
+    bool plain;                       /* set by plan_finish: every output is a plain copy from the anchor */
     size_t largest_packed, row_bytes; /* set by plan_finish */
     int output_count;
     Output *outputs;
@@ -64,8 +64,8 @@ typedef struct {
 /* One batch in the making. */
 typedef struct {
     const Plan *plan;
-    char **arrays; /* per output */
-    size_t size;   /* rows */
+    char **arrays;                 /* per output */
+    size_t size;                   /* rows */
     size_t steps_done, steps_room; /* along the time axis, if ragged */
     Walk walk;
     char *scratch; /* for compressed values */

@@ -76,17 +76,16 @@ static void fold(Ring *ring) {
     if (fold.count) refresh_changed(&fold);
 }
 
-/* Folds, and lowers each default priority that follows the highest stored. A writer raises one only after
- * marking its row, so a swap from the value read before the fold cannot undo a raise. */
+/* Folds, and lowers each default priority that follows the highest stored. A writer marks its row and then
+ * raises the default, so either its raise comes after our store, or the second fold finds its row. */
 static void catch_up(Ring *ring) {
-    u32 before[MAX_TREES];
-    int trees = ring->tree_count;
-    for (int tree = 0; tree < trees; tree++) before[tree] = atomic_load(&ring->control->highest[tree]);
     fold(ring);
-    for (int tree = 0; tree < trees; tree++) {
-        if (!ring->trees[tree].keeps_peaks) continue;
-        float peak = tree_peak(&ring->trees[tree]);
-        SWAP_IF(ring->control->highest[tree], before[tree], bits_of(MAX(peak, 1)));
+    for (int index = 0; index < ring->tree_count; index++) {
+        const Tree *tree = &ring->trees[index];
+        if (!tree->keeps_peaks || default_priority(ring, index) <= MAX(tree_peak(tree), 1)) continue;
+        atomic_store(&ring->control->highest[index], bits_of(MAX(tree_peak(tree), 1)));
+        fold(ring);
+        raise_default_priority(ring, index, tree_peak(tree));
     }
 }
 
@@ -108,8 +107,8 @@ static inline bool write_priority(const Ring *ring, int tree, Row *row, u64 id, 
     return false;
 }
 
-Status index_update(Handle *handle, int index, const u64 *ids, const float *priorities, size_t total,
-                    bool patient, u64 *applied) {
+Status index_update(Handle *handle, int index, const u64 *ids, const float *priorities, size_t total, bool patient,
+                    u64 *applied) {
     Ring *ring = handle->ring;
     Tree *tree = &ring->trees[index];
     u32 *slots = malloc(total * (sizeof(u32) + sizeof(float)) + 1);

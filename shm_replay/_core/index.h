@@ -11,8 +11,8 @@ Status index_enter(Handle *handle, bool patient);
 bool index_read(const Ring *ring, int tree, u64 id, float *priority);
 
 /* A learner's update. `*applied` is how many ids still named their row. */
-Status index_update(Handle *handle, int tree, const u64 *ids, const float *priorities, size_t count,
-                    bool patient, u64 *applied);
+Status index_update(Handle *handle, int tree, const u64 *ids, const float *priorities, size_t count, bool patient,
+                    u64 *applied);
 /* A writer's update, which takes no lock. `priorities` has an entry per tree, null for a tree to leave alone. */
 u64 index_suggest(Handle *handle, const u64 *ids, const float *const *priorities, size_t count);
 
@@ -23,6 +23,6 @@ static inline float default_priority(const Ring *ring, int tree) {
 
 /* The bits of floats that are not negative compare as the floats do. */
 static inline void raise_default_priority(Ring *ring, int tree, float priority) {
-    u32 seen = LOAD(ring->control->highest[tree], relaxed);
+    u32 seen = atomic_load(&ring->control->highest[tree]); /* pairs with the store in catch_up */
     while (seen < bits_of(priority) && !SWAP_IF(ring->control->highest[tree], seen, bits_of(priority))) continue;
 }

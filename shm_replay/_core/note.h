@@ -6,7 +6,6 @@
 #include "handle.h"
 
 /* `values` has an entry per annotation: one value per id, or null to leave that annotation alone. */
-Status notes_write(Handle *handle, const u64 *ids, const char *const *values, size_t count, bool patient,
-                   u64 *applied);
+Status notes_write(Handle *handle, const u64 *ids, const char *const *values, size_t count, bool patient, u64 *applied);
 /* False if the row has no such annotation. A null `value` only asks. */
 bool note_read(const Ring *ring, const Column *note, u64 id, char *value);

@@ -111,11 +111,11 @@ static inline float narrow(double priority) { return priority > 0 ? (float)MAX(p
 bool read_priorities(PyObject *value, const Shape *shape, size_t count, double most, float *to) {
     const char *data;
     int valid = true;
-#define READ_EACH(priority)                                \
-    for (size_t at = 0; at < count; at++) {                \
-        double wide = (priority);                          \
-        valid &= (wide >= 0) & (wide <= most);             \
-        to[at] = narrow(wide);                             \
+#define READ_EACH(priority)                    \
+    for (size_t at = 0; at < count; at++) {    \
+        double wide = (priority);              \
+        valid &= (wide >= 0) & (wide <= most); \
+        to[at] = narrow(wide);                 \
     }
     if (PyFloat_Check(value)) {
         double same = PyFloat_AsDouble(value);

@@ -25,13 +25,13 @@ enum { MAX_DIMS = 16, MAX_COLUMNS = 1024 };
 enum { BYTES_WORTH_THE_GIL = 256 * 1024 };
 
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
-#define WITHOUT_GIL_IF(condition, statement)                       \
-    do {                                                           \
+#define WITHOUT_GIL_IF(condition, statement)                             \
+    do {                                                                 \
         PyThreadState *saved = (condition) ? PyEval_SaveThread() : NULL; \
-        statement;                                                 \
-        int error = errno;                                         \
-        if (saved) PyEval_RestoreThread(saved);                    \
-        errno = error;                                             \
+        statement;                                                       \
+        int error = errno;                                               \
+        if (saved) PyEval_RestoreThread(saved);                          \
+        errno = error;                                                   \
     } while (0)
 
 typedef struct {
@@ -66,7 +66,7 @@ typedef struct HandleObject {
     RingObject *ring;      /* null once closed */
     pthread_mutex_t mutex; /* serialises calls; no Python code runs and nobody waits long while it is held */
     unsigned fork_count;
-    bool seated;           /* in this process */
+    bool seated; /* in this process */
     Status (*sit)(struct HandleObject *self, bool forked);
     void (*leave)(struct HandleObject *self);
 } HandleObject;

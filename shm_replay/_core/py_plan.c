@@ -60,9 +60,9 @@ static bool parse_output(PyObject *tuple, const Plan *plan, Output *output, Outp
 }
 
 static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"ring",    "outputs", "before",     "after",      "frames", "stride",
-                            "needs_next", "needs_following", "crosses", "full", "from_start", "to_end",
-                            "skips_cut", "gamma", "goal", "time_major", "ragged", NULL};
+    static char *names[] = {"ring",       "outputs",         "before",  "after",      "frames",     "stride",
+                            "needs_next", "needs_following", "crosses", "full",       "from_start", "to_end",
+                            "skips_cut",  "gamma",           "goal",    "time_major", "ragged",     NULL};
     RingObject *ring;
     PyObject *outputs;
     unsigned long long before = 0, after = 1, frames = 1, stride = 1;

@@ -33,8 +33,8 @@ static void leave(HandleObject *base) {
 }
 
 static int reader_init(ReaderObject *self, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"ring",           "seed",          "tree", "uniform", "distinct", "includes_newest",
-                            "episode_first", "weighs_by_batch", NULL};
+    static char *names[] = {
+        "ring", "seed", "tree", "uniform", "distinct", "includes_newest", "episode_first", "weighs_by_batch", NULL};
     RingObject *ring;
     unsigned long long seed;
     int tree, uniform, distinct, includes_newest, episode_first, weighs_by_batch;
@@ -44,8 +44,11 @@ static int reader_init(ReaderObject *self, PyObject *args, PyObject *keywords) {
     if (self->base.sit || tree >= ring->ring.tree_count)
         return PyErr_SetString(PyExc_ValueError, "a reader is opened once, on one of its ring's trees"), -1;
     self->updated_tree = tree;
-    self->reader = (Reader){.random = seed, .tree = uniform ? -1 : tree, .distinct = distinct,
-                            .includes_newest = includes_newest, .episode_first = episode_first,
+    self->reader = (Reader){.random = seed,
+                            .tree = uniform ? -1 : tree,
+                            .distinct = distinct,
+                            .includes_newest = includes_newest,
+                            .episode_first = episode_first,
                             .weighs_by_batch = weighs_by_batch};
     self->base.sit = sit;
     self->base.leave = leave;
@@ -116,7 +119,7 @@ static PyObject *reader_sample(ReaderObject *self, PyObject *const *args, Py_ssi
     if (done) {
         bool takes_long = plan->plan.window.to_end || self->reader.episode_first || plan->plan.largest_packed ||
                           size * plan->plan.row_bytes > BYTES_WORTH_THE_GIL;
-        done = draw_open(&sampling.draw, &self->reader, &plan->plan, data, (u64 *)data[outputs],
+        done = draw_open(&sampling.draw, &plan->plan, data, (u64 *)data[outputs],
                          PyArray_DATA((PyArrayObject *)weights), size)
                    ? persist(self, try_sampling, &sampling, takes_long, args[3])
                    : PyErr_NoMemory() != NULL;
@@ -190,7 +193,8 @@ static PyMethodDef methods[] = {
     {"_close", METHOD(handle_close_method), METH_NOARGS, NULL},
     {0},
 };
-static PyGetSetDef attributes[] = {{"closed", (getter)handle_is_closed, NULL, "Whether close() was called.", NULL}, {0}};
+static PyGetSetDef attributes[] = {{"closed", (getter)handle_is_closed, NULL, "Whether close() was called.", NULL},
+                                   {0}};
 static PyType_Slot slots[] = {
     {Py_tp_new, PyType_GenericNew}, {Py_tp_init, reader_init},  {Py_tp_dealloc, reader_dealloc},
     {Py_tp_methods, methods},       {Py_tp_getset, attributes}, {0},

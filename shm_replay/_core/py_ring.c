@@ -52,13 +52,18 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     RingObject *self = (RingObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     Ring *ring = &self->ring;
-    *ring = (Ring){.capacity = capacity, .min_size = min_size, .chunk_count = chunks, .episodic = episodic,
-                   .keeps_newest = keeps_newest, .fd = -1};
+    *ring = (Ring){.capacity = capacity,
+                   .min_size = min_size,
+                   .chunk_count = chunks,
+                   .episodic = episodic,
+                   .keeps_newest = keeps_newest,
+                   .fd = -1};
     if (parse_columns(columns, &ring->columns, &ring->column_count) &&
         parse_columns(notes, &ring->notes, &ring->note_count) && parse_trees(trees, ring)) {
         if (capacity && capacity <= MAX_CAPACITY && ring->column_count >= (episodic ? 2 : 1)) {
             ring_lay_out(ring, NULL);
-            double size = (double)capacity * (double)(ring->row_size + ring->note_size) + (double)chunks * sizeof(Chunk);
+            double size =
+                (double)capacity * (double)(ring->row_size + ring->note_size) + (double)chunks * sizeof(Chunk);
             if (size < 0x1p60 && ring->has_packed == (chunks > 0)) return (PyObject *)self;
         }
         PyErr_SetString(PyExc_ValueError, "no ring has this layout");

@@ -78,7 +78,8 @@ const char *read_value(const Input *input, PyObject *value, const Shape *leading
         return !leading->count && !input->shape.count && read_scalar(input, value, held->scalar) ? held->scalar : NULL;
     int type = input->dtype->type_num;
     const char *data = exact_array(value, type, leading, &input->shape);
-    if (data) return !input->finite || all_finite(type, data, (size_t)PyArray_SIZE((PyArrayObject *)value)) ? data : NULL;
+    if (data)
+        return !input->finite || all_finite(type, data, (size_t)PyArray_SIZE((PyArrayObject *)value)) ? data : NULL;
     if (type == NPY_FLOAT32 && (data = exact_array(value, NPY_FLOAT64, leading, &input->shape)))
         return narrow_array(input, (const double *)data, (size_t)PyArray_SIZE((PyArrayObject *)value), held);
     return NULL;

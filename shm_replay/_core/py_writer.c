@@ -22,9 +22,7 @@ static Status sit(HandleObject *base, bool Py_UNUSED(forked)) {
     return writer_open(&self->writer, &base->ring->ring, MAX(self->streams, 1), self->cuts_at_gaps);
 }
 
-static void leave(HandleObject *base) {
-    (base->seated ? writer_close : writer_free)(&((WriterObject *)base)->writer);
-}
+static void leave(HandleObject *base) { (base->seated ? writer_close : writer_free)(&((WriterObject *)base)->writer); }
 
 static bool parse_input(PyObject *tuple, const Ring *ring, Input *input) {
     PyObject *key, *dtype, *shape;
@@ -84,7 +82,7 @@ typedef struct {
     PyObject *priority, *active; /* borrowed; null if not given */
     Shape leading;
     Rows rows;
-    Held *held;                  /* per input */
+    Held *held; /* per input */
     PyObject *kept, *kept_active;
     float one_priority[MAX_TREES], *many_priorities;
     const float *priorities[MAX_TREES];
@@ -160,7 +158,8 @@ static bool read_values(WriterObject *self, Call *call, const char **values, con
         if (!data) {
             Py_XDECREF(held->owner);
             held->owner = convert(self, call, index, call->values[index]);
-            if (!held->owner || !(data = exact_array(held->owner, input->dtype->type_num, &call->leading, &input->shape)))
+            if (!held->owner ||
+                !(data = exact_array(held->owner, input->dtype->type_num, &call->leading, &input->shape)))
                 return conversion_failed();
         }
         (input->is_next ? next_values : values)[input->column] = data;
@@ -220,8 +219,9 @@ static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
     if (!handle_enter(&self->base)) return Py_DecRef(array), NULL;
     Gap gap = {0};
     Status status;
-    WITHOUT_GIL_IF(call->rows.count * ring->row_size > BYTES_WORTH_THE_GIL || (ring->has_packed && call->rows.count > 8),
-                   status = writer_add(&self->writer, &call->rows, ids, &gap));
+    WITHOUT_GIL_IF(
+        call->rows.count * ring->row_size > BYTES_WORTH_THE_GIL || (ring->has_packed && call->rows.count > 8),
+        status = writer_add(&self->writer, &call->rows, ids, &gap));
     handle_exit(&self->base);
     if (status != OK) return Py_DecRef(array), handle_fail(&self->base, status, gap.row, gap.column);
     return array ? array : PyLong_FromLongLong(one_id);
@@ -311,7 +311,8 @@ static PyMethodDef methods[] = {
     {"_close", METHOD(handle_close_method), METH_NOARGS, NULL},
     {0},
 };
-static PyGetSetDef attributes[] = {{"closed", (getter)handle_is_closed, NULL, "Whether close() was called.", NULL}, {0}};
+static PyGetSetDef attributes[] = {{"closed", (getter)handle_is_closed, NULL, "Whether close() was called.", NULL},
+                                   {0}};
 static PyType_Slot slots[] = {
     {Py_tp_new, PyType_GenericNew}, {Py_tp_init, writer_init},  {Py_tp_dealloc, writer_dealloc},
     {Py_tp_methods, methods},       {Py_tp_getset, attributes}, {0},

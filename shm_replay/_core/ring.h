@@ -37,15 +37,15 @@ enum { SEAT_BITS = 10, MAX_SEATS = 1 << SEAT_BITS, MAX_TREES = 16, MAX_LEVELS = 
 
 typedef enum {
     OK,
-    AGAIN,      /* unfinished but not blocked: call again, this time prepared to take long */
-    TOO_FEW,    /* fewer steps than min_size */
-    NO_WINDOW,  /* not enough rows that can be drawn */
-    LOCKED,     /* a live learner holds the index */
-    NO_SLOT,    /* every slot is being written by someone else */
-    NO_SEAT,    /* MAX_SEATS handles are open */
-    GAP,        /* an observation differs from the previous next observation */
+    AGAIN,     /* unfinished but not blocked: call again, this time prepared to take long */
+    TOO_FEW,   /* fewer steps than min_size */
+    NO_WINDOW, /* not enough rows that can be drawn */
+    LOCKED,    /* a live learner holds the index */
+    NO_SLOT,   /* every slot is being written by someone else */
+    NO_SEAT,   /* MAX_SEATS handles are open */
+    GAP,       /* an observation differs from the previous next observation */
     NO_MEMORY,
-    OS_ERROR,   /* see errno */
+    OS_ERROR, /* see errno */
     CLOSED,
 } Status;
 
@@ -81,8 +81,8 @@ enum { WRITING = 1, READING };
 typedef struct {
     alignas(128) Word number; /* 0 if free, else serial << SEAT_BITS | index */
     _Atomic u32 pid, role;
-    Word working;             /* 1 + the slot last touched, for as long as a write may be unfinished */
-    Word steps;               /* steps stored less steps evicted, modulo 2^64 */
+    Word working; /* 1 + the slot last touched, for as long as a write may be unfinished */
+    Word steps;   /* steps stored less steps evicted, modulo 2^64 */
     Word counts[COUNTERS];
 } Seat;
 
@@ -109,10 +109,10 @@ typedef struct {
 
 typedef struct {
     float alpha, epsilon;
-    double most;       /* the highest priority whose mass is allowed */
-    u64 stride;        /* only steps whose index in the episode is a multiple of this have mass */
-    bool keeps_peaks;  /* the default priority is the highest stored, not the highest seen */
-    int levels;        /* level 0 holds the leaves */
+    double most;      /* the highest priority whose mass is allowed */
+    u64 stride;       /* only steps whose index in the episode is a multiple of this have mass */
+    bool keeps_peaks; /* the default priority is the highest stored, not the highest seen */
+    int levels;       /* level 0 holds the leaves */
     u64 count[MAX_LEVELS];
     Node *nodes[MAX_LEVELS];
     float *peaks[MAX_LEVELS];
@@ -143,8 +143,8 @@ typedef struct {
 /* One process's view of a buffer. Nothing in it is read from the segment, so no damage there can widen it. */
 typedef struct {
     u64 capacity, min_size, chunk_count;
-    bool episodic;      /* then the last two columns are terminated and truncated */
-    bool keeps_newest;  /* never evict the newest row */
+    bool episodic;     /* then the last two columns are terminated and truncated */
+    bool keeps_newest; /* never evict the newest row */
     int column_count, note_count, tree_count;
     Column *columns, *notes;
     Tree trees[MAX_TREES];
@@ -189,9 +189,7 @@ static inline Row *row_at(const Ring *ring, u64 slot) { return (Row *)(ring->row
 static inline Row *row_of(const Ring *ring, u64 id) { return row_at(ring, slot_of(ring, id)); }
 static inline Links *links_of(Row *row) { return (Links *)(row + 1); }
 
-static inline Word *priorities_of(const Ring *ring, Row *row) {
-    return (Word *)((char *)row + ring->priority_offset);
-}
+static inline Word *priorities_of(const Ring *ring, Row *row) { return (Word *)((char *)row + ring->priority_offset); }
 
 static inline bool is_step(const Ring *ring, Row *row) {
     return !ring->episodic || !(LOAD(links_of(row)->step, relaxed) & TAIL);

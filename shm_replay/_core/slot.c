@@ -11,13 +11,21 @@ bool slot_vacate(Handle *handle, u64 slot, u64 stamp) {
     return true;
 }
 
-u64 newest_id(const Ring *ring) {
+static u64 highest_stamp(const Ring *ring) {
     u64 newest = 0;
     for (u64 slot = 0; slot < ring->capacity; slot++) {
         u64 stamp = LOAD(row_at(ring, slot)->stamp, acquire); /* pairs with slot_publish */
         if (is_id(stamp)) newest = MAX(newest, stamp);
     }
     return newest;
+}
+
+/* A scan can pass a slot just before it is published, and reach the previous newest just after it is taken. */
+u64 newest_id(const Ring *ring) {
+    for (;;) {
+        u64 head = atomic_load(&ring->control->head), newest = highest_stamp(ring);
+        if (highest_stamp(ring) == newest && atomic_load(&ring->control->head) == head) return newest;
+    }
 }
 
 u64 steps_stored(const Ring *ring) {

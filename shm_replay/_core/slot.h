@@ -43,7 +43,7 @@ static inline void note_wrap(Ring *ring) {
 
 /* Empties the slot if its stamp is still `stamp`. */
 bool slot_vacate(Handle *handle, u64 slot, u64 stamp);
-/* The highest id now stored, or 0. It looks at every slot. */
+/* The highest id now stored, or 0. It looks at every slot, so it is for tiny rings. */
 u64 newest_id(const Ring *ring);
 /* Exact whenever no live writer is in the middle of a write. */
 u64 steps_stored(const Ring *ring);

@@ -84,7 +84,7 @@ static inline u32 child_under(const Node *node, u32 bits) {
     Floats point = SHUFFLE(end, end, 3, 3, 3, 3) * ((float)(int32_t)(bits >> 8 | 1) * 0x1p-24f);
     Ints passed = (start + one <= point) + (start + two <= point) + (start + three <= point) + (end <= point);
     passed += SHUFFLE(passed, passed, 2, 3, 0, 1);
-    u32 place = (u32)-(passed[0] + passed[1]);
+    u32 place = (u32) - (passed[0] + passed[1]);
     return place % 4 * 4 + place / 4 % 4;
 }
 

@@ -1,10 +1,9 @@
 #include "window.h"
 
-#include <stdlib.h>
-
 void walk_free(Walk *walk) {
     free(walk->stops);
     free(walk->steps);
+    idset_clear(&walk->open_episodes);
 }
 
 static bool grow(Walk *walk, void *array, size_t *room, size_t size) {
@@ -70,8 +69,12 @@ static bool walk_back(Walk *walk, const Window *window) {
 static inline bool ends_stream(const Stop *stop) { return !(stop->link & (OPEN | VALUE_BITS)); }
 
 static inline Stop *visit_successor(Walk *walk) {
-    u64 link = newest_stop(walk)->link;
-    return link & OPEN ? NULL : visit(walk, link & VALUE_BITS);
+    const Stop *stop = newest_stop(walk);
+    if (!(stop->link & OPEN)) return visit(walk, stop->link & VALUE_BITS);
+    if (walk->tracks_open && !(stop->step & TAIL) && !(stop->link & LAST) &&
+        !idset_add(&walk->open_episodes, stop->episode))
+        walk->out_of_memory = true;
+    return NULL;
 }
 
 /* From the last step of an episode to the first of the next. `*ended` if the stream has no such step. */
@@ -86,11 +89,10 @@ static bool cross(Walk *walk, bool *ended) {
 }
 
 static bool walk_to_end(Walk *walk, const Window *window, size_t from) {
-    u64 episode = walk->stops[from].episode, *known_open = &walk->open_episodes[episode % OPEN_EPISODES];
+    u64 episode = walk->stops[from].episode;
     walk->count = from + 1;
-    if (!(newest_stop(walk)->link & LAST) && *known_open == episode) return false;
+    if (idset_has(&walk->open_episodes, episode)) return false;
     while (!(newest_stop(walk)->link & LAST)) {
-        if (newest_stop(walk)->link & OPEN) *known_open = episode;
         if (!visit_successor(walk)) return false;
     }
     if (window->skips_cut && newest_stop(walk)->link & CUT) return false;
@@ -121,6 +123,7 @@ bool walk_window(Walk *walk, const Window *window, u64 id) {
     walk->count = 0;
     Stop *anchor = visit(walk, id);
     if (!anchor || anchor->step & TAIL || (window->stride > 1 && step_index(anchor) % window->stride)) return false;
+    if ((walk->tracks_open = window->to_end) && idset_has(&walk->open_episodes, anchor->episode)) return false;
     /* An episode is named after its first step, so this saves walking back along one whose start is gone. */
     if (window->from_start && !holds(row_of(walk->ring, anchor->episode), anchor->episode)) return false;
     return walk_back(walk, window) && walk_forward(walk, window);

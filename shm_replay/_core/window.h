@@ -1,18 +1,18 @@
 /* The one walk along a stream's links. Every window is some steps before an anchor and some from it on. */
 #pragma once
 
-#include "ring.h"
+#include "idset.h"
 
 typedef struct {
-    u64 before, after; /* steps before the anchor, and from it on (at least 1) */
-    u64 frames;        /* the deepest frame stack, at least 1 */
-    u64 stride;        /* an anchor's index in its episode is a multiple of this */
-    bool needs_next;   /* every step's next_* values must be stored */
-    bool needs_following; /* the step after the last must be stored, unless the last is terminal */
-    bool crosses;      /* go on into the stream's other episodes */
-    bool full;         /* no padding */
+    u64 before, after;       /* steps before the anchor, and from it on (at least 1) */
+    u64 frames;              /* the deepest frame stack, at least 1 */
+    u64 stride;              /* an anchor's index in its episode is a multiple of this */
+    bool needs_next;         /* every step's next_* values must be stored */
+    bool needs_following;    /* the step after the last must be stored, unless the last is terminal */
+    bool crosses;            /* go on into the stream's other episodes */
+    bool full;               /* no padding */
     bool from_start, to_end; /* also walk to the episode's first, or last, step */
-    bool skips_cut;    /* with to_end: the environment must have ended the episode */
+    bool skips_cut;          /* with to_end: the environment must have ended the episode */
 } Window;
 
 /* A row met on the walk, and what its header said. */
@@ -21,19 +21,19 @@ typedef struct {
     u64 id, link, step, previous, episode;
     const char *unpacked; /* where one of its compressed values already is in the batch, ... */
     size_t unpacked_from; /* ... and that value's offset in the row */
+    const Column *note;   /* the annotation last read, ... */
+    bool has_note;        /* ... and whether it was there: a second look might disagree with the value copied */
 } Stop;
-
-enum { OPEN_EPISODES = 64 };
 
 typedef struct {
     const Ring *ring;
     Stop *stops; /* consecutive rows of the stream, tails included, so a step's next_* are in the stop after it */
     size_t count, room, anchor;
-    size_t *steps;      /* by position, before + after of them: an index into `stops` */
-    size_t first, end;  /* the positions that are not padding */
+    size_t *steps;     /* by position, before + after of them: an index into `stops` */
+    size_t first, end; /* the positions that are not padding */
     size_t steps_room;
-    u64 open_episodes[OPEN_EPISODES]; /* found unfinished, so that each is walked once, not once a step */
-    bool out_of_memory;
+    IdSet open_episodes; /* found unfinished, so that each is walked once, not once a step */
+    bool tracks_open, out_of_memory;
 } Walk;
 
 /* True if the step `id` has the whole window now. */

@@ -5,10 +5,10 @@
 
 /* Private to its writer. */
 typedef struct {
-    u64 newest;      /* the id of the stream's newest row, or 0 */
-    u64 episode;     /* the id of the open episode's first step, or 0 if none is open */
-    u64 steps;       /* in the open episode */
-    char *expected;  /* the newest step's next_* values, end to end */
+    u64 newest;     /* the id of the stream's newest row, or 0 */
+    u64 episode;    /* the id of the open episode's first step, or 0 if none is open */
+    u64 steps;      /* in the open episode */
+    char *expected; /* the newest step's next_* values, end to end */
 } Stream;
 
 typedef struct {
@@ -17,9 +17,9 @@ typedef struct {
     bool cuts_at_gaps;
     Stream *streams;
     size_t expected_size;
-    const char **values; /* one row's, per column; null stores zeros */
-    Packed *places;      /* per column */
-    char *packed;        /* one row's compressed values */
+    const char **values;               /* one row's, per column; null stores zeros */
+    Packed *places;                    /* per column */
+    char *packed;                      /* one row's compressed values */
     u64 ticket, tickets_end, unmarked; /* tickets in hand, and the first one used but not yet marked dirty */
     u64 rows_left;                     /* how many tickets this call is sure to need */
 } Writer;

@@ -21,9 +21,7 @@ if TYPE_CHECKING:
     multiple=True,
     help="Override a setting, as in buffers.policy_0.capacity=2e5 or samplers.0.count=4. May be repeated.",
 )
-@click.option(
-    "--dry-run", is_flag=True, help="Check the config and print its settings and memory; start nothing."
-)
+@click.option("--dry-run", is_flag=True, help="Check the config and print its settings and memory; start nothing.")
 def command(config: Path, overrides: tuple[str, ...], dry_run: bool) -> None:
     """Start the buffers, samplers and learners that a YAML file describes.
 
@@ -57,9 +55,7 @@ def _print_plan(plan: "Plan") -> None:
 
         def represent_text(self, text: str) -> yaml.ScalarNode:
             # PyYAML would leave "1e6" bare, and that reads back as a number.
-            return self.represent_scalar(
-                "tag:yaml.org,2002:str", text, None if read_scalar(text) == text else "'"
-            )
+            return self.represent_scalar("tag:yaml.org,2002:str", text, None if read_scalar(text) == text else "'")
 
     Dumper.add_representer(str, Dumper.represent_text)
     click.echo(

@@ -50,9 +50,7 @@ class Inspector:
             "manager": "closed" if ring.is_closed() else "alive" if ring.has_manager() else "dead",
         }
 
-    def rows(
-        self, *, ids: Any = None, fields: str | Sequence[str] | None = None, last: int | None = None
-    ) -> Batch:
+    def rows(self, *, ids: Any = None, fields: str | Sequence[str] | None = None, last: int | None = None) -> Batch:
         """Stored steps, oldest first: all, those of `ids` (in that order), or the `last` so many.
 
         A stream's newest step has no `next_*` values yet, so it is left out unless `fields` omits those.

@@ -48,9 +48,7 @@ def fields(env: AnyEnv, *, compress: Literal["lz4"] | None = None) -> dict[str, 
     elif isinstance(env, gym.Env):
         observations, actions = env.observation_space, env.action_space
     else:
-        raise InvalidInput(
-            f"expected a Gymnasium environment, such as gymnasium.make(...) returns, but got {env!r}."
-        )
+        raise InvalidInput(f"expected a Gymnasium environment, such as gymnasium.make(...) returns, but got {env!r}.")
     return {
         "obs": _field_for(observations, next=True, compress=compress),
         "action": _field_for(actions),
@@ -64,9 +62,7 @@ def _snapshot(value: Any) -> Any:
 
 
 def _put(batched: Any, index: int, single: Any) -> None:
-    for key in (
-        batched if isinstance(batched, dict) else range(len(batched)) if isinstance(batched, tuple) else ()
-    ):
+    for key in batched if isinstance(batched, dict) else range(len(batched)) if isinstance(batched, tuple) else ():
         _put(batched[key], index, single[key])
     if isinstance(batched, np.ndarray):
         batched[index] = single
@@ -80,9 +76,7 @@ class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self._extras = extras
         self._obs: Any = None
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
         self.writer.end_episode()
         self._obs = _snapshot(obs)
@@ -106,7 +100,7 @@ class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
 
     def close(self) -> None:
         self.writer.close()
-        super().close()  # type: ignore[no-untyped-call]
+        super().close()
 
 
 class _VectorRecorder(VectorWrapper):
@@ -159,9 +153,7 @@ class _VectorRecorder(VectorWrapper):
 @overload
 def record(env: gym.Env[Any, Any], buffer: Buffer, *, extras: Extras | None = None) -> _Recorder: ...
 @overload
-def record(
-    env: VectorEnv[Any, Any, Any], buffer: Buffer, *, extras: Extras | None = None
-) -> _VectorRecorder: ...
+def record(env: VectorEnv[Any, Any, Any], buffer: Buffer, *, extras: Extras | None = None) -> _VectorRecorder: ...
 def record(env: AnyEnv, buffer: Buffer, *, extras: Extras | None = None) -> _Recorder | _VectorRecorder:
     """Wrap a single or vector environment so that every step is stored. A reset cuts an unfinished episode.
 
@@ -169,21 +161,15 @@ def record(env: AnyEnv, buffer: Buffer, *, extras: Extras | None = None) -> _Rec
     The wrapper has `writer`, and `ids`: what the last step was stored as. Closing it closes the writer.
     """
     if not buffer.episodic:
-        raise InvalidInput(
-            f"recording needs episodes: create {buffer.address} with fields(env) and episodic=True."
-        )
+        raise InvalidInput(f"recording needs episodes: create {buffer.address} with fields(env) and episodic=True.")
     if isinstance(env, VectorEnv):
         return _VectorRecorder(env, buffer, extras)
     if isinstance(env, gym.Env):
         return _Recorder(env, buffer, extras)
-    raise InvalidInput(
-        f"expected a Gymnasium environment, such as gymnasium.make(...) returns, but got {env!r}."
-    )
+    raise InvalidInput(f"expected a Gymnasium environment, such as gymnasium.make(...) returns, but got {env!r}.")
 
 
-def _explore(
-    env: AnyEnv, action: Any, space: spaces.Space[Any], epsilon: float, rng: np.random.Generator
-) -> Any:
+def _explore(env: AnyEnv, action: Any, space: spaces.Space[Any], epsilon: float, rng: np.random.Generator) -> Any:
     if not isinstance(env, VectorEnv):
         return space.sample() if rng.random() < epsilon else action
     chosen = np.flatnonzero(rng.random(env.num_envs) < epsilon)

@@ -51,16 +51,12 @@ def plan_buffer(name: str, settings: BufferSettings, root: Node) -> BufferPlan:
 
 def _all_fields(settings: BufferSettings, root: Node, path: KeyPath) -> dict[str, Any]:
     if settings.env is None and not settings.fields:
-        problem = (
-            'needs env or fields. Add "env: CartPole-v1" or "fields: {obs: {dtype: float32, shape: [4]}}".'
-        )
+        problem = 'needs env or fields. Add "env: CartPole-v1" or "fields: {obs: {dtype: float32, shape: [4]}}".'
         raise ConfigError(root.describe(path, problem))
     fields: dict[str, Any] = {}
     if settings.env is not None:
         if settings.episodic is False:
-            problem = (
-                "a buffer made from an env is episodic. Remove this key, or list fields in place of env."
-            )
+            problem = "a buffer made from an env is episodic. Remove this key, or list fields in place of env."
             raise ConfigError(root.describe((*path, "episodic"), problem))
         with located(root, (*path, "env")):
             fields |= _environment_fields(settings.env)
@@ -102,9 +98,7 @@ def _field(value: object, root: Node, path: KeyPath) -> Any:
     if isinstance(value, list) and value:
         return tuple(_field(item, root, (*path, index)) for index, item in enumerate(value))
     if not isinstance(value, dict) or not value:
-        problem = (
-            f'expected a field, such as "int64" or "{{dtype: float32, shape: [4]}}", but got {quote(value)}.'
-        )
+        problem = f'expected a field, such as "int64" or "{{dtype: float32, shape: [4]}}", but got {quote(value)}.'
         raise ConfigError(root.describe(path, problem))
     if not any(_is_option(key, item) for key, item in value.items()):
         return _named_fields(value, root, path)
@@ -134,9 +128,7 @@ def _priority(value: dict[str, Any] | None, root: Node, path: KeyPath) -> tuple[
         isinstance(item, dict) and key not in PrioritySettings.model_fields for key, item in value.items()
     ):
         trees = {key: _tree(item, root, (*path, key)) for key, item in value.items()}
-        return {key: tree for key, (tree, _) in trees.items()}, {
-            key: plain for key, (_, plain) in trees.items()
-        }
+        return {key: tree for key, (tree, _) in trees.items()}, {key: plain for key, (_, plain) in trees.items()}
     return _tree(value, root, path)
 
 

@@ -70,6 +70,4 @@ class _Named(dict[str, T]):
         self._what = what
 
     def __missing__(self, name: str) -> NoReturn:
-        raise NotFound(
-            f"{quote(name)} is not among the config's {self._what}. {suggest(str(name), self, 'names')}"
-        )
+        raise NotFound(f"{quote(name)} is not among the config's {self._what}. {suggest(str(name), self, 'names')}")

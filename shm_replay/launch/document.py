@@ -71,18 +71,14 @@ def read_file(path: Path) -> Node:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except FileNotFoundError:
-        raise ConfigError(
-            f"{path}: no such file. `shm-replay init DIR` writes a config to start from."
-        ) from None
+        raise ConfigError(f"{path}: no such file. `shm-replay init DIR` writes a config to start from.") from None
     except IsADirectoryError:
         example = next(iter(sorted(path.glob("*.y*ml"))), path / "config.yaml")
         raise ConfigError(f"{path}: this is a folder. Name a YAML file, such as {example}.") from None
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
-        raise ConfigError(
-            f"{path}: a config may be at most 1 MB. Keep data in a file of its own and name it in args."
-        )
+        raise ConfigError(f"{path}: a config may be at most 1 MB. Keep data in a file of its own and name it in args.")
     return _Builder(_decode(data), str(path), numbered=True).build()
 
 
@@ -125,9 +121,7 @@ class _Builder:
                     if root.value is None:
                         root = document
                     elif document.value is not None:
-                        raise self._error(
-                            event, 'a second document starts here. Remove the "---" or split the file.'
-                        )
+                        raise self._error(event, 'a second document starts here. Remove the "---" or split the file.')
         except yaml.MarkedYAMLError as error:
             raise self._syntax_error(error) from None
         except ConfigError:
@@ -143,9 +137,7 @@ class _Builder:
         self._count(event, depth, getattr(event, "value", ""))
         if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
             tag = event.tag.replace("tag:yaml.org,2002:", "!!")
-            raise self._error(
-                event, f"the tag {quote(tag)} is not supported. Write the plain value without it."
-            )
+            raise self._error(event, f"the tag {quote(tag)} is not supported. Write the plain value without it.")
         if isinstance(event, yaml.ScalarEvent):
             node = self._scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -166,9 +158,7 @@ class _Builder:
         if text and text[0] in _CURLY_QUOTES:
             raise self._error(event, f"{text[:60]} starts with a curly quote. Use straight quotes, or none.")
         if _ODD_SPACE.search(text):
-            raise self._error(
-                event, f"{quote(text)} holds a no-break or invisible space. Type ordinary spaces."
-            )
+            raise self._error(event, f"{quote(text)} holds a no-break or invisible space. Type ordinary spaces.")
         return Node(read_scalar(text), self._where(event), text)
 
     def _mapping(self, depth: int, *, in_braces: bool) -> dict[str, Node]:
@@ -179,9 +169,7 @@ class _Builder:
                 raise self._error(event, "a key must be a name, not a list or a mapping. Check the brackets.")
             if key.text in own:
                 first = own[key.text].where
-                raise self._error(
-                    event, f"duplicate key {quote(key.text)}, already set at {first}. Remove one."
-                )
+                raise self._error(event, f"duplicate key {quote(key.text)}, already set at {first}. Remove one.")
             value = self._node(next(self._events), depth)
             if in_braces and value.value is None and not value.text:
                 self._refuse_fragment(event, key.text)
@@ -193,8 +181,7 @@ class _Builder:
         if re.fullmatch(r"[0-9][0-9.eE+-]*\)?|\)", key):
             raise self._error(
                 event,
-                f"a comma splits a value before {quote(key)}. "
-                "Write numbers as 100_000 or 0.5, and lists as [84, 84].",
+                f"a comma splits a value before {quote(key)}. Write numbers as 100_000 or 0.5, and lists as [84, 84].",
             )
         if ":" in key or "=" in key:
             fixed = re.sub(" *[:=] *", ": ", key, count=1)
@@ -233,9 +220,7 @@ class _Builder:
         self._values += 1
         self._characters += len(text)
         if depth > MAX_DEPTH:
-            raise self._error(
-                event, f"nested more than {MAX_DEPTH} levels deep, which is the limit. Flatten it."
-            )
+            raise self._error(event, f"nested more than {MAX_DEPTH} levels deep, which is the limit. Flatten it.")
         if self._values > MAX_VALUES or self._characters > MAX_EXPANDED_CHARACTERS:
             raise self._error(
                 event,
@@ -257,13 +242,9 @@ class _Builder:
             return self._error(line, "a tab is not allowed here. Use spaces.")
         for number, text in enumerate(self._text.split("\n")[: line + 1]):
             if text.startswith("```"):
-                return self._error(
-                    number, "``` is Markdown, not YAML. Remove this line and the one that closes it."
-                )
+                return self._error(number, "``` is Markdown, not YAML. Remove this line and the one that closes it.")
             if _ODD_SPACE.search(text.partition("#")[0]):
-                return self._error(
-                    number, "this line holds a no-break or invisible space. Type ordinary spaces."
-                )
+                return self._error(number, "this line holds a no-break or invisible space. Type ordinary spaces.")
         if "flow" in context:
             line, remedy = opened, "Check the commas, and that the bracket opened on this line is closed."
         elif "cannot start any token" in problem:

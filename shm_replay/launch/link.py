@@ -57,8 +57,7 @@ class Link:
         for name in values:
             if not isinstance(name, str) or not 0 < len(name) <= MAX_METRIC_NAME:
                 raise InvalidInput(
-                    f"a metric's name must be text of 1 to {MAX_METRIC_NAME} characters, "
-                    f"but got {name!r:.120}."
+                    f"a metric's name must be text of 1 to {MAX_METRIC_NAME} characters, but got {name!r:.120}."
                 )
         if len(self._names.union(values)) > MAX_METRICS:
             raise InvalidInput(
@@ -97,11 +96,7 @@ class Link:
 def _number(name: object, value: Any) -> float:
     try:
         if not isinstance(value, str | bytes):
-            return float(
-                value.item() if hasattr(value, "item") else value
-            )  # arrays and tensors of one element
+            return float(value.item() if hasattr(value, "item") else value)  # arrays and tensors of one element
     except (TypeError, ValueError, RuntimeError, OverflowError):
         pass
-    raise InvalidInput(
-        f"metric {name!r} must be one number, but got {value!r:.80}. Report an array's mean, say."
-    )
+    raise InvalidInput(f"metric {name!r} must be one number, but got {value!r:.80}. Report an array's mean, say.")

@@ -15,9 +15,7 @@ def apply_override(root: Node, override: str) -> Node:
     if not equals or not all(keys):
         raise ConfigError(f"{where}: expected KEY=VALUE, as in --set stop.seconds=60.")
     if len(keys) > MAX_DEPTH:
-        raise ConfigError(
-            f"{where}: nested more than {MAX_DEPTH} levels deep, which is the limit. Flatten it."
-        )
+        raise ConfigError(f"{where}: nested more than {MAX_DEPTH} levels deep, which is the limit. Flatten it.")
     return _with_value(root, keys, 0, read_text(text, where))
 
 
@@ -37,8 +35,7 @@ def _with_value(node: Node, keys: list[str], level: int, value: Node) -> Node:
         return replace(node, value=items)
     if node.value is not None and not isinstance(node.value, dict):
         raise ConfigError(
-            f"{value.where}: {parent} is {quote(node.value)}, which has no key {quote(key)}. "
-            f"Set {parent} as a whole."
+            f"{value.where}: {parent} is {quote(node.value)}, which has no key {quote(key)}. Set {parent} as a whole."
         )
     children = node.value or {}
     child = children.get(key, Node(None, value.where))

@@ -94,9 +94,7 @@ def _jobs(settings: RunSettings, root: Node, folder: Path, weights: tuple[str, .
                 function = target.check()
             if fault := argument_problem(function, group.args):
                 key, problem = fault
-                raise ConfigError(
-                    root.describe((*path, "target") if key is None else (*path, "args", key), problem)
-                )
+                raise ConfigError(root.describe((*path, "target") if key is None else (*path, "args", key), problem))
             members += [(target, group)] * group.count
         jobs += [
             Job(

@@ -13,9 +13,7 @@ def write_starter(folder: Path) -> list[Path]:
     """Write the config and the agent, both or neither, and return their paths."""
     paths = [folder / name for name in _FILES]
     if taken := [path for path in paths if os.path.lexists(path)]:
-        raise InvalidInput(
-            f"{taken[0]} already exists, so nothing was written. Name another folder, or remove it."
-        )
+        raise InvalidInput(f"{taken[0]} already exists, so nothing was written. Name another folder, or remove it.")
     written = []
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -12,9 +12,7 @@ Scalar = bool | int | float | str | None
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _HEXADECIMAL = re.compile(r"0x[0-9a-fA-F]+")
-_REAL = re.compile(
-    rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?P<exponent>[eE][-+]?[0-9]{{1,4}})?"
-)
+_REAL = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?P<exponent>[eE][-+]?[0-9]{{1,4}})?")
 _LONGEST_NUMBER = 100
 _WORDS: dict[str, Scalar] = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL", "None"]),

@@ -46,9 +46,7 @@ class Section(BaseModel):
 
 class FieldSettings(Section):
     dtype: str
-    shape: Annotated[list[Annotated[Whole, Field(ge=1)]], BeforeValidator(_shape)] = Field(
-        default_factory=list
-    )
+    shape: Annotated[list[Annotated[Whole, Field(ge=1)]], BeforeValidator(_shape)] = Field(default_factory=list)
     next: Flag = False
     finite: Flag = False
     pad: Annotated[Any, BeforeValidator(_unquoted)] = 0

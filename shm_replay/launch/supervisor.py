@@ -71,8 +71,7 @@ class _Supervisor:
                 worker = WorkerProcess(job, capture=self._display.capture)
             except OSError as error:
                 raise ReplayError(
-                    f"could not start {job}: {error.strerror}. "
-                    "Lower the counts, or raise the limits (ulimit -n, -u)."
+                    f"could not start {job}: {error.strerror}. Lower the counts, or raise the limits (ulimit -n, -u)."
                 ) from None
             workers.callback(worker.end)
             self._running.append(worker)
@@ -119,9 +118,7 @@ class _Supervisor:
     def _fail(self, worker: WorkerProcess, cause: str) -> None:
         repeated = "\n" in cause and cause in self._failures.values()
         self._failures[worker] = cause
-        self._display.note(
-            f"{worker.job} ({worker.job.target}) {'failed in the same way' if repeated else cause}"
-        )
+        self._display.note(f"{worker.job} ({worker.job.target}) {'failed in the same way' if repeated else cause}")
         self._stop(f"{worker.job} failed")
 
     def _reason_to_stop(self, meter: Meter) -> str | None:

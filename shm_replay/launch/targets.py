@@ -29,9 +29,7 @@ class Target:
         source, _, function = (part.strip() for part in text.rpartition(":"))
         is_module = all(part.isidentifier() for part in source.split("."))
         if not (source.endswith(".py") or is_module) or not function.isidentifier() or "\0" in source:
-            raise InvalidInput(
-                f'expected "file.py:function" or "package.module:function", but got {quote(text)}.'
-            )
+            raise InvalidInput(f'expected "file.py:function" or "package.module:function", but got {quote(text)}.')
         return cls(source, function, folder)
 
     def __str__(self) -> str:
@@ -69,9 +67,7 @@ class Target:
             raise InvalidInput(self._import_failure(error)) from None
         lazy = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
         if any(test(function) for test in lazy):
-            raise InvalidInput(
-                f"calling {self} would run nothing. Make it a plain function, without yield or async."
-            )
+            raise InvalidInput(f"calling {self} would run nothing. Make it a plain function, without yield or async.")
         return function
 
     def _import_failure(self, error: BaseException) -> str:
@@ -87,9 +83,7 @@ class Target:
         if isinstance(error, ModuleNotFoundError):
             remedy = f"Install it for {sys.executable}."
         else:
-            remedy = (
-                'Correct that line, or move code that is not for workers under `if __name__ == "__main__":`.'
-            )
+            remedy = 'Correct that line, or move code that is not for workers under `if __name__ == "__main__":`.'
         return f"importing {self.source} raised {type(error).__name__}{place}: {error}. {remedy}"
 
 
@@ -97,9 +91,7 @@ class _Missing(InvalidInput):
     """The module was imported, but the function is not in it."""
 
 
-def argument_problem(
-    function: Callable[..., object], args: Mapping[str, object]
-) -> tuple[str | None, str] | None:
+def argument_problem(function: Callable[..., object], args: Mapping[str, object]) -> tuple[str | None, str] | None:
     """Why function(context, **args) would fail, with the key of args at fault if there is one."""
     try:
         signature = inspect.signature(function, follow_wrapped=False)
@@ -137,9 +129,9 @@ def importing_from(folder: Path) -> Iterator[None]:
 
 
 def _is_number(parameter: inspect.Parameter) -> bool:
-    return any(
-        parameter.annotation is kind or parameter.annotation == kind.__name__ for kind in (int, float)
-    ) or (parameter.annotation is parameter.empty and type(parameter.default) in (int, float))
+    return any(parameter.annotation is kind or parameter.annotation == kind.__name__ for kind in (int, float)) or (
+        parameter.annotation is parameter.empty and type(parameter.default) in (int, float)
+    )
 
 
 def _defined_in(module: ModuleType, value: object) -> bool:

@@ -48,9 +48,7 @@ def validate(section: type[S], data: object, root: Node, path: KeyPath = ()) -> 
         findings = error.errors()
     unknown = [finding["loc"] for finding in findings if finding["type"] == "extra_forbidden"]
     findings = [finding for finding in findings if not _only_misspelled(finding, unknown)]
-    lines = [
-        root.describe((*path, *each["loc"]), _explain(section, each)) for each in findings[:_MOST_PROBLEMS]
-    ]
+    lines = [root.describe((*path, *each["loc"]), _explain(section, each)) for each in findings[:_MOST_PROBLEMS]]
     if len(findings) > _MOST_PROBLEMS:
         lines.append(f"... and {len(findings) - _MOST_PROBLEMS} more.")
     raise ConfigError("\n".join(lines))
@@ -88,9 +86,7 @@ def _explain(section: type[Section], finding: ErrorDetails) -> str:
     if finding["input"] is None:
         return "has no value. Write one after the colon, or remove the key."
     if kind in _EXPECTED:
-        return (
-            f"expected {_EXPECTED[kind].format(**finding.get('ctx', {}))}, but got {quote(finding['input'])}."
-        )
+        return f"expected {_EXPECTED[kind].format(**finding.get('ctx', {}))}, but got {quote(finding['input'])}."
     return f"{finding['msg']}, but got {quote(finding['input'])}."
 
 

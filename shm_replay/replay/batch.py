@@ -30,16 +30,12 @@ class HeaderFormat:
         count = len(headers)
         priority = self.words - self.trees + self.tree
         return {
-            "priority": halves[:, 2 * priority].copy().view(np.float32)
-            if self.trees
-            else np.ones(count, np.float32),
+            "priority": halves[:, 2 * priority].copy().view(np.float32) if self.trees else np.ones(count, np.float32),
             "hits": halves[:, 2].astype(np.int64),
             "writer": halves[:, 4].astype(np.int64),
             "stream": halves[:, 5].astype(np.int64),
             "episode": headers[:, 5].astype(np.int64) if self.episodic else np.full(count, -1),
-            "step": headers[:, 6].astype(np.int64) & native.VALUE_BITS
-            if self.episodic
-            else np.full(count, -1),
+            "step": headers[:, 6].astype(np.int64) & native.VALUE_BITS if self.episodic else np.full(count, -1),
         }
 
 
@@ -111,7 +107,5 @@ class Batch(Mapping[str, Any]):
         return Batch, (self._arrays, self.ids, self.weights, self._headers, self._format)
 
     def __repr__(self) -> str:
-        arrays = ", ".join(
-            f"{name}: {array.dtype}{list(array.shape)}" for name, array in self._leaves().items()
-        )
+        arrays = ", ".join(f"{name}: {array.dtype}{list(array.shape)}" for name, array in self._leaves().items())
         return f"<Batch of {self.size}: {arrays}>"

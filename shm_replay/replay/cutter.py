@@ -23,9 +23,7 @@ class Cutter:
         self._header = Output((), native.HEADER, native.AT_ANCHOR, Field("uint64", self._format.words))
         self.core = self._compile(plan)
         self._paths = [output.path for output in plan.outputs]
-        self._names = (
-            [str(path[0]) for path in self._paths] if all(len(path) == 1 for path in self._paths) else None
-        )
+        self._names = [str(path[0]) for path in self._paths] if all(len(path) == 1 for path in self._paths) else None
         positions = 1 if plan.walk.get("ragged") else plan.walk.get("before", 0) + plan.walk.get("after", 1)
         self.row_bytes: int = sum(
             output.field.nbytes * (output.frames or 1) * (positions if output.where >= native.AT_EACH else 1)
@@ -39,9 +37,7 @@ class Cutter:
     def batch(self, arrays: list[Array]) -> Batch:
         """`arrays` are the outputs and the helpers, then the headers, ids and weights."""
         names = self._names
-        fields = (
-            dict(zip(names, arrays, strict=False)) if names else nest(zip(self._paths, arrays, strict=False))
-        )
+        fields = dict(zip(names, arrays, strict=False)) if names else nest(zip(self._paths, arrays, strict=False))
         return Batch(fields, arrays[-2], arrays[-1], arrays[-3], self._format)
 
     def read(self, ids: NDArray[np.int64]) -> Batch:
@@ -70,9 +66,7 @@ class HindsightCutter(Cutter):
     def _rewards(self, achieved: Array, is_real: Array, goals: Array) -> Array:
         rows, steps = np.nonzero(is_real)
         field = self._reward.field
-        target = Target(
-            f'"{self._reward.name}"', "Hindsight.reward", np.dtype("float64"), field.shape, rows.shape
-        )
+        target = Target(f'"{self._reward.name}"', "Hindsight.reward", np.dtype("float64"), field.shape, rows.shape)
         rewards = np.zeros(is_real.shape + field.shape)
         rewards[rows, steps] = conform(self._hindsight.reward(achieved[rows, steps], goals[rows]), target)
         return np.tensordot(rewards, self._gamma ** np.arange(is_real.shape[1]), axes=(1, 0))
@@ -81,11 +75,7 @@ class HindsightCutter(Cutter):
         count = round(self._hindsight.share * len(arrays[-2]))
         goals, achieved, is_real = (array[:count] for array in arrays[-6:-3])
         for output, array in zip(self._outputs, arrays, strict=False):
-            column = (
-                output.source.column
-                if output.source and output.what in (native.FIELD, native.REWARD_SUM)
-                else -1
-            )
+            column = output.source.column if output.source and output.what in (native.FIELD, native.REWARD_SUM) else -1
             if output.path == ("relabelled",):
                 array[count:] = False
             elif column == self._desired:
@@ -110,9 +100,7 @@ class EpisodeCutter(Cutter):
         arrays, count, steps = self._copying.fetch(ids, int(lengths.sum()), 0)
         if count < len(ids):
             timed = [output.where == native.AT_EACH for output in self._outputs] + [False] * 3
-            arrays = [
-                array[: steps if is_timed else count] for array, is_timed in zip(arrays, timed, strict=True)
-            ]
+            arrays = [array[: steps if is_timed else count] for array, is_timed in zip(arrays, timed, strict=True)]
             unique, first = np.unique(ids, return_index=True)
             weights = weights[first[np.searchsorted(unique, arrays[-1])]]
         return [*arrays, weights]

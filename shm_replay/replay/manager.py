@@ -84,9 +84,7 @@ class Manager:
             self._buffers.append(Buffer(create_store(identity, spec, segment)))
             return self._buffers[-1]
 
-    def create_weights(
-        self, name: str, *, example: Mapping[str, Any] | None = None, publishers: int = 1
-    ) -> Weights:
+    def create_weights(self, name: str, *, example: Mapping[str, Any] | None = None, publishers: int = 1) -> Weights:
         """Make a place for a policy's weights.
 
         example: arrays like those to come, to reserve the memory now and not at the first `publish`.
@@ -106,9 +104,7 @@ class Manager:
         """A new, empty segment, which is removed again if filling it fails."""
         identity = Identity(self._name, self._token, kind, check_name(name, kind))
         if self._claim.is_inherited:
-            raise InvalidInput(
-                f'only the process that made the manager of "{self._name}" can add to the run.'
-            )
+            raise InvalidInput(f'only the process that made the manager of "{self._name}" can add to the run.')
         with self._guard:
             if self._closed:
                 raise Closed(f'the manager of "{self._name}" is closed.')

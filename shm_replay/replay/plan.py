@@ -118,9 +118,7 @@ class _Planner:
         once = {leaf.column for leaf in self.select(first_only, "first_only")}
         # A field's next value comes straight after it, so that a compressed frame is unpacked once for both.
         for leaf in sorted(self.schema.leaves, key=lambda leaf: leaf.column):
-            self.plan.outputs.append(
-                self.copy(leaf, native.AT_FIRST if leaf.column in once else where, prefix)
-            )
+            self.plan.outputs.append(self.copy(leaf, native.AT_FIRST if leaf.column in once else where, prefix))
         for column, (name, field) in enumerate(self.spec.notes.items()):
             note = Leaf((name,), field, column)
             self.plan.outputs.append(Output((*prefix, name), native.NOTE, where, field, note))
@@ -153,9 +151,7 @@ class _Planner:
         self.add_shared_options(native.AT_ANCHOR)
         self.plan.walk.update(after=window.n_step, needs_following=bool(window.next_action))
         if window.next_action:
-            for leaf in self.select(
-                "action" if window.next_action is True else window.next_action, "next_action"
-            ):
+            for leaf in self.select("action" if window.next_action is True else window.next_action, "next_action"):
                 path = (f"next_{leaf.path[0]}", *leaf.path[1:])
                 field = Field(leaf.field.dtype, leaf.field.shape)
                 self.plan.outputs.append(Output(path, native.FIELD, native.AT_FOLLOWING, field, leaf))
@@ -185,9 +181,7 @@ class _Planner:
             Output((), native.FIELD, native.AT_EACH, source.field, source),
             Output((), native.IS_REAL, native.AT_EACH, _BOOL),
         ]
-        self.plan.walk.update(
-            to_end=True, goal=_GOALS[hindsight.strategy], from_start=hindsight.strategy == "episode"
-        )
+        self.plan.walk.update(to_end=True, goal=_GOALS[hindsight.strategy], from_start=hindsight.strategy == "episode")
 
     def sequences(self, window: Sequences) -> None:
         self.add_steps(native.AT_EACH, first_only=window.first_only)
@@ -280,9 +274,7 @@ class _Planner:
         ]
 
 
-def make_plan(
-    spec: BufferSpec, window: Window | None, fields: str | Sequence[str] | None, subject: str
-) -> Plan:
+def make_plan(spec: BufferSpec, window: Window | None, fields: str | Sequence[str] | None, subject: str) -> Plan:
     if window is not None and not isinstance(window, Transitions | Sequences | Episodes | Neighbours):
         raise InvalidInput(
             f"a window is sr.Transitions(), sr.Sequences(n), sr.Episodes() or sr.Neighbours(n), but got {window!r}."

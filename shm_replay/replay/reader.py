@@ -107,11 +107,7 @@ class Reader(native.Reader):
     def _batch_size_name(self) -> str:
         if self._most_rows == MAX_BATCH_ROWS:
             return "batch_size"
-        limit = (
-            "the capacity, as replace=False"
-            if self._most_rows == self._spec.capacity
-            else "this machine's memory"
-        )
+        limit = "the capacity, as replace=False" if self._most_rows == self._spec.capacity else "this machine's memory"
         return f"batch_size, which is limited by {limit},"
 
     def _sample_episodes(self, cutter: EpisodeCutter, size: int, beta: float, timeout: float | None) -> Batch:
@@ -126,9 +122,7 @@ class Reader(native.Reader):
             if self._distinct or self._includes_newest:  # these are promises about the batch as a whole
                 arrays = cutter.copy(self._sample(cutter.core, size, beta, waiter.remaining()))
             else:
-                more = cutter.copy(
-                    self._sample(cutter.core, size - len(arrays[-1]), beta, waiter.remaining())
-                )
+                more = cutter.copy(self._sample(cutter.core, size - len(arrays[-1]), beta, waiter.remaining()))
                 arrays = [np.concatenate(pair) for pair in zip(arrays, more, strict=True)]
         return cutter.batch(arrays)
 
@@ -191,9 +185,7 @@ class Reader(native.Reader):
         self.close()
 
     def __reduce__(self) -> NoReturn:
-        raise InvalidInput(
-            "a Reader cannot be pickled. Send the Buffer, and call its reader() in the other process."
-        )
+        raise InvalidInput("a Reader cannot be pickled. Send the Buffer, and call its reader() in the other process.")
 
     def __repr__(self) -> str:
         return f"<{'closed ' if self.closed else ''}Reader of {self._address}>"
@@ -209,9 +201,7 @@ class Reader(native.Reader):
         ring = (self._parts or self._closed())[0].ring
         if status == native.LOCKED:
             pid = ring.lock_holder()
-            return f"the index lock, which process {pid} holds" + (
-                " and is stopped" if is_stopped(pid) else ""
-            )
+            return f"the index lock, which process {pid} holds" + (" and is stopped" if is_stopped(pid) else "")
         if status == native.TOO_FEW:
             return f"min_size: {ring.steps():,} of {self._spec.min_size:,} steps are stored"
         return (

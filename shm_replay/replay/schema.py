@@ -172,9 +172,7 @@ def _declared(fields: object, episodic: bool) -> list[tuple[Path, Field]]:
             )
         if episodic and path[0] in ENDINGS:
             if len(path) > 1 or field != Field("bool"):
-                raise InvalidInput(
-                    f'an episodic buffer has its own "{path[0]}", a single bool. Rename this field.'
-                )
+                raise InvalidInput(f'an episodic buffer has its own "{path[0]}", a single bool. Rename this field.')
             continue
         declared.append((path, field))
         if len(declared) > MAX_FIELDS:
@@ -186,9 +184,7 @@ class Schema:
     """Checked fields. `columns` are what is stored; `leaves` are those and their next values."""
 
     def __init__(self, fields: Fields, *, episodic: bool = False) -> None:
-        self.columns = [
-            Leaf(*declared, column) for column, declared in enumerate(_declared(fields, episodic))
-        ]
+        self.columns = [Leaf(*declared, column) for column, declared in enumerate(_declared(fields, episodic))]
         self.fields = nest((leaf.path, leaf.field) for leaf in self.columns)
         self.leaves = self.columns + [
             replace(leaf, path=(f"next_{leaf.path[0]}", *leaf.path[1:]), is_next=True)
@@ -250,10 +246,7 @@ class Schema:
         return values
 
     def to_json(self) -> list[Any]:
-        return [
-            [leaf.path, leaf.field.dtype.name, leaf.field.shape, leaf.field._options()]
-            for leaf in self.columns
-        ]
+        return [[leaf.path, leaf.field.dtype.name, leaf.field.shape, leaf.field._options()] for leaf in self.columns]
 
     @staticmethod
     def fields_from_json(columns: list[Any]) -> dict[str, Any]:
@@ -271,8 +264,7 @@ def _wrong_keys(shape: dict[str, Any], given: Any, path: Path, subject: str, ver
         )
     if unknown := [name_of((*path, key)) for key in given if key not in shape]:
         return InvalidInput(
-            f"{verb}() got {quoted(unknown)}, but {subject} has no such field. "
-            + choices(unknown[0], known, "fields")
+            f"{verb}() got {quoted(unknown)}, but {subject} has no such field. " + choices(unknown[0], known, "fields")
         )
     missing = [name_of((*path, key)) for key in shape if key not in given]
     remedy = "Every field is needed."

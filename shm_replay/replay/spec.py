@@ -40,34 +40,24 @@ class BufferSpec:
         self.schema = Schema(fields, episodic=self.episodic)
         self.capacity = options.whole(capacity, "capacity", 1 + self.schema.has_next, native.MAX_CAPACITY)
         self.eviction = options.one_of(eviction, "eviction", ["fifo"])
-        self.min_size = options.whole(
-            min_size, "min_size, which cannot exceed the capacity,", 0, self.capacity
-        )
+        self.min_size = options.whole(min_size, "min_size, which cannot exceed the capacity,", 0, self.capacity)
         self.trees = self._check_trees(priority)
         self.notes = self._check_annotations(annotations)
         self.compressed_bytes = self._check_budget(compressed_bytes)
         self._check_size()
 
     def _check_trees(self, priority: object) -> dict[str, Prioritized]:
-        trees = (
-            {}
-            if priority is None
-            else priority
-            if isinstance(priority, Mapping)
-            else {DEFAULT_TREE: priority}
+        trees: Mapping[str, Prioritized] = (
+            {} if priority is None else priority if isinstance(priority, Mapping) else {DEFAULT_TREE: priority}
         )
         if not all(isinstance(name, str) and isinstance(tree, Prioritized) for name, tree in trees.items()):
             raise InvalidInput(
                 f"priority must be sr.Prioritized(...), a mapping of names to those, or None, but got {priority!r}."
             )
         if len(trees) > native.MAX_TREES:
-            raise InvalidInput(
-                f"a buffer has at most {native.MAX_TREES} priority trees, but got {len(trees)}."
-            )
+            raise InvalidInput(f"a buffer has at most {native.MAX_TREES} priority trees, but got {len(trees)}.")
         if not self.episodic and any(tree.starts != 1 for tree in trees.values()):
-            raise InvalidInput(
-                "Prioritized(starts=...) counts steps from an episode's start: set episodic=True."
-            )
+            raise InvalidInput("Prioritized(starts=...) counts steps from an episode's start: set episodic=True.")
         return dict(trees)
 
     def _check_annotations(self, annotations: Mapping[str, Field] | None) -> dict[str, Field]:
@@ -76,13 +66,9 @@ class BufferSpec:
         taken = {leaf.path[0] for leaf in self.schema.leaves} | {"priority", "timeout"}
         for name, field in Schema(annotations, episodic=False).fields.items():
             if not isinstance(field, Field) or field.compress:
-                raise InvalidInput(
-                    f'annotation "{name}" must be one sr.Field, neither nested nor compressed.'
-                )
+                raise InvalidInput(f'annotation "{name}" must be one sr.Field, neither nested nor compressed.')
             if clash := taken & {name, f"has_{name}"}:
-                raise InvalidInput(
-                    f'annotation "{name}" needs the name "{min(clash)}", which is taken. Rename it.'
-                )
+                raise InvalidInput(f'annotation "{name}" needs the name "{min(clash)}", which is taken. Rename it.')
             taken |= {name, f"has_{name}"}
         return dict(annotations)
 
@@ -123,10 +109,7 @@ class BufferSpec:
             chunks=(self.compressed_bytes or 0) // _CHUNK_BYTES,
             episodic=self.episodic,
             keeps_newest=keeps_newest,
-            columns=[
-                (leaf.field.nbytes, leaf.field.next, bool(leaf.field.compress))
-                for leaf in self.schema.columns
-            ],
+            columns=[(leaf.field.nbytes, leaf.field.next, bool(leaf.field.compress)) for leaf in self.schema.columns],
             notes=[(field.nbytes, False, False) for field in self.notes.values()],
             trees=[
                 (

@@ -50,9 +50,7 @@ def _map(
 ) -> Store:
     semaphore = f"/{identity.segment}" if writable and identity.kind == "buffer" else None
     try:
-        ring.map(
-            segment.fd, offset, writable, semaphore, lz4_functions() if spec.compressed_bytes else (0, 0)
-        )
+        ring.map(segment.fd, offset, writable, semaphore, lz4_functions() if spec.compressed_bytes else (0, 0))
     except FileNotFoundError:
         raise run.gone(identity, "semaphore") from None
     return Store(identity, spec, ring)
@@ -80,9 +78,7 @@ def map_store(identity: Identity, segment: Segment, *, writable: bool) -> Store 
         raise damaged(identity.address, str(error)) from None
     ring = spec.new_ring(keeps_newest=identity.kind == "weights")
     if segment.size != offset + ring.size:
-        raise damaged(
-            identity.address, f"it has {segment.size:,} bytes, and should have {offset + ring.size:,}"
-        )
+        raise damaged(identity.address, f"it has {segment.size:,} bytes, and should have {offset + ring.size:,}")
     return _map(identity, spec, ring, segment, offset, writable)
 
 

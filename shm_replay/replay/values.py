@@ -57,9 +57,7 @@ def _shape_remedy(got: Shape, target: Target) -> str:
 
 def _in_shape(array: Array, target: Target) -> Array:
     wanted = target.leading + target.shape
-    is_one_element = (
-        not target.shape and array.shape[: len(wanted)] == wanted and array.size == math.prod(wanted)
-    )
+    is_one_element = not target.shape and array.shape[: len(wanted)] == wanted and array.size == math.prod(wanted)
     if array.shape == wanted or is_one_element or (array.shape == (0,) and target.leading[:1] == (0,)):
         return array.reshape(wanted)
     expectation = f"has shape {target.shape}"
@@ -132,9 +130,7 @@ def conform(value: Any, target: Target, active: Array | None = None) -> Array:
     try:
         array = as_array(value)
         if isinstance(value, list | tuple) and array.dtype.kind == "f" and target.dtype.kind in "iu":
-            exact = np.array(
-                value, dtype=object
-            )  # as floats, the large integers of a mixed list were rounded
+            exact = np.array(value, dtype=object)  # as floats, the large integers of a mixed list were rounded
             array = exact if _holds_numbers(exact, target) else array
     except (TypeError, ValueError, RuntimeError) as error:
         raise target.refusal("takes numbers", reprlib.repr(value), f"It is no array: {error}") from None

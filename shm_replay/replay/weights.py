@@ -88,9 +88,7 @@ class Weights:
         It waits only if another process is at that moment publishing the very first version.
         """
         if not isinstance(arrays, Mapping):
-            raise InvalidInput(
-                f"publish() takes a mapping of names to arrays, but got {type(arrays).__name__}."
-            )
+            raise InvalidInput(f"publish() takes a mapping of names to arrays, but got {type(arrays).__name__}.")
         store, _ = self._map() or self._lay_out(arrays, options.seconds(timeout))
         if self._writer is None:
             self._writer = _Publisher(store)
@@ -176,7 +174,7 @@ class _Publisher(Writer):
             )
         return super()._flatten("publish", row, keywords)
 
-    def _convert(self, verb: str, *rest: Any) -> Any:  # type: ignore[override]
+    def _convert(self, verb: str, *rest: Any) -> Any:
         return super()._convert("publish", *rest)
 
 

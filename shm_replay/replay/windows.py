@@ -151,9 +151,7 @@ class Episodes(Window):
         options.settle(self, first_only=options.name_list(self.first_only, "first_only"))
         self._check_flags("concatenate", "include_cut", "time_major")
         if self.concatenate and self.time_major:
-            raise InvalidInput(
-                "concatenated episodes have no batch axis, so time_major cannot apply. Drop one."
-            )
+            raise InvalidInput("concatenated episodes have no batch axis, so time_major cannot apply. Drop one.")
 
 
 @dataclass(frozen=True)

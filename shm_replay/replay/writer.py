@@ -54,11 +54,7 @@ class Writer(native.Writer):
         if not self._spec.episodic:
             raise InvalidInput(f"{self._address} has no episodes to end. Create it with episodic=True.")
         leading = () if self._streams is None else (self._streams,)
-        chosen = (
-            np.ones(leading, bool)
-            if active is None
-            else self._convert("end_episode", -2, active, leading, None)
-        )
+        chosen = np.ones(leading, bool) if active is None else self._convert("end_episode", -2, active, leading, None)
         self._cut(chosen.reshape(-1))
 
     def close(self) -> None:
@@ -73,9 +69,7 @@ class Writer(native.Writer):
         self.close()
 
     def __reduce__(self) -> NoReturn:
-        raise InvalidInput(
-            "a Writer cannot be pickled. Send the Buffer, and call its writer() in the other process."
-        )
+        raise InvalidInput("a Writer cannot be pickled. Send the Buffer, and call its writer() in the other process.")
 
     def __repr__(self) -> str:
         return f"<{'closed ' if self.closed else ''}Writer of {self._address}>"
@@ -91,9 +85,7 @@ class Writer(native.Writer):
                     f"but got {reprlib.repr(row)}."
                 )
             if twice := fields.keys() & row.keys():
-                raise InvalidInput(
-                    f"{verb}() got {quoted(sorted(twice))} both in the row and by name. Drop one."
-                )
+                raise InvalidInput(f"{verb}() got {quoted(sorted(twice))} both in the row and by name. Drop one.")
             fields.update(row)
         return self._spec.schema.flatten(fields, self._address, verb)
 
@@ -120,9 +112,7 @@ class Writer(native.Writer):
 
     def _gap(self, row: int, name: str) -> InvalidInput:
         step, stream = divmod(row, self._streams or 1)
-        place = (f" in row {step}" if step else "") + (
-            "" if self._streams is None else f" of stream {stream}"
-        )
+        place = (f" in row {step}" if step else "") + ("" if self._streams is None else f" of stream {stream}")
         return InvalidInput(
             f'field "{name}" of {self._address}{place} differs from the previous step\'s "next_{name}", though that '
             "step did not end the episode. The usual causes: the environment was reset without terminated or "

@@ -80,6 +80,4 @@ def members(run: str, token: str, kind: Kind) -> list[str]:
 def owned_by(run: str, token: str | None) -> tuple[list[str], list[str]]:
     """The segments and the semaphores of a run with this token, or with any."""
     prefix = f"{run_segment(run)}:{token + ':' if token else ''}"
-    return [prefix + rest for rest in _after(prefix)], [
-        prefix + rest for rest in _after(_SEMAPHORE_FILE + prefix)
-    ]
+    return [prefix + rest for rest in _after(prefix)], [prefix + rest for rest in _after(_SEMAPHORE_FILE + prefix)]

@@ -108,16 +108,19 @@ def find(address: str, kind: Kind) -> Identity:
 
 
 def gone(identity: Identity, part: str) -> NotFound:
-    return NotFound(
-        f"the {part} of {identity.address} no longer exists: its run has ended or was replaced. {_REMOVED}"
-    )
+    return NotFound(f"the {part} of {identity.address} no longer exists: its run has ended or was replaced. {_REMOVED}")
 
 
 def open_member(identity: Identity, *, writable: bool) -> Segment:
     try:
-        return Segment(identity.segment, writable=writable)
+        segment = Segment(identity.segment, writable=writable)
     except FileNotFoundError:
         raise gone(identity, "shared memory") from None
+    # The manager locks a new segment before it writes anything, so until then it would look dead.
+    if not (segment.read_hint() if identity.kind == "weights" else segment.size):
+        segment.close()
+        raise NotFound(f"{identity.address} is still being created, or its manager died doing so. Try again.")
+    return segment
 
 
 def is_stopped(pid: int) -> bool:

@@ -26,9 +26,7 @@ def test_each_worker_gets_its_own_context_and_seeds_repeat(project):
     project.configure(groups, weights=["critic"])
 
     def run(env):
-        return sorted(
-            map(json.loads, project.call(env=env).stdout.splitlines()), key=lambda each: each["index"]
-        )
+        return sorted(map(json.loads, project.call(env=env).stdout.splitlines()), key=lambda each: each["index"])
 
     first, second = run({})
     assert (first["run"], first["role"], first["index"], first["count"]) == (project.name, "sampler", 0, 2)

@@ -117,9 +117,7 @@ def test_faults_name_the_line_and_the_remedy(read, content, line, words):
 
 
 def chain(link, length):
-    return "a0: &a0 x\n" + "".join(
-        f"a{i + 1}: &a{i + 1} {link.replace('@', f'*a{i}')}\n" for i in range(length)
-    )
+    return "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} {link.replace('@', f'*a{i}')}\n" for i in range(length))
 
 
 @pytest.mark.parametrize(
@@ -147,9 +145,7 @@ def test_a_missing_file_and_a_folder(tmp_path):
 
 
 @settings(max_examples=500, derandomize=True, deadline=None)
-@given(
-    st.lists(st.sampled_from([*"a1e.:-[]{},'\"\\#|>?!%\t\n ", ": ", "&a ", "*a", "<<", "---"])).map("".join)
-)
+@given(st.lists(st.sampled_from([*"a1e.:-[]{},'\"\\#|>?!%\t\n ", ": ", "&a ", "*a", "<<", "---"])).map("".join))
 def test_any_text_is_read_or_refused(text):
     try:
         read_text(text, "text").plain()

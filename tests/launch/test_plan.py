@@ -99,9 +99,7 @@ def test_each_buffer_has_weights_and_more_can_be_named(load):
 
 def test_workers_are_numbered_by_role_and_seeded_apart(load):
     groups = "[{target: planned.py:collect, count: 2}, {target: planned:collect}]"
-    first, again, other = (
-        load(f"seed={seed}", f"samplers={groups}", f"learners={groups}").jobs for seed in (0, 0, 1)
-    )
+    first, again, other = (load(f"seed={seed}", f"samplers={groups}", f"learners={groups}").jobs for seed in (0, 0, 1))
     assert [(job.role, job.index, job.count) for job in first] == [
         (role, index, 3) for role in ("sampler", "learner") for index in range(3)
     ]
@@ -111,8 +109,7 @@ def test_workers_are_numbered_by_role_and_seeded_apart(load):
 
 def test_a_target_may_register_the_environment(load):
     agent = AGENT + (
-        "import gymnasium\n"
-        "gymnasium.register('Planned-v0', 'gymnasium.envs.classic_control:MountainCarEnv')\n"
+        "import gymnasium\ngymnasium.register('Planned-v0', 'gymnasium.envs.classic_control:MountainCarEnv')\n"
     )
     [buffer] = load("buffers.policy_0={env: Planned-v0, capacity: 10}", agent=agent).buffers
     assert buffer.fields["obs"].shape == (2,)

@@ -1,0 +1,52 @@
+"""Timing side by side. Speeds on a shared machine drift, so contenders take turns and medians are compared."""
+
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+Job = Callable[[], object]
+
+
+def _seconds(job: Job, calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        job()
+    return time.perf_counter() - start
+
+
+def race(jobs: Mapping[str, Job], *, rounds: int = 9, turn: float = 0.1) -> dict[str, float]:
+    """Microseconds a call: the median over `rounds`, in each of which every job runs for about `turn` seconds."""
+    calls = {}
+    for name, job in jobs.items():
+        count = 1
+        job()
+        while (spent := _seconds(job, count)) < turn / 4:
+            count *= 2
+        calls[name] = max(round(count * turn / spent), 1)
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    for _ in range(rounds):
+        for name, job in jobs.items():
+            times[name].append(_seconds(job, calls[name]) / calls[name] * 1e6)
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """As Markdown, ready for the docs."""
+    for row in (head, ["---"] * len(head), *rows):
+        print(f"| {' | '.join(row)} |")
+    print(flush=True)
+
+
+def machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
+    return f"{model}, {os.cpu_count()} cores, Python {platform.python_version()}, numpy {np.__version__}"

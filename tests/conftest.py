@@ -1,0 +1,22 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import shm_replay as sr
+from tests.processes import Children
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def manager():
+    with sr.Manager() as manager:
+        yield manager
+
+
+@pytest.fixture
+def children():
+    with Children() as children:
+        yield children
