@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from shm_replay.errors import Closed
 from shm_replay.replay.reader import Reader
+from shm_replay.replay.schema import Field
 from shm_replay.replay.store import Store, open_store
 from shm_replay.replay.windows import Window
 from shm_replay.replay.writer import Writer
@@ -42,6 +43,10 @@ class Buffer:
     @property
     def fields(self) -> dict[str, Any]:
         return copy.deepcopy(self._spec.schema.fields)
+
+    @property
+    def annotations(self) -> dict[str, Field]:
+        return dict(self._spec.notes)
 
     @property
     def episodic(self) -> bool:

@@ -46,10 +46,10 @@ class BufferSpec:
         self.compressed_bytes = self._check_budget(compressed_bytes)
         self._check_size()
 
-    def _check_trees(self, priority: object) -> dict[str, Prioritized]:
-        trees: Mapping[str, Prioritized] = (
-            {} if priority is None else priority if isinstance(priority, Mapping) else {DEFAULT_TREE: priority}
-        )
+    def _check_trees(self, priority: Prioritized | Mapping[str, Prioritized] | None) -> dict[str, Prioritized]:
+        if priority is None:
+            return {}
+        trees = priority if isinstance(priority, Mapping) else {DEFAULT_TREE: priority}
         if not all(isinstance(name, str) and isinstance(tree, Prioritized) for name, tree in trees.items()):
             raise InvalidInput(
                 f"priority must be sr.Prioritized(...), a mapping of names to those, or None, but got {priority!r}."
