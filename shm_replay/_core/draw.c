@@ -302,8 +302,7 @@ static void start_over(Draw *draw) {
 
 Status draw_batch(Reader *reader, Draw *draw, double beta, bool patient) {
     const Ring *ring = reader->handle.ring;
-    if (!reader->has_enough)
-        reader->has_enough = LOAD(ring->control->wrapped, relaxed) || steps_stored(ring) >= ring->min_size;
+    if (!reader->has_enough) reader->has_enough = is_full(ring) || steps_stored(ring) >= ring->min_size;
     if (!reader->has_enough) return TOO_FEW;
 
     idset_clear(&draw->gather.walk.open_episodes); /* they may have ended while we waited */

@@ -147,10 +147,7 @@ static PyObject *ring_is_closed(RingObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *ring_is_full(RingObject *self, PyObject *Py_UNUSED(unused)) {
-    if (!check_mapped(self, false)) return NULL;
-    const Ring *ring = &self->ring;
-    u64 span = ring_span(ring, LOAD(ring->control->head, relaxed));
-    return PyBool_FromLong(span == ring->capacity || LOAD(ring->control->wrapped, relaxed));
+    return check_mapped(self, false) ? PyBool_FromLong(is_full(&self->ring)) : NULL;
 }
 
 static PyObject *ring_has_manager(RingObject *self, PyObject *Py_UNUSED(unused)) {

@@ -42,3 +42,9 @@ u64 steps_stored(const Ring *ring) {
     }
     return steps < 0 ? 0 : MIN((u64)steps, ring->capacity);
 }
+
+bool is_full(const Ring *ring) {
+    if (LOAD(ring->control->wrapped, relaxed)) return true; /* relaxed, like the head: both only ever grow */
+    if (ring_span(ring, LOAD(ring->control->head, relaxed)) < ring->capacity) return false;
+    return ring->has_next || steps_stored(ring) == ring->capacity; /* tails fill slots too, and are not counted */
+}

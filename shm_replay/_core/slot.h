@@ -47,3 +47,5 @@ bool slot_vacate(Handle *handle, u64 slot, u64 stamp);
 u64 newest_id(const Ring *ring);
 /* Exact whenever no live writer is in the middle of a write. */
 u64 steps_stored(const Ring *ring);
+/* Whether every slot is used, or rows have begun to be evicted. */
+bool is_full(const Ring *ring);

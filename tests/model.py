@@ -1,0 +1,214 @@
+"""A buffer as plain lists, written for clarity. The real one must agree with it."""
+
+import itertools
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import shm_replay as sr
+
+PAD = -7
+
+
+@dataclass(eq=False)
+class Episode:
+    stream: list  # of episodes
+    steps: list = field(default_factory=list)
+    end: str | None = None  # "terminated", "truncated" or "cut"
+
+
+@dataclass(eq=False)
+class Step:
+    id: int
+    row: int  # how many rows were written before it
+    episode: Episode
+    index: int
+    obs: int
+    next_obs: int
+    reward: float
+    priority: float
+    note: float | None = None
+
+    @property
+    def is_last(self):
+        return self.episode.end is not None and self is self.episode.steps[-1]
+
+
+class Incomplete(Exception):
+    pass
+
+
+class Model:
+    def __init__(self, capacity, has_next):
+        self.capacity, self.has_next = capacity, has_next
+        self.rows = 0
+        self.oldest_row = 0  # raised further when a byte budget evicts
+        self.steps = {}
+        self.highest = 1.0
+
+    def _use_row(self):
+        self.rows += 1
+        self.oldest_row = max(self.oldest_row, self.rows - self.capacity)
+        return self.rows - 1
+
+    def add(self, stream, row_id, obs, next_obs, reward, end, priority):
+        if not stream or stream[-1].end:
+            stream.append(Episode(stream))
+        episode = stream[-1]
+        step = Step(row_id, self._use_row(), episode, len(episode.steps), obs, next_obs, reward, priority)
+        assert row_id not in self.steps
+        episode.steps.append(step)
+        self.steps[row_id] = step
+        self.highest = max(self.highest, priority)
+        if end:
+            self.finish(stream, end)
+
+    def finish(self, stream, end="cut"):
+        if stream and stream[-1] is not CLOSED and not stream[-1].end:
+            stream[-1].end = end
+            if self.has_next:
+                self._use_row()
+
+    def close(self, stream):
+        self.finish(stream)
+        stream.append(CLOSED)
+
+    def stored(self):
+        return [step for step in self.steps.values() if step.row >= self.oldest_row]
+
+    def update(self, ids, priorities):
+        stored = {step.id: step for step in self.stored()}
+        landed = [
+            (stored[row_id], priority) for row_id, priority in zip(ids, priorities, strict=True) if row_id in stored
+        ]
+        for step, priority in landed:
+            step.priority = priority
+            self.highest = max(self.highest, priority)
+        return len(landed)
+
+    # Windows. Each method raises Incomplete if it needs a step that is evicted or not yet written.
+
+    def _need(self, step):
+        if step.row < self.oldest_row:
+            raise Incomplete
+        return step
+
+    def _need_next(self, step):
+        if self.has_next and step is step.episode.steps[-1] and not step.episode.end:
+            raise Incomplete
+
+    def _frames(self, step, window, shift):
+        history = [earlier.obs for earlier in step.episode.steps[: step.index + 1]] + [step.next_obs] * shift
+        if not window.frame_stack:
+            return history[-1]
+        self._need(step.episode.steps[max(step.index - window.frame_stack + 1, 0)])
+        filler = 0 if window.stack_padding == "zeros" else history[0]
+        return ([filler] * window.frame_stack + history)[-window.frame_stack :]
+
+    def _fields(self, step, window):
+        self._need(step)
+        self._need_next(step)
+        values = {
+            "obs": self._frames(step, window, 0),
+            "action": -step.obs,
+            "reward": step.reward,
+            "terminated": step.is_last and step.episode.end == "terminated",
+            "truncated": step.is_last and step.episode.end != "terminated",
+            "note": step.note or 0,
+            "has_note": step.note is not None,
+        }
+        if self.has_next:
+            values["next_obs"] = self._frames(step, window, 1)
+        return values
+
+    def _extras(self, step, window):
+        values = {"episode": step.episode.steps[0].id, "step": step.index} if window.position else {}
+        if window.to_go:
+            if not step.episode.end:
+                raise Incomplete
+            later = step.episode.steps[step.index :]
+            values["reward_to_go"] = sum(each.reward * window.gamma**k for k, each in enumerate(later))
+        return values
+
+    def _run(self, step, count, direction, crosses):
+        """Up to `count` steps before or after this one, nearest first."""
+        episodes = step.episode.stream if crosses else [step.episode]
+        line = list(itertools.chain.from_iterable(episode.steps for episode in episodes))
+        place = line.index(step)
+        found = (line[place + 1 :] if direction > 0 else line[:place][::-1])[:count]
+        may_grow = episodes[-1] is not CLOSED if crosses else not step.episode.end
+        if direction > 0 and len(found) < count and may_grow:
+            raise Incomplete
+        return found
+
+    def _over_time(self, steps, window, extras=True):
+        """`steps` holds None for padding."""
+        rows = [step and self._fields(step, window) | (self._extras(step, window) if extras else {}) for step in steps]
+        example = self._fields(self._anchor, window) | (self._extras(self._anchor, window) if extras else {})
+        pads = {"obs": PAD, "next_obs": PAD, "episode": -1, "step": -1}
+        values = {
+            name: [row[name] if row else np.full(np.shape(value), pads.get(name, 0)).tolist() for row in rows]
+            for name, value in example.items()
+        }
+        for name in getattr(window, "first_only", ()):
+            values[name] = next(row for row in rows if row)[name]
+        return values | {"mask": [step is not None for step in steps]}
+
+    def _transition(self, step, window):
+        run = [step, *self._run(step, window.n_step - 1, 1, False)]
+        last = self._fields(run[-1], window)
+        values = self._fields(step, window) | self._extras(step, window)
+        values |= {name: last[name] for name in ("next_obs", "terminated", "truncated") if name in last}
+        values["reward"] = sum(each.reward * window.gamma**k for k, each in enumerate(run))
+        values["discount"] = 0 if last["terminated"] else window.gamma ** len(run)
+        if window.next_action:
+            following = self._run(run[-1], 1, 1, False)
+            if not following and not last["terminated"]:
+                raise Incomplete
+            values["next_action"] = -following[0].obs if following else 0
+        return values
+
+    def _around(self, step, before, after, crosses):
+        earlier, later = self._run(step, before, -1, crosses), self._run(step, after, 1, crosses)
+        return [None] * (before - len(earlier)) + earlier[::-1], later + [None] * (after - len(later))
+
+    def _sequence(self, step, window):
+        earlier, later = self._around(step, window.burn_in, window.length - 1, window.cross_episodes)
+        steps = [*earlier, step, *later]
+        if step.index % window.stride or (window.full and None in steps):
+            raise Incomplete
+        values = self._over_time(steps, window)
+        if window.cross_episodes:
+            values["is_first"] = [each is not None and each.index == 0 for each in steps]
+        return values
+
+    def _episode(self, step, window):
+        if step.index or step.episode.end in (None, *([] if window.include_cut else ["cut"])):
+            raise Incomplete
+        return self._over_time(step.episode.steps, window)
+
+    def _neighbours(self, step, window):
+        before, after = (0 if window.side == side else window.distance for side in ("after", "before"))
+        earlier, later = self._around(step, before, after, False)
+        around = self._over_time(earlier + later, window, extras=False)
+        values = self._fields(step, window) | self._extras(step, window) | {"mask": around.pop("mask")}
+        return values | {f"neighbours/{name}": value for name, value in around.items()}
+
+    def windows(self, window):
+        """What each step that can be drawn gives, by id."""
+        cut = {
+            sr.Transitions: self._transition,
+            sr.Sequences: self._sequence,
+            sr.Episodes: self._episode,
+            sr.Neighbours: self._neighbours,
+        }[type(window)]
+        complete = {}
+        for self._anchor in self.stored():
+            try:
+                complete[self._anchor.id] = cut(self._anchor, window)
+            except Incomplete:
+                continue
+        return complete
+
+
+CLOSED = Episode([], end="cut")  # stands at the end of a stream whose writer has closed
