@@ -4,9 +4,11 @@
 #include <float.h>
 #include <sys/mman.h>
 
+#include "pages.h"
+
 /* Fresh memory costs a page fault every 4 KB, several times what filling it does. Each array has a block of
  * its own, which returns here when the last array, view or tensor on it is gone. Guarded by the GIL. */
-enum { LEAST_RECYCLED = 32 * 1024, MOST_SPARES = 64, BLOCK_HEAD = 64, HUGE_PAGE = 2 * 1024 * 1024 };
+enum { LEAST_RECYCLED = 32 * 1024, MOST_SPARES = 64, BLOCK_HEAD = 64 };
 typedef struct {
     size_t size;
 } Block;

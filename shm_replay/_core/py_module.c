@@ -2,6 +2,8 @@
 #define IMPORTS_NUMPY
 #include "py_common.h"
 
+#include "pages.h"
+
 PyTypeObject *ring_type, *plan_type;
 
 void free_object(PyObject *self) {
@@ -58,6 +60,14 @@ static PyObject *is_present_function(PyObject *Py_UNUSED(module), PyObject *args
     return PyArg_ParseTuple(args, "iK", &fd, &byte) ? PyBool_FromLong(is_present(fd, byte)) : NULL;
 }
 
+static PyObject *huge_pages_function(PyObject *Py_UNUSED(module), PyObject *args) {
+    int fd;
+    Py_ssize_t offset, size;
+    if (!PyArg_ParseTuple(args, "inn", &fd, &offset, &size)) return NULL;
+    WITHOUT_GIL_IF(true, ask_for_huge_pages(fd, (size_t)offset, (size_t)size));
+    Py_RETURN_NONE;
+}
+
 static PyObject *empty(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *sizes, *dtype;
     Shape shape;
@@ -67,6 +77,7 @@ static PyObject *empty(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyMethodDef functions[] = {
     {"is_present", is_present_function, METH_VARARGS, NULL},
+    {"ask_for_huge_pages", huge_pages_function, METH_VARARGS, NULL},
     {"empty", empty, METH_VARARGS, NULL},
     {0},
 };

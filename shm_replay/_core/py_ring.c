@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "pages.h"
 #include "slot.h"
 
-enum { HUGE_PAGE = 2 * 1024 * 1024 };
 #define MAX_COLUMN_SIZE ((size_t)1 << 36)
 
 static bool parse_columns(PyObject *list, Column **columns, int *count) {
@@ -83,20 +83,6 @@ static void ring_dealloc(RingObject *self) {
     free_object((PyObject *)self);
 }
 
-/* On a boundary of huge pages, so that the kernel can use them where the segment has them. */
-static char *map_aligned(int fd, size_t size, int protection) {
-    char *area = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (area == MAP_FAILED) return NULL;
-    size_t before = -(uintptr_t)area % HUGE_PAGE;
-    if (mmap(area + before, size, protection, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
-        munmap(area, size + HUGE_PAGE);
-        return NULL;
-    }
-    if (before) munmap(area, before);
-    munmap(area + before + size, HUGE_PAGE - before);
-    return area + before;
-}
-
 static PyObject *ring_map(RingObject *self, PyObject *args) {
     Ring *ring = &self->ring;
     int fd;
@@ -119,7 +105,7 @@ static PyObject *ring_map(RingObject *self, PyObject *args) {
     }
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     self->mapping_size = ((size_t)offset + ring->size + page - 1) / page * page;
-    self->mapping = map_aligned(fd, self->mapping_size, PROT_READ | (writable ? PROT_WRITE : 0));
+    self->mapping = map_aligned(fd, 0, self->mapping_size, PROT_READ | (writable ? PROT_WRITE : 0));
     if (!self->mapping) return PyErr_SetFromErrno(PyExc_OSError);
     self->writable = writable;
     ring->compress = (int (*)(const char *, char *, int, int))(uintptr_t)compress;

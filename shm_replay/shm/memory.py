@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from shm_replay._core import native
 from shm_replay.errors import NoSpace
 from shm_replay.shm.names import FOLDER
 
@@ -91,8 +92,10 @@ def reserve(fd: int, nbytes: int, what: str) -> None:
     before = os.fstat(fd).st_size
     check_room(nbytes - before, what)
     try:
-        for start in range(before, nbytes, _PIECE):
-            os.posix_fallocate(fd, start, min(_PIECE, nbytes - start))
+        for start in range(0, nbytes, _PIECE):
+            size = min(_PIECE, nbytes - start)
+            native.ask_for_huge_pages(fd, start, size)
+            os.posix_fallocate(fd, start, size)
     except BaseException as error:
         os.ftruncate(fd, before)
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.ENOMEM, errno.EFBIG):
