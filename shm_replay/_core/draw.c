@@ -231,6 +231,7 @@ static void keep_picks(Reader *reader, Draw *draw) {
         prefetch_pick(draw, at + 2 * AHEAD);
         if (at + AHEAD < draw->pick_count && plan->window.stride == 1)
             walk_prefetch(ring, &plan->window, row_of(ring, draw->picks[at + AHEAD].slot));
+        if (at + 1 < draw->pick_count) draw->gather.upcoming = row_of(ring, draw->picks[at + 1].slot);
         u64 id = id_of(ring, draw->picks[at]);
         if (id && reader->episode_first) id = step_of_episode(reader, draw, id);
         if (id && keep(reader, draw, id, draw->picks[at].mass, draw->filled)) draw->filled++;

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "bulk.h"
 #include "chunks.h"
 #include "note.h"
 #include "random.h"
@@ -22,6 +23,8 @@ void plan_finish(Plan *plan) {
 
 bool gather_open(Gather *gather, const Plan *plan, char **arrays, size_t size) {
     *gather = (Gather){.plan = plan, .arrays = arrays, .size = size, .walk.ring = plan->ring};
+    gather->in_bulk = size * plan->row_bytes >= LEAST_BULK_BATCH;
+    gather->upcoming = row_at(plan->ring, 0);
     return !plan->largest_packed || (gather->scratch = malloc(plan->largest_packed));
 }
 
@@ -107,6 +110,14 @@ static bool unpack(Gather *gather, const Column *column, Stop *stop, char *to) {
     return true;
 }
 
+static inline void copy_frame(const Gather *gather, const Output *output, const Stop *stop, char *to) {
+    size_t offset = output->column->offset;
+    if (!gather->in_bulk || output->size < LEAST_BULK_VALUE)
+        return copy_value(to, (const char *)stop->row + offset, output->size);
+    const Row *upcoming = stop + 1 < gather->walk.stops + gather->walk.count ? stop[1].row : gather->upcoming;
+    bulk_copy(to, (const char *)stop->row + offset, output->size, (const char *)upcoming + offset);
+}
+
 static inline bool copy_frames(Gather *gather, const Output *output, size_t index, char *to) {
     Stop *stops = gather->walk.stops;
     if ((index += output->next) >= gather->walk.count) return false;
@@ -116,7 +127,7 @@ static inline bool copy_frames(Gather *gather, const Output *output, size_t inde
         if (back > earlier && output->zero_frames)
             memset(to, 0, output->size);
         else if (!output->column->packed)
-            copy_value(to, (const char *)stop->row + output->column->offset, output->size);
+            copy_frame(gather, output, stop, to);
         else if (!unpack(gather, output->column, stop, to))
             return false;
     }
@@ -234,6 +245,7 @@ bool gather_window(Gather *gather, u64 id, size_t at, u64 *random) {
                   : put(gather, output, stop_for[output->where], array + at * output->size * output->frames)))
             return false;
     }
+    if (gather->in_bulk) bulk_finish();
     FAULT_POINT("gather");
     if (!walk_still_holds(walk)) return false;
     gather->steps_done += steps;

@@ -68,6 +68,8 @@ typedef struct {
     size_t size;                   /* rows */
     size_t steps_done, steps_room; /* along the time axis, if ragged */
     Walk walk;
+    bool in_bulk;  /* see bulk.h */
+    Row *upcoming; /* the next window's anchor, if known: only a hint */
     char *scratch; /* for compressed values */
 } Gather;
 
