@@ -47,6 +47,10 @@ class Network(nn.Module):
         )
         self.value = nn.Sequential(nn.Linear(64 * 7 * 7, 512), nn.ReLU(), nn.Linear(512, 1))
         self.advantage = nn.Sequential(nn.Linear(64 * 7 * 7, 512), nn.ReLU(), nn.Linear(512, actions))
+        # PyTorch's own initialisation shrinks the signal at each layer, until all frames look alike to the heads.
+        for layer in (*self.torso, self.value[0], self.advantage[0]):
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
 
     def forward(self, frames: Tensor) -> Tensor:
         features = self.torso(frames / 255)
