@@ -1,5 +1,6 @@
 """Prioritized experience replay in shared memory, for multi-core reinforcement learning."""
 
+from shm_replay.checkpoint.saving import Saved, save_run
 from shm_replay.debug.inspector import Inspector
 from shm_replay.errors import (
     Closed,
@@ -14,6 +15,7 @@ from shm_replay.errors import (
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer, attach
 from shm_replay.replay.manager import Manager
+from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import LinearSchedule, Prioritized
 from shm_replay.replay.reader import Reader
 from shm_replay.replay.schema import Field, fields_like
@@ -38,8 +40,10 @@ __all__ = [
     "NoSpace",
     "NotFound",
     "Prioritized",
+    "RateLimit",
     "Reader",
     "ReplayError",
+    "Saved",
     "Sequences",
     "Snapshot",
     "Timeout",
@@ -49,4 +53,5 @@ __all__ = [
     "attach",
     "attach_weights",
     "fields_like",
+    "save_run",
 ]

@@ -26,12 +26,12 @@ bool chunks_write(Handle *handle, u64 id, const char *bytes, Packed *place) {
         if (LOAD(chunk->stamp, relaxed) != stamp || !may_replace(ring, stamp, ticket)) return false;
         evict(handle, loser); /* first, so that our death cannot leave a row without its chunk */
         if (!SWAP_IF(chunk->stamp, stamp, BUSY | handle->number)) return false;
-        FENCE(release);       /* pairs with the fence in chunks_read */
+        FENCE(release);       /* pairs with the fence in chunks_copy */
         evict(handle, loser); /* again, in case it was published just now */
         FAULT_POINT("chunk");
         STORE(chunk->row, id, relaxed);
         memcpy(chunk->payload, bytes + done, MIN(place->length - done, (u64)CHUNK_PAYLOAD));
-        STORE(chunk->stamp, ticket, release); /* pairs with chunks_read */
+        STORE(chunk->stamp, ticket, release); /* pairs with chunks_copy */
     }
     return true;
 }
@@ -48,12 +48,16 @@ bool chunks_intact(const Ring *ring, Packed place) {
     return all_in_place(ring, place);
 }
 
-bool chunks_read(const Ring *ring, Packed place, char *scratch, char *value, size_t size) {
-    if (place.length > packed_room(size)) return false;
+bool chunks_copy(const Ring *ring, Packed place, char *to) {
     /* The row was published after its chunks, so having seen the row we see them. */
     Chunk *chunk = &ring->chunks[place.first % ring->chunk_count];
     for (u64 done = 0; done < place.length; done += CHUNK_PAYLOAD, chunk = following(ring, chunk))
-        memcpy(scratch + done, chunk->payload, MIN(place.length - done, (u64)CHUNK_PAYLOAD));
+        memcpy(to + done, chunk->payload, MIN(place.length - done, (u64)CHUNK_PAYLOAD));
     FENCE(acquire); /* pairs with the fence in chunks_write */
-    return all_in_place(ring, place) && ring->decompress(scratch, value, (int)place.length, (int)size) == (int)size;
+    return all_in_place(ring, place);
+}
+
+bool chunks_read(const Ring *ring, Packed place, char *scratch, char *value, size_t size) {
+    return place.length <= packed_room(size) && chunks_copy(ring, place, scratch) &&
+           ring->decompress(scratch, value, (int)place.length, (int)size) == (int)size;
 }

@@ -12,5 +12,7 @@ static inline size_t packed_room(size_t size) { return size + size / 255 + 16; }
 bool chunks_write(Handle *handle, u64 id, const char *bytes, Packed *place);
 /* Call after publishing the row: false if a chunk was reused too early for its taker to evict the row. */
 bool chunks_intact(const Ring *ring, Packed place);
+/* Copies the bytes as they are stored. False if any was overwritten. */
+bool chunks_copy(const Ring *ring, Packed place, char *to);
 /* Copies and verifies the bytes into `scratch`, which has packed_room(size), and only then unpacks them. */
 bool chunks_read(const Ring *ring, Packed place, char *scratch, char *value, size_t size);

@@ -5,6 +5,7 @@
 
 #include "index.h"
 #include "lock.h"
+#include "pace.h"
 #include "random.h"
 #include "slot.h"
 
@@ -301,7 +302,7 @@ static void start_over(Draw *draw) {
     idset_clear(&draw->chosen);
 }
 
-Status draw_batch(Reader *reader, Draw *draw, double beta, bool patient) {
+static Status draw_unpaced(Reader *reader, Draw *draw, double beta, bool patient) {
     const Ring *ring = reader->handle.ring;
     if (!reader->has_enough) reader->has_enough = is_full(ring) || steps_stored(ring) >= ring->min_size;
     if (!reader->has_enough) return TOO_FEW;
@@ -320,4 +321,14 @@ Status draw_batch(Reader *reader, Draw *draw, double beta, bool patient) {
         }
     }
     return AGAIN;
+}
+
+Status draw_batch(Reader *reader, Draw *draw, double beta, bool patient) {
+    Ring *ring = reader->handle.ring;
+    if (!is_paced(ring)) return draw_unpaced(reader, draw, beta, patient);
+    u64 added = seats_total(ring, ADDED);
+    Status status = pace_reader(ring, draw->gather.size);
+    if (status == OK) status = draw_unpaced(reader, draw, beta, patient);
+    if (status == TOO_FEW || status == NO_WINDOW) pace_ask_for_more(ring, added);
+    return status;
 }

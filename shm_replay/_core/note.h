@@ -7,5 +7,7 @@
 
 /* `values` has an entry per annotation: one value per id, or null to leave that annotation alone. */
 Status notes_write(Handle *handle, const u64 *ids, const char *const *values, size_t count, bool patient, u64 *applied);
+/* Needs the index lock, or a ring that nobody else has. */
+void note_write(const Ring *ring, const Column *note, u64 id, const char *value);
 /* False if the row has no such annotation. A null `value` only asks. */
 bool note_read(const Ring *ring, const Column *note, u64 id, char *value);

@@ -72,6 +72,7 @@ typedef struct HandleObject {
 } HandleObject;
 
 extern PyType_Spec ring_spec, plan_spec, writer_spec, reader_spec, presence_spec;
+extern PyMethodDef snapshot_functions[];
 extern PyTypeObject *ring_type, *plan_type;
 
 /* py_module.c */
@@ -85,6 +86,9 @@ bool handle_enter(HandleObject *self);
 static inline void handle_exit(HandleObject *self) { pthread_mutex_unlock(&self->mutex); }
 /* Has the subclass raise the error for `status`. Returns null. */
 PyObject *handle_fail(HandleObject *self, Status status, size_t row, int column);
+static inline bool is_wait(Status status) {
+    return status == TOO_FEW || status == NO_WINDOW || status == LOCKED || status == TOO_EARLY;
+}
 /* Sleeps a little, or raises if the wait is over. `*waiter` starts as null and is the caller's to release. */
 bool handle_wait(HandleObject *self, Status status, PyObject *timeout, PyObject **waiter);
 PyObject *handle_close_method(HandleObject *self, PyObject *unused);

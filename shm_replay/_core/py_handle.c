@@ -12,7 +12,7 @@ PyObject *handle_fail(HandleObject *self, Status status, size_t row, int column)
 
 bool handle_wait(HandleObject *self, Status status, PyObject *timeout, PyObject **waiter) {
     if (status == AGAIN) return PyErr_CheckSignals() == 0;
-    if (status != TOO_FEW && status != NO_WINDOW && status != LOCKED) return handle_fail(self, status, 0, 0);
+    if (!is_wait(status)) return handle_fail(self, status, 0, 0);
     if (!*waiter && !(*waiter = PyObject_CallMethod((PyObject *)self, "_waiter", "(O)", timeout))) return false;
     PyObject *result = PyObject_CallFunction(*waiter, "i", status);
     Py_XDECREF(result);

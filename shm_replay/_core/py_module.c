@@ -91,7 +91,7 @@ static const struct {
     CONSTANT(VALUE_BITS), CONSTANT(WRITING),   CONSTANT(READING),
 
     CONSTANT(TOO_FEW),    CONSTANT(NO_WINDOW), CONSTANT(LOCKED),       CONSTANT(NO_SLOT),      CONSTANT(NO_SEAT),
-    CONSTANT(GAP),        CONSTANT(OS_ERROR),  CONSTANT(CLOSED),
+    CONSTANT(GAP),        CONSTANT(OS_ERROR),  CONSTANT(CLOSED),       CONSTANT(TOO_EARLY),    CONSTANT(TOO_LARGE),
 
     CONSTANT(FIELD),      CONSTANT(HEADER),    CONSTANT(TRUNCATED),    CONSTANT(REWARD_SUM),   CONSTANT(TO_GO),
     CONSTANT(DISCOUNT),   CONSTANT(IS_REAL),   CONSTANT(IS_FIRST),     CONSTANT(ROW_ID),       CONSTANT(EPISODE),
@@ -114,7 +114,8 @@ PyMODINIT_FUNC PyInit_native(void) {
                                      .m_methods = functions};
     import_array();
     PyObject *module = PyModule_Create(&definition);
-    bool ready = module && (ring_type = add_type(module, &ring_spec)) && (plan_type = add_type(module, &plan_spec)) &&
+    bool ready = module && PyModule_AddFunctions(module, snapshot_functions) == 0 &&
+                 (ring_type = add_type(module, &ring_spec)) && (plan_type = add_type(module, &plan_spec)) &&
                  add_type(module, &writer_spec) && add_type(module, &reader_spec) && add_type(module, &presence_spec);
     for (size_t index = 0; ready && index < sizeof constants / sizeof *constants; index++)
         ready = PyModule_AddIntConstant(module, constants[index].name, constants[index].value) == 0;

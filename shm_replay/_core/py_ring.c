@@ -41,13 +41,15 @@ static bool parse_trees(PyObject *list, Ring *ring) {
 }
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"capacity", "min_size", "chunks", "episodic", "keeps_newest",
-                            "columns",  "notes",    "trees",  NULL};
+    static char *names[] = {"capacity", "min_size", "chunks", "episodic",   "keeps_newest",
+                            "columns",  "notes",    "trees",  "rate_limit", NULL};
     unsigned long long capacity, min_size, chunks;
     int episodic, keeps_newest;
+    double samples_per_insert, tolerance;
     PyObject *columns, *notes, *trees;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "KKKppO!O!O!", names, &capacity, &min_size, &chunks, &episodic,
-                                     &keeps_newest, &PyList_Type, &columns, &PyList_Type, &notes, &PyList_Type, &trees))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "KKKppO!O!O!(dd)", names, &capacity, &min_size, &chunks, &episodic,
+                                     &keeps_newest, &PyList_Type, &columns, &PyList_Type, &notes, &PyList_Type, &trees,
+                                     &samples_per_insert, &tolerance))
         return NULL;
     RingObject *self = (RingObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
@@ -55,6 +57,8 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     *ring = (Ring){.capacity = capacity,
                    .min_size = min_size,
                    .chunk_count = chunks,
+                   .samples_per_insert = samples_per_insert,
+                   .tolerance = tolerance,
                    .episodic = episodic,
                    .keeps_newest = keeps_newest,
                    .fd = -1};
@@ -183,6 +187,14 @@ static PyObject *ring_seats(RingObject *self, PyObject *Py_UNUSED(unused)) {
     return table;
 }
 
+static PyObject *ring_row_layout(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    const Ring *ring = &self->ring;
+    PyObject *offsets = PyList_New(ring->column_count);
+    for (int index = 0; offsets && index < ring->column_count; index++)
+        PyList_SetItem(offsets, index, PyLong_FromSize_t(ring->columns[index].offset));
+    return Py_BuildValue("nnN", (Py_ssize_t)ring->header_size, (Py_ssize_t)ring->row_size, offsets);
+}
+
 static PyObject *ring_size(RingObject *self, void *Py_UNUSED(unused)) { return PyLong_FromSize_t(self->ring.size); }
 
 static PyMethodDef methods[] = {
@@ -196,6 +208,7 @@ static PyMethodDef methods[] = {
     {"newest", METHOD(ring_newest), METH_NOARGS, NULL},
     {"lock_holder", METHOD(ring_lock_holder), METH_NOARGS, NULL},
     {"ids", METHOD(ring_ids), METH_O, NULL},
+    {"row_layout", METHOD(ring_row_layout), METH_NOARGS, NULL},
     {"seats", METHOD(ring_seats), METH_NOARGS, NULL},
     {0},
 };

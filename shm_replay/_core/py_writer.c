@@ -216,14 +216,19 @@ static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
         if (!(array = PyArray_SimpleNew(call->leading.count, call->leading.sizes, NPY_INT64))) return NULL;
         ids = PyArray_DATA((PyArrayObject *)array);
     }
-    if (!handle_enter(&self->base)) return Py_DecRef(array), NULL;
-    Gap gap = {0};
-    Status status;
-    WITHOUT_GIL_IF(
-        call->rows.count * ring->row_size > BYTES_WORTH_THE_GIL || (ring->has_packed && call->rows.count > 8),
-        status = writer_add(&self->writer, &call->rows, ids, &gap));
-    handle_exit(&self->base);
-    if (status != OK) return Py_DecRef(array), handle_fail(&self->base, status, gap.row, gap.column);
+    bool takes_long =
+        call->rows.count * ring->row_size > BYTES_WORTH_THE_GIL || (ring->has_packed && call->rows.count > 8);
+    PyObject *waiter = NULL;
+    Status status = AGAIN;
+    while (handle_enter(&self->base)) {
+        Gap gap = {0};
+        WITHOUT_GIL_IF(takes_long, status = writer_add(&self->writer, &call->rows, ids, &gap));
+        handle_exit(&self->base);
+        if (status != OK && !is_wait(status)) handle_fail(&self->base, status, gap.row, gap.column);
+        if (!is_wait(status) || !handle_wait(&self->base, status, Py_None, &waiter)) break;
+    }
+    Py_XDECREF(waiter);
+    if (status != OK) return Py_DecRef(array), NULL;
     return array ? array : PyLong_FromLongLong(one_id);
 }
 
@@ -299,7 +304,7 @@ static PyObject *cut(WriterObject *self, PyObject *mask) {
 static PyMethodDef methods[] = {
     {"add", METHOD(add), METH_FASTCALL | METH_KEYWORDS,
      "add($self, row=None, /, *, priority=None, active=None, **fields)\n--\n\n"
-     "Store one row, given by keyword or as a mapping, and return its id. Never waits.\n\n"
+     "Store one row, given by keyword or as a mapping, and return its id. Only a rate limit makes it wait.\n\n"
      "A writer with `streams=n` takes one step of each stream, on a leading axis, and returns n ids.\n"
      "Streams that are false in `active` are skipped, unchecked, and get the id -1."},
     {"extend", METHOD(extend), METH_FASTCALL | METH_KEYWORDS,

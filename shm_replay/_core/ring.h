@@ -47,6 +47,9 @@ typedef enum {
     NO_MEMORY,
     OS_ERROR, /* see errno */
     CLOSED,
+    TOO_EARLY, /* this side is ahead of the rate limit */
+    TOO_LARGE, /* a call that the rate limit could never let through */
+    DAMAGED,
 } Status;
 
 /* A stamp is 0 (empty), the id of the row in the slot, or BUSY with the number of the handle writing it. */
@@ -96,6 +99,8 @@ typedef struct {
     _Atomic u32 closed, wrapped, seats_used;
     alignas(128) Word serials;
     _Atomic u32 writers, streams;
+    alignas(128) Word asked_for; /* see pace.h */
+    _Atomic int64_t forgiven;
 } Control;
 
 /* Guarded by the index lock. A leaf node keeps its rows' tags where a higher one keeps least masses. */
@@ -143,8 +148,9 @@ typedef struct {
 /* One process's view of a buffer. Nothing in it is read from the segment, so no damage there can widen it. */
 typedef struct {
     u64 capacity, min_size, chunk_count;
-    bool episodic;     /* then the last two columns are terminated and truncated */
-    bool keeps_newest; /* never evict the newest row */
+    double samples_per_insert, tolerance; /* 0 without a rate limit */
+    bool episodic;                        /* then the last two columns are terminated and truncated */
+    bool keeps_newest;                    /* never evict the newest row */
     int column_count, note_count, tree_count;
     Column *columns, *notes;
     Tree trees[MAX_TREES];

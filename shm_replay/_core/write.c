@@ -6,6 +6,7 @@
 #include "chunks.h"
 #include "dirty.h"
 #include "index.h"
+#include "pace.h"
 #include "slot.h"
 #include "stream.h"
 
@@ -293,6 +294,12 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
     }
     writer->rows_left = rows->count;
     for (size_t at = 0; rows->active && at < rows->count; at++) writer->rows_left -= !rows->active[at];
+    Status pace = is_paced(ring) ? pace_writer(ring, writer->rows_left) : OK;
+    if (pace != OK) {
+        gap->row = writer->rows_left;
+        writer->rows_left = 0;
+        return pace;
+    }
 
     Header header = {.priorities = priorities};
     u64 added = 0;

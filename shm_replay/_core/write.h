@@ -39,7 +39,8 @@ typedef struct {
 } Gap;
 
 Status writer_open(Writer *writer, Ring *ring, u32 stream_count, bool cuts_at_gaps);
-/* Fills in `ids`, with -1 for inactive rows. On GAP nothing was stored, and `gap` says where it is. */
+/* Fills in `ids`, with -1 for inactive rows. On GAP nothing was stored, and `gap` says where it is; nor
+ * was anything on TOO_EARLY or TOO_LARGE. */
 Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap);
 /* Cuts the open episodes of the chosen streams, or of all if `chosen` is null. */
 Status writer_cut(Writer *writer, const bool *chosen);

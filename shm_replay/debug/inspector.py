@@ -6,11 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from shm_replay._core import native
+from shm_replay.checkpoint.atomic import PathLike
+from shm_replay.checkpoint.saving import Saved, save
 from shm_replay.errors import Closed
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.cutter import make_cutter
-from shm_replay.replay.store import COUNTERS, Store, open_store
+from shm_replay.replay.store import Store, open_store
 from shm_replay.replay.values import conform_ids
 from shm_replay.shm import run
 
@@ -37,7 +39,7 @@ class Inspector:
         ring = self._store.ring
         seats = ring.seats()
         roles = seats[seats[:, 2] == 1, 0]
-        counts = dict(zip(COUNTERS, seats[:, 3:].sum(axis=0).tolist(), strict=True))
+        counts = self._store.counts()
         stored = ring.steps()
         return {
             "stored": stored,
@@ -76,6 +78,10 @@ class Inspector:
     def tail(self, count: int = 10) -> Batch:
         """The newest steps, oldest first."""
         return self.rows(last=count)
+
+    def save(self, path: PathLike, *, progress: bool = False) -> Saved:
+        """Write a checkpoint, atomically, while writers and learners go on."""
+        return save(path, [self._store], {}, progress)
 
     def close(self) -> None:
         self._open_store = None

@@ -8,9 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
-from rich.console import Console
-from rich.progress import Progress
 
+from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
@@ -200,17 +199,16 @@ def fill(
     space = copy.deepcopy(env.single_action_space if isinstance(env, VectorEnv) else env.action_space)
     space.seed(int(rng.integers(2**31)))
     steps = 0
-    with recorder.writer, Progress(console=Console(stderr=True), disable=not progress) as bar:
-        task = bar.add_task("filling", total=buffer.capacity)
+    with recorder.writer, progress_bar("filling", buffer.capacity - len(buffer), progress) as advance:
         obs, _ = recorder.reset(seed=seed)
         while not buffer.full:
             obs, _, terminated, truncated, _ = recorder.step(_explore(env, policy(obs), space, epsilon, rng))
-            steps += int(np.count_nonzero(np.asarray(recorder.ids) >= 0))
+            stored = int(np.count_nonzero(np.asarray(recorder.ids) >= 0))
+            steps += stored
+            advance(stored)
             ended = np.logical_or(terminated, truncated)
             if isinstance(recorder, _Recorder):
                 obs = recorder.reset()[0] if ended else obs
             elif recorder._mode == AutoresetMode.DISABLED and ended.any():
                 obs, _ = recorder.reset(options={"reset_mask": ended})
-            bar.update(task, completed=len(buffer))
-        bar.update(task, completed=buffer.capacity)
     return steps

@@ -4,6 +4,8 @@ import copy
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from shm_replay.checkpoint.atomic import PathLike
+from shm_replay.checkpoint.saving import Saved, save
 from shm_replay.errors import Closed
 from shm_replay.replay.reader import Reader
 from shm_replay.replay.schema import Field
@@ -64,13 +66,16 @@ class Buffer:
     def __bool__(self) -> bool:
         return True  # or `buffer or other` would pass over an empty one
 
-    def writer(self, *, streams: int | None = None, on_gap: Literal["refuse", "cut"] = "refuse") -> Writer:
+    def writer(
+        self, *, streams: int | None = None, on_gap: Literal["refuse", "cut"] = "refuse", timeout: float | None = None
+    ) -> Writer:
         """Open a handle that stores rows.
 
         streams: each `add` takes one step of this many environments, on a leading axis.
         on_gap: when an observation is not the previous next observation, "refuse" it or "cut" the episode.
+        timeout: how long a call may be held back by a rate limit, before it raises Timeout and stores nothing.
         """
-        return Writer(self._store, streams=streams, on_gap=on_gap)
+        return Writer(self._store, streams=streams, on_gap=on_gap, timeout=timeout)
 
     def reader(
         self,
@@ -105,6 +110,15 @@ class Buffer:
             include_newest=include_newest,
             normalize=normalize,
         )
+
+    def save(self, path: PathLike, *, progress: bool = False) -> Saved:
+        """Write a checkpoint, atomically, while writers and learners go on."""
+        return save(path, [self._store], {}, progress)
+
+    def _release(self) -> None:
+        """For the manager, as it closes."""
+        self._store.ring.mark_closed()
+        self._open_store = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _attach, (self._identity,)

@@ -4,19 +4,24 @@ import atexit
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NoReturn, Self
 
 import posix_ipc
 
 from shm_replay._core import native
+from shm_replay.checkpoint.archive import Archive
+from shm_replay.checkpoint.atomic import PathLike
+from shm_replay.checkpoint.loading import restore, spec_with
+from shm_replay.checkpoint.saving import Saved, save
 from shm_replay.errors import Closed, InvalidInput, NameInUse
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import Prioritized
 from shm_replay.replay.schema import Field, Fields
 from shm_replay.replay.spec import BufferSpec
-from shm_replay.replay.store import create_store
+from shm_replay.replay.store import Store, create_store
 from shm_replay.replay.weights import MAX_PUBLISHERS, Weights
 from shm_replay.shm.memory import check_room
 from shm_replay.shm.names import Identity, Kind, check_name
@@ -35,7 +40,7 @@ class Manager:
         self._claim, self._token = start_run(self._name)
         self._buffers: list[Buffer] = []
         self._weights: list[Weights] = []
-        self._presences: list[native.Presence] = []  # by which each segment's users see that we are alive
+        self._presences: dict[str, native.Presence] = {}  # by which each segment's users see that we are alive
         self._closed = False
         self._guard = threading.RLock()  # or a close could miss the names that another thread is making
         atexit.register(self.close)
@@ -56,6 +61,7 @@ class Manager:
         episodic: bool = False,
         annotations: Mapping[str, Field] | None = None,
         compressed_bytes: int | None = None,
+        rate_limit: RateLimit | None = None,
     ) -> Buffer:
         """Make a buffer and reserve all its memory.
 
@@ -67,6 +73,7 @@ class Manager:
         episodic: add the fields `terminated` and `truncated`, and link steps so that windows can be cut.
         annotations: names to `Field`s that learners write with `Reader.annotate`.
         compressed_bytes: the memory for all compressed values. When it is used up, the oldest rows go.
+        rate_limit: make samplers or learners wait when they get ahead of the others.
         """
         spec = BufferSpec(
             fields,
@@ -77,11 +84,15 @@ class Manager:
             episodic=episodic,
             annotations=annotations,
             compressed_bytes=compressed_bytes,
+            rate_limit=rate_limit,
         )
+        return self._create(name, spec)
+
+    def _create(self, name: str, spec: BufferSpec, fill: Callable[[Store], None] | None = None) -> Buffer:
         with self._new_member("buffer", name) as (identity, segment), segment:
             check_room(spec.nbytes, identity.address)
             create_semaphore(identity.segment)
-            self._buffers.append(Buffer(create_store(identity, spec, segment)))
+            self._buffers.append(Buffer(create_store(identity, spec, segment, fill)))
             return self._buffers[-1]
 
     def create_weights(self, name: str, *, example: Mapping[str, Any] | None = None, publishers: int = 1) -> Weights:
@@ -98,6 +109,69 @@ class Manager:
                 weights._lay_out(example, None)
             self._weights.append(weights)
             return weights
+
+    def save(self, path: PathLike, *, progress: bool = False) -> Saved:
+        """Write all buffers and weights to one checkpoint, atomically, while the run goes on."""
+        if self._closed:
+            raise Closed(f'the manager of "{self._name}" is closed.')
+        stores = [buffer._store for buffer in self._buffers]
+        return save(path, stores, {weights.name: weights for weights in self._weights}, progress)
+
+    def load(
+        self, name: str, path: PathLike, *, source: str | None = None, progress: bool = False, **overrides: Any
+    ) -> Buffer:
+        """Make the buffer `name` from a checkpoint. It appears whole or not at all.
+
+        source: which of the checkpoint's buffers; by default its only one, or the one called `name`.
+        overrides: another capacity, min_size, priority, compressed_bytes or rate_limit. If the rows do not fit,
+            the newest are kept.
+        """
+        with Archive(path) as archive:
+            return self._load(archive, name, archive.buffer_named(name, source), overrides, progress)
+
+    def _load(self, archive: Archive, name: str, source: str, overrides: Mapping[str, Any], progress: bool) -> Buffer:
+        spec = spec_with(archive.specs[source], overrides)
+        return self._create(name, spec, lambda store: restore(archive, source, store, progress))
+
+    def load_weights(self, name: str, path: PathLike, *, publishers: int = 1) -> Weights:
+        """Make the weights `name` from a run's checkpoint. Their versions go on from the saved one."""
+        with Archive(path) as archive, self._all_or_nothing():
+            return self._load_weights(archive, name, publishers)
+
+    def _load_weights(self, archive: Archive, name: str, publishers: int) -> Weights:
+        version, arrays = archive.weights_named(name)
+        weights = self.create_weights(name, publishers=publishers)
+        if arrays:
+            weights._resume(version, arrays)
+        return weights
+
+    def load_run(
+        self, path: PathLike, *, publishers: int = 1, progress: bool = False
+    ) -> tuple[dict[str, Buffer], dict[str, Weights]]:
+        """Make all of a checkpoint's buffers and weights, and return both by name. If one fails, none is left."""
+        with Archive(path) as archive, self._all_or_nothing():
+            buffers = {name: self._load(archive, name, name, {}, progress) for name in archive.buffers}
+            return buffers, {name: self._load_weights(archive, name, publishers) for name in archive.weights}
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        with self._guard:
+            buffers, weights = len(self._buffers), len(self._weights)
+            try:
+                yield
+            except BaseException:
+                self._remove(buffers, weights)
+                raise
+
+    def _remove(self, kept_buffers: int, kept_weights: int) -> None:
+        """Close and unlink all but the first so many buffers and weights."""
+        members: list[Buffer | Weights] = [*self._buffers[kept_buffers:], *self._weights[kept_weights:]]
+        del self._buffers[kept_buffers:], self._weights[kept_weights:]
+        for member in members:
+            member._release()
+            segment = member._identity.segment
+            unlink([segment], [segment])
+            self._presences.pop(segment).close()
 
     @contextlib.contextmanager
     def _new_member(self, kind: Kind, name: str) -> Iterator[tuple[Identity, Segment]]:
@@ -123,7 +197,7 @@ class Manager:
                 presence.close()
                 segment.close()
                 raise
-            self._presences.append(presence)
+            self._presences[identity.segment] = presence
 
     def close(self) -> None:
         """End every wait, and remove the run's names. The memory is freed when the last process lets go of it."""
@@ -135,15 +209,10 @@ class Manager:
             self._closed = True
             atexit.unregister(self.close)
             try:
-                for buffer in self._buffers:
-                    buffer._store.ring.mark_closed()
-                    buffer._open_store = None
-                for weights in self._weights:
-                    weights._release()
+                self._remove(0, 0)
             finally:
                 self._claim.remove(self._token)
-                for presence in self._presences:
-                    presence.close()
+                self._presences.clear()
 
     def __enter__(self) -> Self:
         return self

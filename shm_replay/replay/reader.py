@@ -198,7 +198,10 @@ class Reader(native.Reader):
         return Waiter(f"a reader of {self._address}", timeout, store.manager_is_gone)
 
     def _awaited(self, status: int) -> str:
-        ring = (self._parts or self._closed())[0].ring
+        store, _ = self._parts or self._closed()
+        ring = store.ring
+        if status == native.TOO_EARLY:
+            return f"samplers, under {store.pace()}"
         if status == native.LOCKED:
             pid = ring.lock_holder()
             return f"the index lock, which process {pid} holds" + (" and is stopped" if is_stopped(pid) else "")
@@ -219,4 +222,9 @@ class Reader(native.Reader):
     def _fail(self, status: int, row: int, column: int, error_number: int) -> NoReturn:
         if self._parts is None or self.closed:
             self._closed()
+        if status == native.TOO_LARGE and (limit := self._spec.rate_limit):
+            raise InvalidInput(
+                f"a batch above the tolerance of {limit.tolerance:g} could deadlock under the rate limit of "
+                f"{self._address}. Sample fewer at a time, or raise the tolerance."
+            )
         raise self._parts[0].failure(status, error_number)

@@ -2,18 +2,17 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from typing import Any, Literal, Self
 
 from shm_replay._core import native
 from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
+from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import Prioritized, highest_priority
 from shm_replay.replay.schema import Field, Fields, Schema
 from shm_replay.shm.segment import MAX_DESCRIPTION, size_with_header
 
-MAX_ROW_BYTES = 1 << 34
-MAX_COMPRESSED_FIELD_BYTES = 1 << 30
 MAX_BUFFER_BYTES = 1 << 56
 DEFAULT_TREE = "default"
 EPISODE_STRIDE = 2**64 - 1  # of which only a first step's index is a multiple
@@ -23,6 +22,8 @@ _LEAST_ROWS_IN_BUDGET = 4
 
 class BufferSpec:
     """See Manager.create for what the settings mean."""
+
+    MAX_ROW_BYTES = 1 << 30  # within what LZ4 can pack, and what a numpy record in a checkpoint can hold
 
     def __init__(
         self,
@@ -35,7 +36,11 @@ class BufferSpec:
         episodic: bool = False,
         annotations: Mapping[str, Field] | None = None,
         compressed_bytes: int | None = None,
+        rate_limit: RateLimit | None = None,
     ) -> None:
+        if not isinstance(rate_limit, RateLimit | None):
+            raise InvalidInput(f"rate_limit must be sr.RateLimit(...) or None, but got {rate_limit!r}.")
+        self.rate_limit = rate_limit
         self.episodic = options.flag(episodic, "episodic")
         self.schema = Schema(fields, episodic=self.episodic)
         self.capacity = options.whole(capacity, "capacity", 1 + self.schema.has_next, native.MAX_CAPACITY)
@@ -78,9 +83,6 @@ class BufferSpec:
             if budget is not None:
                 raise InvalidInput('compressed_bytes is for fields with compress="lz4", and there is none.')
             return None
-        for leaf in packed:
-            if leaf.field.nbytes > MAX_COMPRESSED_FIELD_BYTES:
-                raise InvalidInput(f'field "{leaf.name}" is over 1 GiB, too large to compress. Split it.')
         if budget is None:
             raise InvalidInput(
                 f'field "{packed[0].name}" is compressed, so the buffer needs compressed_bytes: '
@@ -94,8 +96,8 @@ class BufferSpec:
 
     def _check_size(self) -> None:
         fields = [leaf.field for leaf in self.schema.columns] + list(self.notes.values())
-        if (row := sum(field.nbytes for field in fields)) > MAX_ROW_BYTES:
-            raise InvalidInput(f"a row takes at most {MAX_ROW_BYTES:,} bytes, but these fields take {row:,}.")
+        if (row := sum(field.nbytes for field in fields)) > self.MAX_ROW_BYTES:
+            raise InvalidInput(f"a row takes at most {self.MAX_ROW_BYTES:,} bytes, but these fields take {row:,}.")
         if row * self.capacity > MAX_BUFFER_BYTES:
             raise InvalidInput(f"{self.capacity:,} rows of {row:,} bytes fit no machine. Lower the capacity.")
         if len(json.dumps(self.to_json())) > MAX_DESCRIPTION:
@@ -121,6 +123,7 @@ class BufferSpec:
                 )
                 for tree in self.trees.values()
             ],
+            rate_limit=astuple(self.rate_limit) if self.rate_limit else (0, 0),
         )
 
     @property
@@ -128,16 +131,26 @@ class BufferSpec:
         """The size of the buffer's segment."""
         return size_with_header(self.to_json(), self.new_ring().size)
 
-    def to_json(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
+        """The arguments that make this spec."""
         return {
-            "fields": self.schema.to_json(),
+            "fields": self.schema.fields,
             "capacity": self.capacity,
-            "priority": {name: asdict(tree) for name, tree in self.trees.items()},
+            "priority": self.trees,
             "eviction": self.eviction,
             "min_size": self.min_size,
             "episodic": self.episodic,
-            "annotations": Schema(self.notes).to_json() if self.notes else [],
+            "annotations": self.notes,
             "compressed_bytes": self.compressed_bytes,
+            "rate_limit": self.rate_limit,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return self.settings() | {
+            "fields": self.schema.to_json(),
+            "priority": {name: asdict(tree) for name, tree in self.trees.items()},
+            "annotations": Schema(self.notes).to_json() if self.notes else [],
+            "rate_limit": asdict(self.rate_limit) if self.rate_limit else None,
         }
 
     @classmethod
@@ -148,6 +161,14 @@ class BufferSpec:
             settings["fields"] = Schema.fields_from_json(settings["fields"])
             settings["annotations"] = Schema.fields_from_json(settings["annotations"])
             settings["priority"] = {name: Prioritized(**tree) for name, tree in settings["priority"].items()}
+            if settings["rate_limit"] is not None:
+                settings["rate_limit"] = RateLimit(**settings["rate_limit"])
             return cls(**settings)
         except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
             raise InvalidInput(f"its settings cannot be read ({error})") from None
+
+
+class WeightsSpec(BufferSpec):
+    """The ring behind a set of weights, whose one row is a whole model."""
+
+    MAX_ROW_BYTES = 1 << 34

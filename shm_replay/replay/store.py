@@ -2,12 +2,13 @@
 
 import errno
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from shm_replay._core import native
 from shm_replay.errors import Closed, InvalidInput, NoSpace, NotFound, ReplayError
 from shm_replay.replay.codec import lz4_functions
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.spec import BufferSpec, WeightsSpec
 from shm_replay.shm import run
 from shm_replay.shm.names import Identity
 from shm_replay.shm.segment import Segment, damaged
@@ -25,6 +26,17 @@ class Store:
     @property
     def address(self) -> str:
         return self.identity.address
+
+    def counts(self) -> dict[str, int]:
+        return dict(zip(COUNTERS, self.ring.seats()[:, 3:].sum(axis=0).tolist(), strict=True))
+
+    def pace(self) -> str:
+        """How the rate limit stands, for a wait's message."""
+        counts, limit = self.counts(), self.spec.rate_limit
+        ratio = limit.samples_per_insert if limit else 0
+        return (
+            f"the rate limit of {ratio:g} samples per insert: {counts['added']:,} added, {counts['sampled']:,} sampled"
+        )
 
     def manager_is_gone(self) -> str | None:
         """Why nothing more can be waited for, if so."""
@@ -56,12 +68,16 @@ def _map(
     return Store(identity, spec, ring)
 
 
-def create_store(identity: Identity, spec: BufferSpec, segment: Segment) -> Store:
-    """Fill an empty segment, and mark it ready."""
+def create_store(
+    identity: Identity, spec: BufferSpec, segment: Segment, fill: Callable[[Store], None] | None = None
+) -> Store:
+    """Lay out an empty segment, and mark it ready. Nobody else can map it until `fill` has returned."""
     ring = spec.new_ring(keeps_newest=identity.kind == "weights")
     offset = segment.lay_out(spec.to_json(), ring.size, identity.address)
     store = _map(identity, spec, ring, segment, offset, writable=True)
     ring.format()
+    if fill:
+        fill(store)
     segment.mark_ready()
     return store
 
@@ -73,7 +89,7 @@ def map_store(identity: Identity, segment: Segment, *, writable: bool) -> Store 
         return None
     description, offset = found
     try:
-        spec = BufferSpec.from_json(description)
+        spec = (WeightsSpec if identity.kind == "weights" else BufferSpec).from_json(description)
     except InvalidInput as error:
         raise damaged(identity.address, str(error)) from None
     ring = spec.new_ring(keeps_newest=identity.kind == "weights")
@@ -89,4 +105,4 @@ def open_store(identity: Identity, *, writable: bool) -> Store:
             return store
         if segment.has_manager():
             raise NotFound(f"{identity.address} is not ready: it is still being created, or was damaged.")
-        raise damaged(identity.address, "it was never finished")
+        raise NotFound(f"{identity.address} was never finished: its manager died while creating it.")

@@ -15,7 +15,7 @@ from shm_replay.errors import Closed, InvalidInput
 from shm_replay.replay import options
 from shm_replay.replay.cutter import Cutter, make_cutter
 from shm_replay.replay.schema import Field, fields_like
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.spec import WeightsSpec
 from shm_replay.replay.store import Store, create_store, map_store
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.writer import Writer
@@ -62,8 +62,8 @@ def _only_row(node: Any) -> Any:
 class Weights:
     """A policy's named arrays. Get them from `Manager.create_weights` or `attach_weights`."""
 
-    def __init__(self, identity: Identity, segment: Segment) -> None:
-        self._identity = identity
+    def __init__(self, identity: Identity, segment: Segment, *, writable: bool = True) -> None:
+        self._identity, self._writable = identity, writable
         self._open_segment: Segment | None = segment
         self._mapped: tuple[Store, Cutter] | None = None
         self._writer: Writer | None = None
@@ -132,7 +132,7 @@ class Weights:
         return Waiter(f"a user of the weights {self.address}", timeout, is_hopeless)
 
     def _map(self) -> tuple[Store, Cutter] | None:
-        if self._mapped is None and (store := map_store(self._identity, self._segment, writable=True)):
+        if self._mapped is None and (store := map_store(self._identity, self._segment, writable=self._writable)):
             self._mapped = store, make_cutter(store)
         return self._mapped
 
@@ -144,12 +144,17 @@ class Weights:
                 waiter.pause(lambda: "another process to lay out the first version")
             if self._map() is None:
                 slots = self._segment.read_hint() + 2
-                create_store(self._identity, BufferSpec(fields, capacity=slots), self._segment)
+                create_store(self._identity, WeightsSpec(fields, capacity=slots), self._segment)
         finally:
             presence.close()
         mapped = self._map()
         assert mapped is not None
         return mapped
+
+    def _resume(self, version: int, arrays: Mapping[str, Any]) -> None:
+        """For the manager: publish saved weights under the version that they had."""
+        native.skip_tickets(self._lay_out(arrays, None)[0].ring, version - 1)
+        self.publish(arrays)
 
     def _release(self) -> None:
         """For the manager, as it closes."""

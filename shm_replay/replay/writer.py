@@ -2,7 +2,7 @@
 
 import reprlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
@@ -13,17 +13,24 @@ from shm_replay.replay import options
 from shm_replay.replay.priorities import conform_for_trees
 from shm_replay.replay.store import Store
 from shm_replay.replay.values import Array, Shape, Target, conform, conform_ids
+from shm_replay.replay.waiting import Waiter
 
 MAX_STREAMS = 65_536
 _OPTIONS = {"priority": -1, "active": -2}  # as in py_writer.c
 
 
 class Writer(native.Writer):
-    """Stores rows without ever waiting for another process. Get one from `Buffer.writer`."""
+    """Stores rows, and never waits for another process unless a rate limit says so. Get one from `Buffer.writer`."""
 
     def __init__(
-        self, store: Store, *, streams: int | None = None, on_gap: Literal["refuse", "cut"] = "refuse"
+        self,
+        store: Store,
+        *,
+        streams: int | None = None,
+        on_gap: Literal["refuse", "cut"] = "refuse",
+        timeout: float | None = None,
     ) -> None:
+        self._timeout = options.seconds(timeout)
         self._store: Store | None = store
         self._address, self._spec = store.address, store.spec
         self._streams = None if streams is None else options.whole(streams, "streams", 1, MAX_STREAMS)
@@ -106,9 +113,22 @@ class Writer(native.Writer):
                 f"every slot of {self._address} is being written by another writer; {row} rows of this call were "
                 "stored. Raise the capacity (or compressed_bytes) well above the number of writers."
             )
+        if status == native.TOO_LARGE and (limit := self._spec.rate_limit):
+            raise InvalidInput(
+                f"{row:,} steps in one call could deadlock under the rate limit of {self._address}, which allows "
+                f"{int(limit.tolerance / limit.samples_per_insert):,}. Add fewer at a time, or raise the tolerance."
+            )
+        raise self._open_store().failure(status, error_number)
+
+    def _open_store(self) -> Store:
         if self._store is None or self.closed:
             raise Closed(f"this writer of {self._address} is closed. Open another with buffer.writer().")
-        raise self._store.failure(status, error_number)
+        return self._store
+
+    def _waiter(self, _: None) -> Callable[[int], None]:
+        store = self._open_store()
+        waiter = Waiter(f"a writer of {self._address}", self._timeout, store.manager_is_gone)
+        return lambda status: waiter.pause(lambda: f"learners, under {store.pace()}")
 
     def _gap(self, row: int, name: str) -> InvalidInput:
         step, stream = divmod(row, self._streams or 1)

@@ -68,9 +68,10 @@ def _after(prefix: str) -> list[str]:
     return sorted(file.removeprefix(prefix) for file in os.listdir(FOLDER) if file.startswith(prefix))
 
 
-def runs() -> list[str]:
-    """This user's runs, alive or dead."""
-    return [name for name in _after(run_segment("")) if ":" not in name]
+def runs(*, with_remains: bool = False) -> list[str]:
+    """This user's runs, alive or dead, and on request those of which only some parts are left."""
+    files = _after(run_segment("")) + _after(_SEMAPHORE_FILE + run_segment(""))
+    return sorted({name.partition(":")[0] for name in files if with_remains or ":" not in name})
 
 
 def members(run: str, token: str, kind: Kind) -> list[str]:

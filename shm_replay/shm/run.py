@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+import time
+from collections.abc import Iterable
 
 import posix_ipc
 
@@ -14,6 +16,8 @@ from shm_replay.shm.segment import Segment, damaged, unlink
 
 log = logging.getLogger("shm_replay")
 
+_CLEANER_BYTE = native.MANAGER_BYTE + 1  # held beside the manager's by whoever only wants to remove a dead run
+_CLEANING_SECONDS = 5
 _REMOVED = (
     "If the run is still going, its names were removed from outside: systemd does that at logout "
     "unless RemoveIPC=no is set in logind.conf, or `loginctl enable-linger` was run."
@@ -23,15 +27,22 @@ _REMOVED = (
 class Claim:
     """The lock on a run's name. Only its holder removes the run's names; the kernel frees it at death."""
 
-    def __init__(self, run: str) -> None:
+    def __init__(self, run: str, *, to_clean: bool = False) -> None:
         self.run = run
         self._pid = os.getpid()
         self._presence = native.Presence()
+        patience = time.monotonic() + _CLEANING_SECONDS
         while True:
             self.segment = Segment(names.run_segment(run), flags=posix_ipc.O_CREAT)
-            if not self._presence.hold(self.segment.fd, native.MANAGER_BYTE):
+            is_announced = not to_clean or self._presence.hold(self.segment.fd, _CLEANER_BYTE)
+            if not (is_announced and self._presence.hold(self.segment.fd, native.MANAGER_BYTE)):
                 with self.segment:
                     self._presence.close()
+                    # In this order, as a cleaner takes its own byte first and gives both up at once.
+                    is_passing = native.is_present(self.segment.fd, _CLEANER_BYTE) or not self.segment.has_manager()
+                    if is_passing and time.monotonic() < patience:
+                        time.sleep(0.005)
+                        continue
                     raise NameInUse(
                         f'the run "{run}" is in use by {self._holder()}. Close that one, or use another name.'
                     )
@@ -81,6 +92,42 @@ def start_run(run: str) -> tuple[Claim, str]:
         claim.remove(token)
         raise
     return claim, token
+
+
+def _dead_bytes(run: str) -> int | None:
+    """The memory that a run holds, or None if a manager holds any of it, as one may whose run lost its name."""
+    total = 0
+    for name in [names.run_segment(run), *names.owned_by(run, None)[0]]:
+        try:
+            with Segment(name, writable=False) as segment:
+                if segment.has_manager() and not native.is_present(segment.fd, _CLEANER_BYTE):
+                    return None
+                total += segment.size
+        except FileNotFoundError:
+            continue
+    return total
+
+
+def remove_dead_runs(runs: Iterable[str] | None = None, *, dry_run: bool = False) -> tuple[dict[str, int], list[str]]:
+    """Remove these runs, or all of this user's, unless they are alive. Returns the bytes by run, and the living."""
+    known = names.runs(with_remains=True)
+    chosen = known if runs is None else list(dict.fromkeys(runs))
+    for run in chosen:
+        if run not in known:
+            raise NotFound(f'there is no run "{run}". {choices(run, known, "runs")}')
+    removed, alive = {}, []
+    for run in chosen:
+        size = _dead_bytes(run)
+        if size is not None and not dry_run:
+            try:
+                Claim(run, to_clean=True).remove(None)
+            except NameInUse:  # a manager has taken the name since
+                size = None
+        if size is None:
+            alive.append(run)
+        else:
+            removed[run] = size
+    return removed, alive
 
 
 def token_of(run: str) -> str:

@@ -1,5 +1,6 @@
 """Who owns a name, who removes it, and what a stranger finds."""
 
+import contextlib
 import os
 import pickle
 import stat
@@ -10,6 +11,8 @@ import uuid
 import pytest
 
 import shm_replay as sr
+from shm_replay.shm.names import run_segment
+from shm_replay.shm.run import remove_dead_runs
 from tests.processes import PATIENCE
 from tests.rows import EXACT, X, files_of
 
@@ -151,3 +154,44 @@ def test_a_removed_semaphore_is_explained_and_never_made_again(manager):
     assert semaphore not in files_of(manager.name)
     buffer.writer().add(x=1)
     assert buffer.reader().sample(1)["x"] == 1
+
+
+def manage(line, name):
+    sr.Manager(name).create("b", X, capacity=1000, priority=EXACT)
+    line.send()
+    line.receive()
+
+
+@pytest.mark.parametrize("has_lost_its_name", [False, True])
+def test_cleaning_removes_a_run_only_once_it_is_dead(name, children, has_lost_its_name):
+    child = children.start(manage, name)
+    child.receive()
+    if has_lost_its_name:
+        os.unlink(f"/dev/shm/{run_segment(name)}")
+    before = files_of(name)
+    assert remove_dead_runs([name]) == ({}, [name])
+    child.kill()
+    size = remove_dead_runs([name], dry_run=True)[0][name]
+    assert sorted(files_of(name)) == sorted(before)
+    assert remove_dead_runs([name]) == ({name: size}, [])
+    assert size > 1000 * 8
+    assert files_of(name) == []
+    with pytest.raises(sr.NotFound):
+        remove_dead_runs([name])
+
+
+def clean_until_told(line, name):
+    line.send()
+    while not line.has_message():
+        with contextlib.suppress(sr.NotFound):
+            remove_dead_runs([name])
+
+
+def test_cleaning_never_harms_or_refuses_a_starting_manager(name, children):
+    cleaner = children.start(clean_until_told, name)
+    cleaner.receive()
+    for _ in range(300):
+        with sr.Manager(name) as manager:
+            assert len(sr.attach(manager.create("b", X, capacity=1).address)) == 0
+    cleaner.send()
+    cleaner.result()

@@ -1,0 +1,169 @@
+#include "snapshot.h"
+
+#include "chunks.h"
+#include "dirty.h"
+#include "note.h"
+#include "pace.h"
+#include "slot.h"
+#include "stream.h"
+
+size_t block_note_size(const Ring *ring) {
+    size_t size = 0;
+    for (int index = 0; index < ring->note_count; index++) size += ring->notes[index].size + 1;
+    return size;
+}
+
+static size_t most_packed(const Ring *ring) {
+    size_t size = 0;
+    for (int index = 0; index < ring->column_count; index++)
+        if (ring->columns[index].packed) size += packed_room(ring->columns[index].size);
+    return size;
+}
+
+static bool copy_packed(const Ring *ring, char *copy, Block *block) {
+    size_t end = block->packed_size;
+    for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
+        if (!column->packed) continue;
+        Packed place;
+        memcpy(&place, copy + column->offset, sizeof place);
+        if (place.length > packed_room(column->size) || !chunks_copy(ring, place, block->packed + end)) return false;
+        place.first = end;
+        memcpy(copy + column->offset, &place, sizeof place);
+        end += place.length;
+    }
+    block->packed_size = end;
+    return true;
+}
+
+static void copy_notes(const Ring *ring, u64 id, char *to) {
+    for (const Column *note = ring->notes; note < ring->notes + ring->note_count; to += note++->size + 1)
+        if (!(to[note->size] = note_read(ring, note, id, to))) memset(to, 0, note->size);
+}
+
+u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block) {
+    size_t room = block->count, packed_room = block->packed_size, reserve = most_packed(ring);
+    size_t note_size = block_note_size(ring), header = ring->header_size;
+    block->count = block->packed_size = 0;
+    for (; ticket != head && block->count < room && block->packed_size + reserve <= packed_room; ticket++) {
+        Row *row = row_of(ring, ticket);
+        u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+        if (!is_id(id) || id >= head) continue;
+        char *copy = block->rows + block->count * ring->row_size;
+        /* Word by word, as some of the header may be changing. */
+        for (size_t word = 0; word < header / sizeof(Word); word++)
+            ((u64 *)copy)[word] = LOAD(((Word *)row)[word], relaxed);
+        copy_value(copy + header, (const char *)row + header, ring->row_size - header);
+        if (note_size) copy_notes(ring, id, block->notes + block->count * note_size);
+        FAULT_POINT("save");
+        if (!still_holds(row, id) || (reserve && !copy_packed(ring, copy, block))) continue;
+        if (ring->episodic) {
+            u64 *link = (u64 *)&links_of((Row *)copy)->next;
+            if (*link & OPEN || (*link & VALUE_BITS) >= head) *link = OPEN | (*link & (LAST | CUT));
+        }
+        block->count++;
+    }
+    return ticket;
+}
+
+static u64 rows_dropped(const Ring *ring, const Past *past) { return past->span - MIN(past->span, ring->capacity); }
+
+void restore_begin(Ring *ring, const Past *past) {
+    u64 span = past->span - rows_dropped(ring, past), head = (lap_of(ring, past->fresh) + 2) * ring->capacity;
+    head += ring->capacity == past->capacity ? slot_of(ring, past->head) : span;
+    /* Relaxed, as is all that follows: the segment is marked ready afterwards. */
+    STORE(ring->control->head, head, relaxed);
+    STORE(ring->control->origin, head - span, relaxed);
+}
+
+/* How far the slot of a saved id is from the oldest one. */
+static u64 position_of(const Past *past, u64 id) {
+    return (id % past->capacity + past->capacity - (past->head - past->span) % past->capacity) % past->capacity;
+}
+
+/* The id that a saved row has here, or 0 if it does not fit. */
+static inline u64 new_id(const Ring *ring, const Past *past, u64 id) {
+    if (ring->capacity == past->capacity)
+        return past->span == past->capacity || position_of(past, id) < past->span ? id : 0;
+    u64 position = position_of(past, id), dropped = rows_dropped(ring, past);
+    return position < dropped || position >= past->span ? 0 : LOAD(ring->control->origin, relaxed) + position - dropped;
+}
+
+/* Joins a row to the one before it, if that is here. Links that find no row keep their saved ids, which name none. */
+static void restore_links(Handle *handle, const Past *past, Row *row, u64 saved_id, u64 id) {
+    const Ring *ring = handle->ring;
+    Links *links = links_of(row);
+    u64 next = LOAD(links->next, relaxed), step = LOAD(links->step, relaxed);
+    if (next & OPEN) STORE(links->next, (next & ~VALUE_BITS) | handle->number, relaxed);
+    if (!(step & VALUE_BITS)) STORE(links->episode, id, relaxed);
+
+    u64 previous = LOAD(links->previous, relaxed);
+    previous = previous ? new_id(ring, past, previous) : 0;
+    Row *before = row_of(ring, previous);
+    if (!holds(before, previous)) return;
+    u64 link = LOAD(links_of(before)->next, relaxed);
+    /* It may have been copied just before its writer linked it to this row. */
+    bool is_open = link & OPEN && LOAD(before->stream, relaxed) == LOAD(row->stream, relaxed);
+    if (!is_open && (link & (OPEN | VALUE_BITS)) != saved_id) return;
+    u64 flags = link & (LAST | CUT);
+    bool ends_by_a_cut = step & TAIL || (!ring->has_next && !(step & VALUE_BITS));
+    STORE(links_of(before)->next, (!flags && ends_by_a_cut ? LAST | CUT : flags) | id, relaxed);
+    STORE(links->previous, previous, relaxed);
+    if (step & VALUE_BITS) STORE(links->episode, LOAD(links_of(before)->episode, relaxed), relaxed);
+}
+
+static bool restore_packed(Handle *handle, const Block *block, Row *row, u64 id) {
+    const Ring *ring = handle->ring;
+    for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
+        if (!column->packed) continue;
+        Packed place;
+        memcpy(&place, (char *)row + column->offset, sizeof place);
+        if (place.first > block->packed_size || place.length > block->packed_size - place.first ||
+            place.length > packed_room(column->size) || !chunks_write(handle, id, block->packed + place.first, &place))
+            return false;
+        memcpy((char *)row + column->offset, &place, sizeof place);
+    }
+    return true;
+}
+
+static bool retag(const Ring *ring, Row *row, u32 tag) {
+    STORE(row->hits, tagged(tag, (u32)LOAD(row->hits, relaxed)), relaxed);
+    for (int tree = 0; tree < ring->tree_count; tree++) {
+        Word *word = &priorities_of(ring, row)[tree];
+        u32 bits = (u32)LOAD(*word, relaxed);
+        if (bits >= bits_of(__builtin_inff())) return false; /* negative or not finite */
+        STORE(*word, tagged(tag, bits), relaxed);
+    }
+    return true;
+}
+
+Status restore_block(Handle *handle, const Past *past, const Block *block) {
+    Ring *ring = handle->ring;
+    size_t note_size = block_note_size(ring);
+    for (size_t at = 0; at < block->count; at++) {
+        const char *saved = block->rows + at * ring->row_size, *notes = block->notes + at * note_size;
+        u64 saved_id;
+        memcpy(&saved_id, saved, sizeof saved_id);
+        if (!is_id(saved_id) || saved_id >= past->head) return DAMAGED;
+        u64 id = new_id(ring, past, saved_id);
+        if (!id) continue;
+        Row *row = row_of(ring, id);
+        if (LOAD(row->stamp, relaxed)) return DAMAGED;
+
+        memcpy((char *)row + sizeof(Word), saved + sizeof(Word), ring->row_size - sizeof(Word));
+        if (!retag(ring, row, tag_of(ring, id)) || (ring->has_packed && !restore_packed(handle, block, row, id)))
+            return DAMAGED;
+        if (ring->episodic) restore_links(handle, past, row, saved_id, id);
+        for (const Column *note = ring->notes; note < ring->notes + ring->note_count; notes += note++->size + 1)
+            if (notes[note->size]) note_write(ring, note, id, notes);
+        FAULT_POINT("restore");
+        slot_publish(handle, row, id, false, is_step(ring, row));
+    }
+    return OK;
+}
+
+void restore_finish(Handle *handle) {
+    Ring *ring = handle->ring;
+    if (ring->episodic) stream_end_abandoned(handle);
+    dirty_mark(ring, 0, ring->capacity);
+    if (is_paced(ring)) pace_forgive(ring);
+}

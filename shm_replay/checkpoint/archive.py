@@ -1,0 +1,206 @@
+"""Opening a checkpoint, and reading its arrays. Nothing in the file is trusted before it is checked."""
+
+import json
+import math
+import os
+import struct
+import zipfile
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from shm_replay._core import native
+from shm_replay.checkpoint import format
+from shm_replay.checkpoint.atomic import PathLike, as_path
+from shm_replay.errors import Damaged, InvalidInput, NotFound, choices
+from shm_replay.replay import options
+from shm_replay.replay.schema import Field, Path, Schema, nest
+from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.store import COUNTERS
+from shm_replay.replay.values import Array
+from shm_replay.shm.names import check_name
+
+MAX_MANIFEST_BYTES = 64 << 20
+MAX_HEAD = native.VALUE_BITS - 2**50  # leaves room for fresh ids
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # of a ZIP member: its signature, and the lengths of its name and extras
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
+
+
+@dataclass(frozen=True)
+class SavedBuffer:
+    spec: BufferSpec
+    head: int
+    span: int
+    wrapped: bool
+    writers: int
+    streams: int
+    highest: list[float]
+    counts: list[int]
+    blocks: list[int]  # the rows in each
+    steps: int
+
+    @classmethod
+    def from_json(cls, entry: Any) -> Self:
+        spec, state = BufferSpec.from_json(entry["settings"]), entry["state"]
+        span = options.whole(state["span"], "span", 0, spec.capacity)
+        saved = cls(
+            spec,
+            options.whole(state["head"], "head", span, MAX_HEAD),
+            span,
+            options.flag(state["wrapped"], "wrapped"),
+            options.whole(state["writers"], "writers", 0, 2**32 - 1),
+            options.whole(state["streams"], "streams", 0, 2**32 - 1),
+            [options.real(value, "highest", 1, float(np.finfo("float32").max)) for value in state["highest"]],
+            [options.whole(entry["counts"].get(name, 0), name, 0, 2**63) for name in COUNTERS],
+            [options.whole(rows, "a block's rows", 1, span) for rows in entry["blocks"]],
+            options.whole(entry["steps"], "steps", 0, span),
+        )
+        if not saved.steps <= sum(saved.blocks) <= span or len(saved.highest) != len(spec.trees):
+            raise InvalidInput("its counts disagree")
+        return saved
+
+
+@dataclass(frozen=True)
+class SavedWeights:
+    version: int
+    arrays: list[tuple[Path, Field]]
+
+    @classmethod
+    def from_json(cls, entry: Any) -> Self:
+        fields = Schema.fields_from_json([[*array, {}] for array in entry["arrays"]])
+        arrays = [(leaf.path, leaf.field) for leaf in Schema(fields).columns] if fields else []
+        if len(arrays) != len(entry["arrays"]):
+            raise InvalidInput("two arrays have one name")
+        return cls(options.whole(entry["version"], "version", 1 if arrays else 0, MAX_HEAD), arrays)
+
+
+class Archive:
+    """An open checkpoint. Opening reads only its manifest."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = as_path(path)
+        if not os.path.exists(self.path):
+            raise NotFound(f"there is no checkpoint {self.path}.")
+        if not os.path.isfile(self.path):
+            raise InvalidInput(f"{self.path} is a folder or a device. Give the path of a checkpoint file.")
+        try:
+            self._file = self.path.open("rb")
+        except OSError as error:
+            raise InvalidInput(f"{self.path} cannot be read: {error.strerror}.") from None
+        try:
+            self._size = os.fstat(self._file.fileno()).st_size
+            self._members = self._list_members()
+            self.buffers, self.weights = self._read_manifest()
+        except BaseException:
+            self._file.close()
+            raise
+        self.specs = {name: saved.spec for name, saved in self.buffers.items()}
+
+    def damaged(self, cause: str) -> Damaged:
+        return Damaged(f"the checkpoint {self.path} is damaged: {cause}. Nothing was loaded; use an earlier copy.")
+
+    def _list_members(self) -> dict[str, zipfile.ZipInfo]:
+        try:
+            with zipfile.ZipFile(self._file) as archive:
+                members = {member.filename: member for member in archive.infolist()}
+        except (zipfile.BadZipFile, NotImplementedError, OSError, struct.error, *_MALFORMED):
+            raise Damaged(f"{self.path} is no shm_replay checkpoint, or it was cut short or damaged.") from None
+        if format.MANIFEST not in members:
+            raise Damaged(
+                f"{self.path} has no {format.MANIFEST}, so it is no shm_replay checkpoint. "
+                "For an .npz of plain arrays, use `shm-replay import`."
+            )
+        return members
+
+    def _read_manifest(self) -> tuple[dict[str, SavedBuffer], dict[str, SavedWeights]]:
+        if self.size_of(format.MANIFEST) > MAX_MANIFEST_BYTES:
+            raise self.damaged("its manifest is too large")
+        text = np.empty(self.size_of(format.MANIFEST), np.uint8)
+        self._read(format.MANIFEST, b"", text)
+        try:
+            manifest = json.loads(text.tobytes())
+            is_ours, version = manifest["format"] == format.FORMAT, manifest["version"]
+            if is_ours and version == format.VERSION:
+                return (
+                    {check_name(name): SavedBuffer.from_json(entry) for name, entry in manifest["buffers"].items()},
+                    {check_name(name): SavedWeights.from_json(entry) for name, entry in manifest["weights"].items()},
+                )
+        except _MALFORMED as error:
+            raise self.damaged(f"its manifest cannot be read ({error})") from None
+        if not is_ours:
+            raise Damaged(f"{self.path} is no shm_replay checkpoint.")
+        raise Damaged(
+            f"{self.path} has format version {version!r}, but this shm_replay reads version {format.VERSION}. "
+            "Upgrade shm_replay."
+        )
+
+    def size_of(self, name: str) -> int:
+        """Never more than the file has, so it is safe to allocate."""
+        member = self._members.get(name)
+        if member is None:
+            raise self.damaged(f"{name} is missing")
+        if member.compress_type != zipfile.ZIP_STORED:
+            raise self.damaged(f"{name} is compressed (if you packed the file again, do so without compression)")
+        if not 0 <= member.header_offset <= self._size - member.file_size:
+            raise self.damaged(f"{name} is cut short")
+        return member.file_size
+
+    def _read(self, name: str, header: bytes, into: Array) -> None:
+        """Straight into the array, and with a CRC-32 several times as fast as the one that zipfile would use."""
+        from zlib_ng.zlib_ng import crc32
+
+        if self.size_of(name) != len(header) + into.nbytes:
+            raise self.damaged(f"{name} has the wrong size")
+        member, data = self._members[name], into.reshape(-1).view(np.uint8).data
+        try:
+            self._file.seek(member.header_offset)
+            signature, *lengths = _LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size))
+            self._file.seek(sum(lengths), os.SEEK_CUR)
+            is_whole = signature == b"PK\3\4" and self._file.read(len(header)) == header
+            is_whole = is_whole and self._file.readinto(data) == len(data)
+        except (OSError, struct.error) as error:
+            raise self.damaged(f"{name} cannot be read ({error})") from None
+        if not is_whole or crc32(data, crc32(header)) != member.CRC:
+            raise self.damaged(f"{name} fails its checksum, or is not the array that the manifest describes")
+
+    def array(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+        if math.prod(shape) * dtype.itemsize > self.size_of(name):
+            raise self.damaged(f"{name} has the wrong size")
+        array = native.empty(shape, dtype)
+        self._read(name, format.npy_header(dtype, shape), array)
+        return array
+
+    def byte_array(self, name: str) -> Array:
+        """A vector of bytes, of whichever length."""
+        byte = np.dtype(np.uint8)
+        return self.array(name, byte, (max(self.size_of(name) - len(format.npy_header(byte, (1,))), 0),))
+
+    def buffer_named(self, name: str, source: str | None) -> str:
+        """`source` if given; else `name`, or the checkpoint's only buffer."""
+        if source is None and len(self.buffers) == 1:
+            return next(iter(self.buffers))
+        if (wanted := name if source is None else source) not in self.buffers:
+            raise NotFound(
+                f'{self.path} has no buffer "{wanted}". {choices(wanted, self.buffers, "buffers")} '
+                "Choose one with source=."
+            )
+        return wanted
+
+    def weights_named(self, name: str) -> tuple[int, dict[str, Any]]:
+        if name not in self.weights:
+            raise NotFound(f'{self.path} has no weights "{name}". {choices(name, self.weights, "weights")}')
+        saved = self.weights[name]
+        return saved.version, nest(
+            (path, self.array(format.weights_member(name, index), field.dtype, field.shape))
+            for index, (path, field) in enumerate(saved.arrays)
+        )
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,160 @@
+"""Writing a checkpoint of a live run, through read-only copies that take no lock."""
+
+import json
+import logging
+import os
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from shm_replay._core import native
+from shm_replay.checkpoint import format
+from shm_replay.checkpoint.atomic import PathLike, replacing
+from shm_replay.checkpoint.progress import progress_bar
+from shm_replay.errors import NotFound
+from shm_replay.replay.schema import walk
+from shm_replay.replay.store import Store, open_store
+from shm_replay.replay.values import Array
+from shm_replay.replay.weights import Snapshot, Weights
+from shm_replay.shm import names, run
+
+log = logging.getLogger("shm_replay")
+
+_STARTS = 8
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What a checkpoint holds. `overwritten` steps were evicted by writers before they could be copied."""
+
+    steps: int
+    overwritten: int
+    bytes: int
+
+
+class _Members:
+    """Writes arrays into the archive."""
+
+    def __init__(self, archive: zipfile.ZipFile, file: BinaryIO) -> None:
+        self._archive, self._file = archive, file
+
+    def write(self, name: str, array: Array) -> None:
+        start = self._file.tell()
+        with self._archive.open(name, "w", force_zip64=array.nbytes >= 2**30) as member:
+            member.write(format.npy_header(array.dtype, array.shape))
+            member.write(array.reshape(-1).view(np.uint8).data)
+        # Starts the disk on these pages now, so that it works while we copy, and the final fsync has little left.
+        os.posix_fadvise(self._file.fileno(), start, self._file.tell() - start, os.POSIX_FADV_DONTNEED)
+
+
+class _Copier:
+    """Copies a ring's rows, oldest first, up to where its head was at the start."""
+
+    def __init__(self, store: Store) -> None:
+        self._spec, self._ring = spec, ring = store.spec, store.ring
+        row_type, note_type = format.row_dtype(spec, ring), format.note_dtype(spec)
+        room = min(max(format.BLOCK_BYTES // (row_type.itemsize + note_type.itemsize), 1), spec.capacity)
+        worst_row = sum(2 * leaf.field.nbytes + 16 for leaf in spec.schema.columns if leaf.field.compress)
+        self._rows, self._notes = np.empty(room, row_type), np.empty(room, note_type)
+        self._packed = np.empty(worst_row and format.BLOCK_BYTES + worst_row, np.uint8)
+        # Writers can lap a small ring while we are off the processor. Nothing is written yet, so start again.
+        for _ in range(_STARTS):
+            self.counts, self.stored, self.state = store.counts(), ring.steps(), native.ring_state(ring)
+            self._ticket = first = self.state["head"] - self.state["span"]
+            self._first_block = self._copy()
+            if self._oldest_ticket() <= first + (self._ticket - first) // 4:
+                break
+
+    def _oldest_ticket(self) -> int:
+        return int(native.ring_state(self._ring)["head"]) - self._spec.capacity
+
+    def _copy(self) -> dict[str, Array]:
+        self._ticket, count, packed_size = native.copy_block(
+            self._ring, self._ticket, self.state["head"], self._rows, self._notes, self._packed
+        )
+        parts = {"rows": self._rows[:count]} | ({"annotations": self._notes[:count]} if self._spec.notes else {})
+        return parts | ({"packed": self._packed[:packed_size]} if len(self._packed) else {})
+
+    def blocks(self) -> Iterator[dict[str, Array]]:
+        """Each block's arrays are reused for the next."""
+        yield self._first_block
+        head, lead = self.state["head"], len(self._rows)
+        while self._ticket < head:
+            # Behind the writers every row is already gone. Get ahead of them, by more each time they overtake us.
+            if (oldest := self._oldest_ticket()) > self._ticket:
+                self._ticket, lead = min(oldest + min(lead, max(head - oldest, 0) // 2), head), 2 * lead
+            yield self._copy()
+
+
+def _save_buffer(members: _Members, store: Store, advance: Callable[[float], None]) -> dict[str, Any]:
+    copier = _Copier(store)
+    counts, stored, state = copier.counts, copier.stored, copier.state
+    blocks: list[int] = []
+    steps = 0
+    for parts in copier.blocks():
+        if not len(parts["rows"]):
+            continue
+        for part, array in parts.items():
+            members.write(format.block_member(store.identity.name, len(blocks), part), array)
+        rows = parts["rows"]
+        blocks.append(len(rows))
+        advance(len(rows))
+        steps += int(np.count_nonzero(rows["step"] < 2**63)) if store.spec.episodic else len(rows)
+    overwritten = max(stored - steps, 0)
+    if overwritten > max(stored // 100, 1):
+        log.warning(
+            "writers overwrote %d of the %d steps of %s before they were saved", overwritten, stored, store.address
+        )
+    counts["added"] = max(counts["added"], steps)
+    entry = {"settings": store.spec.to_json(), "state": state, "counts": counts, "blocks": blocks}
+    return entry | {"steps": steps, "overwritten": overwritten}
+
+
+def _save_weights(members: _Members, name: str, snapshot: Snapshot | None) -> dict[str, Any]:
+    leaves = list(walk(dict(snapshot))) if snapshot else []
+    for index, (_, array) in enumerate(leaves):
+        members.write(format.weights_member(name, index), array)
+    return {
+        "version": snapshot.version if snapshot else 0,
+        "arrays": [[path, array.dtype.name, array.shape] for path, array in leaves],
+    }
+
+
+def save(path: PathLike, stores: Sequence[Store], weights: Mapping[str, Weights], progress: bool) -> Saved:
+    total = sum(native.ring_state(store.ring)["span"] for store in stores)
+    with replacing(path) as file, progress_bar("saving", total, progress) as advance:
+        with zipfile.ZipFile(file, "w") as archive:
+            members = _Members(archive, file)
+            manifest: dict[str, Any] = {
+                "format": format.FORMAT,
+                "version": format.VERSION,
+                "buffers": {store.identity.name: _save_buffer(members, store, advance) for store in stores},
+                "weights": {name: _save_weights(members, name, each.latest()) for name, each in weights.items()},
+            }
+            archive.writestr(zipfile.ZipInfo(format.MANIFEST), json.dumps(manifest))
+        size = file.tell()
+    entries = manifest["buffers"].values()
+    return Saved(sum(entry["steps"] for entry in entries), sum(entry["overwritten"] for entry in entries), size)
+
+
+def save_run(name: str, path: PathLike, *, progress: bool = False) -> Saved:
+    """Save all buffers and weights of a run, live or dead, from any process. It only reads the run."""
+    token = run.token_of(names.check_name(name))
+    stores, weights = [], {}
+    for kind in ("buffer", "weights"):
+        for member in names.members(name, token, kind):
+            identity = names.Identity(name, token, kind, member)
+            try:
+                if kind == "buffer":
+                    stores.append(open_store(identity, writable=False))
+                else:
+                    weights[member] = Weights(identity, run.open_member(identity, writable=False), writable=False)
+            except NotFound:  # never finished, so nothing was stored in it
+                continue
+    # Had the run ended meanwhile, a part of it would replace a checkpoint of the whole.
+    if run.token_of(name) != token or any(store.ring.is_closed() for store in stores):
+        raise NotFound(f'the run "{name}" ended before it could be saved.')
+    return save(path, stores, weights, progress)
