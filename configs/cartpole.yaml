@@ -14,6 +14,7 @@ samplers:
   - target: shm_replay.launch.starter.agent:collect
     count: 2
     args: {env_id: CartPole-v1, epsilon: 0.4}
+    restart: {count: 3}     # a sampler that dies is started again
 
 learners:
   - target: shm_replay.launch.starter.agent:learn
@@ -21,3 +22,6 @@ learners:
 
 stop:
   seconds: 80               # or sooner, once the learner has solved the task
+
+# With this line, `run --resume` continues a run that was stopped or killed.
+# checkpoint: {folder: runs, seconds: 60}

@@ -9,7 +9,7 @@ from shm_replay.cli.text import printable
 from shm_replay.errors import ReplayError
 
 # A command's file imports what is slow inside its function, because --help loads them all.
-_COMMANDS = ("init", "run")
+_COMMANDS = ("init", "run", "save", "clean")
 
 
 class _Commands(click.Group):

@@ -31,6 +31,7 @@ def open_display() -> Iterator[Display]:
 class PlainLines:
     period = 2.0
     capture: Sequence[int] = ()
+    bars = False
 
     def progress(self, progress: Progress) -> None:
         buffers = [f"{each.name}: {_rates(each)}, fill {_fill(each)}" for each in progress.buffers]
@@ -59,6 +60,7 @@ class PlainLines:
 
 class LiveTable:
     period = 0.5
+    bars = True
 
     def __init__(self, console: Console) -> None:
         # What workers print has to go above the table, or the next refresh would erase it.

@@ -1,5 +1,6 @@
 """`shm-replay run`: train as a config describes."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,24 +22,28 @@ if TYPE_CHECKING:
     multiple=True,
     help="Override a setting, as in buffers.policy_0.capacity=2e5 or samplers.0.count=4. May be repeated.",
 )
+@click.option("--resume", is_flag=True, help="Continue from the run's checkpoint.")
 @click.option("--dry-run", is_flag=True, help="Check the config and print its settings and memory; start nothing.")
-def command(config: Path, overrides: tuple[str, ...], dry_run: bool) -> None:
+def command(config: Path, overrides: tuple[str, ...], resume: bool, dry_run: bool) -> None:
     """Start the buffers, samplers and learners that a YAML file describes.
 
     The run ends at its limit of time or steps, when a worker says so or fails, or on Ctrl-C.
     """
     from shm_replay.cli.display import open_display
     from shm_replay.launch.plan import load_plan
+    from shm_replay.launch.resume import check_start
     from shm_replay.launch.supervisor import supervise
 
     plan = load_plan(config, overrides)
     if dry_run:
         _print_plan(plan)
+    check_start(plan, resume=resume, progress=os.isatty(2))
+    if dry_run:
         plan.check_room()
         return
     try:
         with open_display() as display:
-            status = supervise(plan, display)
+            status = supervise(plan, display, resume=resume)
     except NameInUse as error:
         raise NameInUse(f"{error}\nTo run this config beside it, add --set name=ANOTHER.") from None
     raise SystemExit(status)

@@ -3,9 +3,11 @@
 import warnings
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from shm_replay import Buffer, Field, Manager, Prioritized
+from shm_replay import Buffer, Field, Manager, Prioritized, RateLimit
+from shm_replay.checkpoint.loading import OVERRIDES
 from shm_replay.errors import InvalidInput
 from shm_replay.launch.document import KeyPath, Node
 from shm_replay.launch.problems import ConfigError, quote, suggest
@@ -20,8 +22,17 @@ class BufferPlan:
     name: str
     fields: dict[str, Any]
     options: dict[str, Any]
-    nbytes: int
+    spec: BufferSpec
     resolved: dict[str, Any]  # the entry again, with defaults and the environment's fields written out
+
+    @property
+    def nbytes(self) -> int:
+        return self.spec.nbytes
+
+    def load(self, manager: Manager, path: Path, *, progress: bool) -> Buffer:
+        """Take the rows from a checkpoint, and from the config every setting that may change."""
+        overrides = {key: self.options[key] for key in OVERRIDES}
+        return manager.load(self.name, path, progress=progress, **overrides)
 
     def create(self, manager: Manager) -> Buffer:
         return manager.create(self.name, self.fields, **self.options)
@@ -34,19 +45,24 @@ def plan_buffer(name: str, settings: BufferSettings, root: Node) -> BufferPlan:
     fields = _all_fields(settings, root, path)
     priority, resolved_priority = _priority(settings.priority, root, (*path, "priority"))
     annotations = _named_fields(settings.annotations, root, (*path, "annotations"))
+    limit = settings.rate_limit.model_dump() if settings.rate_limit else None
+    with located(root, (*path, "rate_limit")):
+        rate_limit = RateLimit(**limit) if limit else None
     options: dict[str, Any] = settings.model_dump(exclude={"env", "fields"}) | {
         "episodic": bool(settings.episodic) or settings.env is not None,
         "priority": priority,
         "annotations": annotations,
+        "rate_limit": rate_limit,
     }
     with located(root, path):
-        nbytes = BufferSpec(fields, **options).nbytes
+        spec = BufferSpec(fields, **options)
     resolved = options | {
         "priority": resolved_priority,
         "annotations": _written_out(annotations),
+        "rate_limit": limit,
         "fields": _written_out(fields),
     }
-    return BufferPlan(name, fields, options, nbytes, resolved)
+    return BufferPlan(name, fields, options, spec, resolved)
 
 
 def _all_fields(settings: BufferSettings, root: Node, path: KeyPath) -> dict[str, Any]:

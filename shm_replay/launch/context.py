@@ -1,6 +1,7 @@
 """What a worker's function is given."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NoReturn, SupportsFloat, TypeVar
 
 from shm_replay import Buffer, Weights
@@ -22,6 +23,9 @@ class Context:
         index: This worker's number among all those of its role, from 0.
         count: How many workers have this role.
         seed: This worker's own seed, which follows from the run's seed, the role and the index.
+            It changes with each restart and resume.
+        restarts: How often this worker has been restarted since the launcher started.
+        resumed: Whether the run was started with --resume.
     """
 
     def __init__(
@@ -34,6 +38,9 @@ class Context:
         index: int,
         count: int,
         seed: int,
+        restarts: int,
+        resumed: bool,
+        _folder: Path,
         _link: Link,
     ) -> None:
         self.run = run
@@ -43,7 +50,17 @@ class Context:
         self.index = index
         self.count = count
         self.seed = seed
+        self.restarts = restarts
+        self.resumed = resumed
+        self._folder = _folder
         self._link = _link
+
+    @property
+    def folder(self) -> Path:
+        """For this worker's own state. It lasts through restarts and, if the run has checkpoints, a resume."""
+        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it may lie in /tmp
+        self._folder.mkdir(exist_ok=True)
+        return self._folder
 
     @property
     def stopping(self) -> bool:

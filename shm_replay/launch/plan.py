@@ -1,24 +1,22 @@
 """From a config file to a plan: all that can be checked without starting or allocating anything."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from shm_replay.launch.buffers import BufferPlan, plan_buffer
 from shm_replay.launch.document import Node, read_file
+from shm_replay.launch.folders import RunFolder
 from shm_replay.launch.overrides import apply_override
 from shm_replay.launch.problems import ConfigError, quote
 from shm_replay.launch.settings import MAX_WORKERS, RunSettings
 from shm_replay.launch.targets import Target, argument_problem, importing_from
 from shm_replay.launch.validation import located, validate
-from shm_replay.launch.worker import Job
+from shm_replay.launch.worker import ROLES, Job
 from shm_replay.shm.memory import check_room
 from shm_replay.shm.names import check_name
-
-_ROLES = ("sampler", "learner")
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,8 @@ class Plan:
     buffers: list[BufferPlan]
     weights: tuple[str, ...]
     jobs: list[Job]
+    folder: RunFolder | None  # only a run with checkpoints has one
+    root: Node  # to give later refusals their place in the config
 
     @property
     def nbytes(self) -> int:
@@ -54,7 +54,13 @@ def load_plan(config: Path, overrides: Sequence[str] = ()) -> Plan:
         # Targets come first, because importing one may register the environment that a buffer names.
         jobs = _jobs(settings, root, folder, weights)
         buffers = [plan_buffer(name, buffer, root) for name, buffer in settings.buffers.items()]
-    return Plan(settings, buffers, weights, jobs)
+    return Plan(settings, buffers, weights, jobs, _run_folder(settings), root)
+
+
+def _run_folder(settings: RunSettings) -> RunFolder | None:
+    if settings.checkpoint is None:
+        return None
+    return RunFolder(Path(os.path.expanduser(settings.checkpoint.folder), settings.name).absolute())
 
 
 def _settings(root: Node) -> RunSettings:
@@ -85,7 +91,7 @@ def _jobs(settings: RunSettings, root: Node, folder: Path, weights: tuple[str, .
         problem = f"{total} workers in all, but the limit is {MAX_WORKERS}. Lower the counts."
         raise ConfigError(root.describe(("samplers",), problem))
     jobs = []
-    for role, groups in zip(_ROLES, (settings.samplers, settings.learners), strict=True):
+    for role, groups in zip(ROLES, (settings.samplers, settings.learners), strict=True):
         members = []
         for number, group in enumerate(groups):
             path = (f"{role}s", number)
@@ -104,17 +110,13 @@ def _jobs(settings: RunSettings, root: Node, folder: Path, weights: tuple[str, .
                 role=role,
                 index=index,
                 count=len(members),
-                seed=_worker_seed(settings.seed, role, index),
+                run_seed=settings.seed,
                 target=target,
                 args=group.args,
                 threads=group.threads,
+                most_restarts=group.restart.count,
+                backoff=group.restart.backoff,
             )
             for index, (target, group) in enumerate(members)
         ]
     return jobs
-
-
-def _worker_seed(seed: int, role: str, index: int) -> int:
-    """With seed + index, runs with neighbouring seeds would share workers. 31 bits suit every library."""
-    sequence = np.random.SeedSequence(seed, spawn_key=(_ROLES.index(role), index))
-    return int(sequence.generate_state(1)[0]) >> 1

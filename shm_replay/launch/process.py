@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -23,6 +24,7 @@ class WorkerProcess:
     def __init__(self, job: Job, *, capture: Sequence[int]) -> None:
         """Start a job. What it writes to the descriptors in `capture` comes out of `output` instead."""
         self.job = job
+        self.started = time.monotonic()
         self._unread_messages = b""
         self._unread_output = b""
         self._ended = False

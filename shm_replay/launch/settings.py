@@ -60,6 +60,11 @@ class PrioritySettings(Section):
     starts: Annotated[Any, BeforeValidator(_whole)] = 1
 
 
+class RateLimitSettings(Section):
+    samples_per_insert: Real
+    tolerance: Real
+
+
 class BufferSettings(Section):
     env: str | None = None
     fields: dict[str, Any] = Field(default_factory=dict)  # nests, so it is checked leaf by leaf later
@@ -70,6 +75,12 @@ class BufferSettings(Section):
     eviction: str = "fifo"
     annotations: dict[str, Any] = Field(default_factory=dict)
     compressed_bytes: Whole | None = None
+    rate_limit: RateLimitSettings | None = None
+
+
+class RestartSettings(Section):
+    count: Annotated[Whole, Field(ge=0)]
+    backoff: Annotated[Real, Field(ge=0)] = 1.0
 
 
 class GroupSettings(Section):
@@ -77,12 +88,18 @@ class GroupSettings(Section):
     count: Annotated[Whole, Field(ge=0, le=MAX_WORKERS)] = 1
     threads: Annotated[Whole, Field(ge=1, le=4096)] | None = None
     args: dict[str, Any] = Field(default_factory=dict)
+    restart: RestartSettings = Field(default_factory=lambda: RestartSettings(count=0))
 
 
 class StopSettings(Section):
     seconds: Annotated[Real, Field(gt=0)] | None = None
     steps: Annotated[Whole, Field(ge=1)] | None = None
     grace: Annotated[Real, Field(ge=0)] = 10.0
+
+
+class CheckpointSettings(Section):
+    folder: Annotated[str, Field(pattern=r"^[^\x00]+$")] = "runs"
+    seconds: Annotated[Real, Field(gt=0)] = 600.0
 
 
 class RunSettings(Section):
@@ -93,3 +110,4 @@ class RunSettings(Section):
     samplers: list[GroupSettings] = Field(default_factory=list)
     learners: list[GroupSettings] = Field(default_factory=list)
     stop: StopSettings = Field(default_factory=StopSettings)
+    checkpoint: CheckpointSettings | None = None

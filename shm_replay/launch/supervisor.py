@@ -3,20 +3,25 @@
 import os
 import signal
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from types import FrameType
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 from typing import Protocol
 
 from shm_replay import Manager
 from shm_replay.errors import ReplayError
+from shm_replay.launch.checkpoints import Checkpoints
+from shm_replay.launch.folders import temporary_workers_folder
+from shm_replay.launch.members import create_members, load_members
 from shm_replay.launch.plan import Plan
 from shm_replay.launch.process import WorkerProcess
 from shm_replay.launch.progress import Meter, Progress
-from shm_replay.replay.weights import MAX_PUBLISHERS
+from shm_replay.launch.restarts import Restarts, cause_of_death
+from shm_replay.launch.signals import Signals
+from shm_replay.launch.worker import Job
 
 _TICK = 0.05
-_ECHO = 0.25  # wrappers such as timeout(1) deliver one interrupt twice; a person is slower than this
 
 
 class Display(Protocol):
@@ -24,6 +29,7 @@ class Display(Protocol):
 
     period: float  # seconds between calls of progress
     capture: Sequence[int]  # the workers' descriptors that must go through output
+    bars: bool  # whether long work before the start may draw a progress bar
 
     def progress(self, progress: Progress) -> None: ...
     def summary(self, progress: Progress) -> None: ...
@@ -31,69 +37,111 @@ class Display(Protocol):
     def output(self, text: str) -> None: ...
 
 
-def supervise(plan: Plan, display: Display) -> int:
+def supervise(plan: Plan, display: Display, *, resume: bool = False) -> int:
     """Run to the end, in the main thread, and return the exit status."""
-    return _Supervisor(plan, display).run()
+    return _Supervisor(plan, display, resume).run()
 
 
 class _Supervisor:
-    def __init__(self, plan: Plan, display: Display) -> None:
+    def __init__(self, plan: Plan, display: Display, resume: bool) -> None:
         self._plan = plan
         self._limits = plan.settings.stop
         self._display = display
+        self._resume = resume
         self._running: list[WorkerProcess] = []
-        self._failures: dict[WorkerProcess, str] = {}
-        self._signals: list[tuple[int, float]] = []  # each that came, and when
+        self._dying: dict[WorkerProcess, float] = {}  # those that have sent a traceback, and when
+        self._tracebacks: set[int] = set()  # the hashes of those shown
+        self._failed = False
+        self._restarts = Restarts()
+        self._signals = Signals()
         self._deadline: float | None = None  # the end of the grace period, once stopping
 
     def run(self) -> int:
         plan = self._plan
-        plan.check_room()
-        learners = sum(job.role == "learner" for job in plan.jobs)
-        with self._catching_signals(), Manager(plan.settings.name) as manager, ExitStack() as workers:
-            for buffer in plan.buffers:
-                buffer.create(manager)
-            for name in plan.weights:
-                manager.create_weights(name, publishers=min(max(learners, 1), MAX_PUBLISHERS))
+        with self._signals.caught(self._suspend), Manager(plan.settings.name) as manager, ExitStack() as stack:
+            plan.check_room()  # only now, since replacing a dead run of this name has freed its memory
+            folder = self._prepare(manager, stack)
             meter = Meter(manager.name, plan.settings.buffers)
-            self._start(workers)
-            self._watch(meter)
-            self._display.summary(meter.read(whole_run=True))
-        if self._failures:
+            if self._signals.first is None:
+                checkpoints = self._checkpoints()
+                stack.callback(self._end_workers)
+                self._start_all(folder, meter.steps() if self._resume else None)
+                self._watch(meter, checkpoints)
+                summary = meter.read(whole_run=True)
+                # A run that failed at once has nothing to keep, and its checkpoint would stand in the next try's way.
+                if checkpoints is not None and not (self._failed and meter.steps() == 0):
+                    self._write_last(checkpoints)
+                self._display.summary(summary)
+        if self._failed:
             return 1
-        return 128 + self._signals[0][0] if self._signals else 0
+        return 128 + self._signals.first if self._signals.first else 0
 
-    def _start(self, workers: ExitStack) -> None:
+    def _prepare(self, manager: Manager, stack: ExitStack) -> Path:
+        """Make the buffers and weights, and return the folder that holds the workers' own."""
+        plan, folder = self._plan, self._plan.folder
+        if folder is not None and self._resume:
+            with self._signals.interrupting():
+                load_members(plan, manager, folder.checkpoint, progress=self._display.bars)
+        else:
+            create_members(plan, manager)
+        if folder is None:
+            return stack.enter_context(temporary_workers_folder())
+        folder.prepare(resume=self._resume, note=self._display.note)
+        return folder.workers
+
+    def _checkpoints(self) -> Checkpoints | None:
+        settings, folder = self._plan.settings, self._plan.folder
+        if settings.checkpoint is None or folder is None:
+            return None
+        return Checkpoints(settings.name, folder.checkpoint, settings.checkpoint.seconds, self._display.note)
+
+    def _write_last(self, checkpoints: Checkpoints) -> None:
+        before = self._signals.interrupts
+        if not checkpoints.write_last(lambda: self._signals.interrupts > before):
+            self._failed |= self._signals.interrupts == before
+
+    def _start_all(self, folder: Path, resumed_at: int | None) -> None:
         for job in self._plan.jobs:
-            if self._signals:
+            if self._signals.first:
                 return
-            try:
-                worker = WorkerProcess(job, capture=self._display.capture)
-            except OSError as error:
-                raise ReplayError(
-                    f"could not start {job}: {error.strerror}. Lower the counts, or raise the limits (ulimit -n, -u)."
-                ) from None
-            workers.callback(worker.end)
-            self._running.append(worker)
-        started = ", ".join(f"{worker.job} (pid {worker.pid})" for worker in self._running)
-        self._display.note(f'run "{self._plan.settings.name}" started: {started}')
+            self._start(replace(job, folder=folder / f"{job.role}-{job.index}", resumed_at=resumed_at))
+        how = "started" if resumed_at is None else f"resumed at {resumed_at:,} steps"
+        workers = ", ".join(f"{worker.job} (pid {worker.pid})" for worker in self._running)
+        self._display.note(f'run "{self._plan.settings.name}" {how}: {workers}')
 
-    def _watch(self, meter: Meter) -> None:
+    def _start(self, job: Job) -> WorkerProcess:
+        try:
+            self._running.append(WorkerProcess(job, capture=self._display.capture))
+        except OSError as error:
+            raise ReplayError(
+                f"could not start {job}: {error.strerror}. Lower the counts, or raise the limits (ulimit -n, -u)."
+            ) from None
+        return self._running[-1]
+
+    def _end_workers(self) -> None:
+        for worker in self._running:
+            worker.end()
+
+    def _watch(self, meter: Meter, checkpoints: Checkpoints | None) -> None:
         shown = meter.seconds()
-        while self._running:
+        while self._running or self._restarts.waiting:
             time.sleep(_TICK)
             for worker in list(self._running):
                 self._attend(worker, meter)
             if self._deadline is None:
                 if reason := self._reason_to_stop(meter):
                     self._stop(reason)
-            elif self._interrupted_twice():
+            elif self._signals.interrupts > 1:
                 self._kill_the_rest("interrupted again")
             elif time.monotonic() > self._deadline:
                 self._kill_the_rest(
                     f"still running {self._limits.grace:g} s after the stop. "
                     "Check context.stopping more often, or raise stop.grace"
                 )
+            for job in self._restarts.take_due():
+                self._restart(job)
+            if checkpoints is not None:
+                checkpoints.attend(may_start=self._deadline is None)
             if self._running and meter.seconds() - shown >= self._display.period:
                 shown = meter.seconds()
                 self._display.progress(meter.read())
@@ -106,32 +154,60 @@ class _Supervisor:
             if "metrics" in message:
                 meter.add_metrics(message["metrics"])
             elif "failure" in message:
-                self._fail(worker, f"failed:\n{message['failure']}")
+                self._dying[worker] = time.monotonic()
+                self._tell_failure(worker.job, self._shorten(message["failure"]))
             else:
                 self._stop(f"{worker.job} asked to" + (f": {message['stop']}" if message["stop"] else ""))
-        if code is not None:
-            worker.end()
-            self._running.remove(worker)
-            if code != 0 and worker not in self._failures:
-                self._fail(worker, _cause_of_death(code))
+        raised = self._dying.get(worker)
+        # A thread or a child of its own can keep a worker from exiting after it has raised.
+        if code is None and (raised is None or time.monotonic() - raised < self._limits.grace):
+            return
+        worker.end()
+        self._running.remove(worker)
+        self._dying.pop(worker, None)
+        if code and raised is None:
+            self._tell_failure(worker.job, cause_of_death(code))
+        if code or raised is not None:
+            self._schedule_restart(worker.job, time.monotonic() - worker.started)
 
-    def _fail(self, worker: WorkerProcess, cause: str) -> None:
-        repeated = "\n" in cause and cause in self._failures.values()
-        self._failures[worker] = cause
-        self._display.note(f"{worker.job} ({worker.job.target}) {'failed in the same way' if repeated else cause}")
-        self._stop(f"{worker.job} failed")
+    def _shorten(self, traceback: str) -> str:
+        if hash(traceback) in self._tracebacks:
+            return f"failed in the same way: {traceback.splitlines()[-1]}"
+        self._tracebacks.add(hash(traceback))
+        return f"failed:\n{traceback}"
+
+    def _tell_failure(self, job: Job, cause: str) -> None:
+        self._display.note(f"{job} ({job.target}) {cause}")
+        if self._deadline is not None or job.restarts >= job.most_restarts:
+            self._failed = True
+            self._stop(f"{job} failed" + (f", with no restart left of {job.most_restarts}" if job.restarts else ""))
+
+    def _schedule_restart(self, job: Job, lifetime: float) -> None:
+        if self._deadline is not None:
+            self._failed = True
+            return
+        pause = self._restarts.schedule(job, lifetime)
+        self._display.note(f"restarting {job} in {pause:g} s (restart {job.restarts + 1} of {job.most_restarts})")
+
+    def _restart(self, job: Job) -> None:
+        if self._deadline is not None:
+            return
+        try:
+            self._display.note(f"restarted {job} (pid {self._start(job).pid})")
+        except ReplayError as error:  # the shortage that killed it may pass, so this is one more failure
+            self._tell_failure(job, f"failed: {error}")
+            self._schedule_restart(job, 0.0)
 
     def _reason_to_stop(self, meter: Meter) -> str | None:
         limits = self._limits
-        if self._signals:
-            number = self._signals[0][0]
-            if number == signal.SIGINT:
-                return "interrupted (Ctrl-C again kills the workers at once)"
-            return f"got {signal.Signals(number).name}"
-        if not self._running:
+        if self._signals.first == signal.SIGINT:
+            return "interrupted (Ctrl-C again kills the workers at once)"
+        if self._signals.first:
+            return f"got {signal.Signals(self._signals.first).name}"
+        left = [worker.job for worker in self._running] + self._restarts.waiting
+        if not left:
             return "every worker has returned"
-        had_learners = any(job.role == "learner" for job in self._plan.jobs)
-        if had_learners and not any(worker.job.role == "learner" for worker in self._running):
+        if any(job.role == "learner" for job in self._plan.jobs) and not any(job.role == "learner" for job in left):
             return "every learner has returned"
         if limits.seconds is not None and meter.seconds() >= limits.seconds:
             return f"reached the limit of {limits.seconds:g} s"
@@ -143,6 +219,7 @@ class _Supervisor:
         if self._deadline is None:
             self._deadline = time.monotonic() + self._limits.grace
             self._display.note(f"stopping: {reason}")
+            self._restarts.cancel()
             for worker in self._running:
                 worker.ask_to_stop()
 
@@ -152,26 +229,7 @@ class _Supervisor:
             worker.end()
             self._display.note(f"killed {worker.job} ({worker.job.target}): {why}.")
 
-    def _interrupted_twice(self) -> bool:
-        times = [when for number, when in self._signals if number == signal.SIGINT]
-        return bool(times) and times[-1] - times[0] > _ECHO
-
-    @contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        handlers = {signal.SIGINT: self._record, signal.SIGTERM: self._record, signal.SIGTSTP: self._suspend}
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-            handlers[signal.SIGHUP] = self._record
-        before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
-
-    def _record(self, number: int, frame: FrameType | None) -> None:
-        self._signals.append((number, time.monotonic()))
-
-    def _suspend(self, number: int, frame: FrameType | None) -> None:
+    def _suspend(self) -> None:
         """Pass Ctrl-Z on: the workers lead groups of their own, which the terminal does not signal."""
         for worker in self._running:
             worker.signal_group(signal.SIGSTOP)
@@ -181,12 +239,3 @@ class _Supervisor:
             self._deadline += time.monotonic() - paused
         for worker in self._running:
             worker.signal_group(signal.SIGCONT)
-
-
-def _cause_of_death(code: int) -> str:
-    if code > 0:
-        return f"exited with status {code}"
-    if -code == signal.SIGKILL:
-        return "was killed by SIGKILL. If nobody sent that, the machine may have run out of memory."
-    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-    return f"was killed by {name}"

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import UnionType
 from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
@@ -26,6 +27,7 @@ _EXPECTED = {
     "list_type": 'a list (start each entry with "- ", or write [a, b])',
     "dict_type": 'a mapping (indented "key: value" lines, or {{key: value}})',
     "model_type": 'a mapping (indented "key: value" lines, or {{key: value}})',
+    "string_pattern_mismatch": "a folder's path",
     "literal_error": "{expected}",
     "greater_than": "a number above {gt}",
     "greater_than_equal": "{ge} or more",
@@ -37,6 +39,15 @@ _EXAMPLES = {
     "capacity": "capacity: 1e5",
     "target": "target: agent.py:collect",
     "dtype": "dtype: float32",
+    "count": "count: 3",
+    "samples_per_insert": "samples_per_insert: 8",
+    "tolerance": "tolerance: 10_000",
+}
+# Those that people are apt to give a bare number, flag or path.
+_SECTIONS: dict[str | int, str] = {
+    "restart": "restart: {count: 3, backoff: 1}",
+    "checkpoint": "checkpoint: {folder: runs, seconds: 600}",
+    "rate_limit": "rate_limit: {samples_per_insert: 8, tolerance: 10_000}",
 }
 
 
@@ -85,6 +96,8 @@ def _explain(section: type[Section], finding: ErrorDetails) -> str:
         return f'is required. Add, for example, "{_EXAMPLES[str(path[-1])]}".'
     if finding["input"] is None:
         return "has no value. Write one after the colon, or remove the key."
+    if kind == "model_type" and path and path[-1] in _SECTIONS:
+        return f'expected a mapping, as in "{_SECTIONS[path[-1]]}", but got {quote(finding["input"])}.'
     if kind in _EXPECTED:
         return f"expected {_EXPECTED[kind].format(**finding.get('ctx', {}))}, but got {quote(finding['input'])}."
     return f"{finding['msg']}, but got {quote(finding['input'])}."
@@ -97,5 +110,7 @@ def _section_at(section: type[Section], path: KeyPath) -> type[Section]:
             annotation = members[-1]
         else:
             annotation = annotation.model_fields[key].annotation
+        if isinstance(annotation, UnionType):  # a section or None
+            annotation = get_args(annotation)[0]
     assert issubclass(annotation, Section)
     return annotation  # type: ignore[no-any-return]

@@ -1,5 +1,6 @@
 """What runs in a sampler's or learner's process, around the user's function."""
 
+import faulthandler
 import fcntl
 import io
 import os
@@ -9,6 +10,7 @@ import socket
 import sys
 import traceback
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from shm_replay.launch.context import Context
 from shm_replay.launch.link import Link
 from shm_replay.launch.targets import Target
 
+ROLES = ("sampler", "learner")
 # A worker starts with these blocked, and keeps them so until it has left the launcher's process group.
 TERMINAL_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP})
 
@@ -33,10 +36,24 @@ class Job:
     role: str
     index: int
     count: int
-    seed: int
+    run_seed: int
     target: Target
     args: dict[str, Any]
     threads: int | None
+    most_restarts: int
+    backoff: float
+    # The supervisor fills these in.
+    folder: Path = Path()
+    restarts: int = 0
+    resumed_at: int | None = None  # the steps that had been added by the time of the checkpoint
+
+    @property
+    def seed(self) -> int:
+        """With seed + index, runs with neighbouring seeds would share workers. 31 bits suit every library."""
+        key: tuple[int, ...] = (ROLES.index(self.role), self.index)
+        if self.restarts or self.resumed_at is not None:  # or it would store the same episodes again
+            key += (self.restarts, 0 if self.resumed_at is None else 1 + self.resumed_at)
+        return int(np.random.SeedSequence(self.run_seed, spawn_key=key).generate_state(1)[0]) >> 1
 
     def __str__(self) -> str:
         return f"{self.role} {self.index}"
@@ -47,6 +64,7 @@ def main(job: Job, channel: socket.socket, lifeline: Any, output: Any, capture: 
     os.setpgid(0, 0)
     _die_with_launcher(lifeline)
     _redirect(capture, output)
+    faulthandler.enable(2)  # a crash in native code then shows the line of Python that led to it
     os.set_inheritable(channel.fileno(), False)
     link = Link(channel)  # its threads keep the signals blocked, so they go to this one
     _take_signals(link)
@@ -69,6 +87,9 @@ def _call(job: Job, link: Link) -> None:
         index=job.index,
         count=job.count,
         seed=job.seed,
+        restarts=job.restarts,
+        resumed=job.resumed_at is not None,
+        _folder=job.folder,
         _link=link,
     )
     function = job.target.load()

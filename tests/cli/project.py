@@ -1,10 +1,13 @@
 """A folder with a config, and real `shm-replay` processes that run it."""
 
 import os
+import pty
+import select
 import subprocess
 import sys
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -53,7 +56,7 @@ class Project:
         launcher = subprocess.Popen(
             [*COMMAND, *(arguments or ("run", self.config))],
             cwd=self.folder,
-            env=inherited | {"PYTHONPATH": str(ROOT)} | (env or {}),
+            env=inherited | {"PYTHONPATH": str(ROOT), "TMPDIR": str(self.folder)} | (env or {}),
             text=True,
             start_new_session=True,
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams,
@@ -67,6 +70,27 @@ class Project:
 
     def call(self, *arguments, **options):
         return self.finish(self.start(*arguments, **options))
+
+    def call_on_terminal(self, *arguments):
+        """The exit status, and all that was shown."""
+        screen, terminal = pty.openpty()
+        launcher = self.start(*arguments, env={"TERM": "xterm", "COLUMNS": "80"}, stdout=terminal, stderr=terminal)
+        os.close(terminal)
+        shown = b""
+        with open(screen, "rb", buffering=0) as file, suppress(OSError):  # EIO once everyone has closed it
+            while select.select([file], [], [], PATIENCE)[0]:
+                shown += file.read(4096)
+        return self.finish(launcher).returncode, shown.decode()
+
+    def read_until(self, launcher, words):
+        """The launcher's log up to these words. It reads byte by byte, so that `finish` gets all the rest."""
+        log, deadline = b"", time.monotonic() + PATIENCE
+        while not log.endswith(words.encode()):
+            ready = select.select([launcher.stderr], [], [], max(deadline - time.monotonic(), 0))[0]
+            byte = os.read(launcher.stderr.fileno(), 1) if ready else b""
+            assert byte, f"{words!r} never came:\n{log.decode()}"
+            log += byte
+        return log.decode()
 
     def pids(self, count):
         """Wait until this many processes have announced themselves."""

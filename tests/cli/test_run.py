@@ -1,16 +1,10 @@
 """`shm-replay run` with real processes: what workers get, and what is shown."""
 
 import json
-import os
-import pty
 import re
-import select
 import shutil
-from contextlib import suppress
 
 import pytest
-
-from .project import PATIENCE
 
 
 def test_weights_go_out_and_rows_come_back(project):
@@ -57,17 +51,11 @@ def test_a_metrics_name_is_only_text(project):
 
 def test_a_terminal_gets_a_table_below_what_workers_print(project):
     project.configure(["decorate"])
-    screen, terminal = pty.openpty()
-    launcher = project.start(env={"TERM": "xterm", "COLUMNS": "80"}, stdout=terminal, stderr=terminal)
-    os.close(terminal)
-    shown = b""
-    with open(screen, "rb", buffering=0) as file, suppress(OSError):  # EIO once everyone has closed it
-        while select.select([file], [], [], PATIENCE)[0]:
-            shown += file.read(4096)
-    assert project.finish(launcher).returncode == 0
-    assert re.search(r"from the worker.*unfinished.*updates/s.*main", shown.decode(), re.DOTALL)
-    assert rb"[bold]loss\x1b[2J\n 0.25" in shown
-    assert b"\x1b[2J" not in shown
+    status, shown = project.call_on_terminal()
+    assert status == 0
+    assert re.search(r"from the worker.*unfinished.*updates/s.*main", shown, re.DOTALL)
+    assert r"[bold]loss\x1b[2J\n 0.25" in shown
+    assert "\x1b[2J" not in shown
 
 
 def test_a_dry_run_prints_a_config_that_reads_back_the_same(project):
@@ -75,12 +63,15 @@ def test_a_dry_run_prints_a_config_that_reads_back_the_same(project):
     overrides = [
         "--set=buffers.main.capacity=2e5",
         "--set=buffers.cart={env: CartPole-v1, capacity: 10, priority: {}}",
+        "--set=buffers.main.rate_limit={samples_per_insert: 0.5, tolerance: 1e3}",
+        "--set=samplers.0.restart.count=2",
+        "--set=checkpoint.seconds=5",
         "--set=samplers.1.args={text: '1e6', number: 1e-6}",
     ]
     result = project.call("run", project.config, "--dry-run", *overrides)
     assert "capacity: 200000" in result.stdout
     assert re.search(r"# shared memory needed: [\d.]+ MB", result.stdout)
-    assert not list(project.folder.glob("*.pid"))
+    assert [path.name for path in project.folder.iterdir()] == ["project"]
     project.config.write_text(result.stdout)
     assert project.call("run", project.config, "--dry-run").stdout == result.stdout
 

@@ -28,6 +28,15 @@ def test_steps(project):
     assert int(re.search(r"main: ([\d,]+) steps,", result.stderr)[1].replace(",", "")) >= 100
 
 
+def test_a_stop_ends_a_sampler_that_the_rate_limit_holds(project):
+    main = {"capacity": 1000, "fields": {"x": "int64"}, "rate_limit": {"samples_per_insert": 1, "tolerance": 20}}
+    project.configure(["flood"], buffers={"main": main}, stop={"steps": 20, "grace": PATIENCE})
+    result = project.call()
+    assert result.returncode == 0, result.stderr
+    assert "killed" not in result.stderr
+    assert re.search(r"main: 2[01] steps,", result.stderr)
+
+
 def test_the_last_learner_returns(project):
     project.configure(["collect"], ["describe"])
     result = project.call()

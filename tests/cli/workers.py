@@ -2,13 +2,17 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import numpy as np
+
+import shm_replay as sr
 
 
 def announce(pid=None):
@@ -72,6 +76,9 @@ def fail(context, how):
         sys.exit("giving up")
     if how == "_exit":
         os._exit(3)
+    if how == "crash":
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.kill(os.getpid(), signal.SIGSEGV)
     os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -79,3 +86,50 @@ def decorate(context):
     context.report({"[bold]loss\x1b[2J\n": 0.25})
     print("from the worker")
     print("unfinished", end="")
+
+
+def flaky(context, deaths, how):
+    """Dies so many times, and then returns. Each life says what it knows of the earlier ones."""
+    diary = context.folder / "seeds"
+    earlier = diary.read_text().split() if diary.exists() else []
+    diary.write_text(" ".join([*earlier, str(context.seed)]))
+    life = {"restarts": context.restarts, "resumed": context.resumed, "seed": context.seed}
+    print(json.dumps(life | {"earlier": list(map(int, earlier)), "folder": str(context.folder)}))
+    with context.buffers["main"].writer() as writer:
+        writer.add(x=context.restarts)
+        if context.restarts < deaths:
+            fail(context, how)
+
+
+def fail_and_linger(context):
+    if not context.restarts:
+        threading.Thread(target=time.sleep, args=[120]).start()
+        raise RuntimeError("on purpose")
+
+
+def fail_at_the_stop(context):
+    context.stop()
+    raise RuntimeError("on purpose")
+
+
+def add_and_publish(context, steps, stay=False):
+    """Says what it found in the run, and adds the next so many whole numbers."""
+    buffer, weights = context.buffers["main"], context.weights["main"]
+    with sr.Inspector(buffer.address) as view:
+        rows = view.rows()["x"].tolist()
+    snapshot = weights.latest()
+    print(json.dumps({"rows": rows, "capacity": buffer.capacity, "w": snapshot and snapshot["w"].tolist()}))
+    first = max(rows, default=-1) + 1
+    with buffer.writer() as writer:
+        writer.extend(x=np.arange(first, first + steps))
+    weights.publish({"w": np.array([first + steps])})
+    announce()
+    while stay and not context.stopping:
+        time.sleep(0.01)
+
+
+def flood(context):
+    """Never looks at the stop signal, so only the end of a wait can stop it."""
+    with context.buffers["main"].writer() as writer:
+        while True:
+            writer.add(x=0)

@@ -9,7 +9,7 @@ import pytest
 import shm_replay as sr
 from shm_replay.launch.plan import load_plan
 from shm_replay.launch.problems import ConfigError
-from shm_replay.launch.settings import BufferSettings, FieldSettings, PrioritySettings
+from shm_replay.launch.settings import BufferSettings, FieldSettings, PrioritySettings, RateLimitSettings
 
 CONFIG = """\
 name: demo
@@ -76,6 +76,7 @@ def test_the_keys_are_the_librarys_keywords():
     assert set(BufferSettings.model_fields) == keywords(sr.Manager.create) | {"env"}
     assert set(FieldSettings.model_fields) == keywords(sr.Field)
     assert set(PrioritySettings.model_fields) == keywords(sr.Prioritized)
+    assert set(RateLimitSettings.model_fields) == keywords(sr.RateLimit)
 
 
 def test_annotations_and_compression(load):
@@ -139,6 +140,10 @@ def test_a_target_file_may_share_a_name_with_a_loaded_module(load, tmp_path):
         ("1e3", "10\n    priority: {alpha: -1}", 5, "priority.alpha"),
         ("1e3", "10\n    priority: {alpa: 1}", 5, 'Did you mean "alpha"?'),
         ("1e3", "10\n    priority: true", 5, "a mapping"),
+        ("1e3", "10\n    rate_limit: 8", 5, "rate_limit: {samples_per_insert: 8"),
+        ("1e3", "10\n    rate_limit: {samples_per_insert: 8}", 5, "tolerance: is required"),
+        ("1e3", "10\n    rate_limit: {samples_per_insert: 8, tolerence: 9}", 5, 'Did you mean "tolerance"?'),
+        ("1e3", "10\n    rate_limit:\n      samples_per_insert: 8\n      tolerance: 2", 7, "could deadlock"),
         ("1e3", "10\n    env: Cartpole-v1", 5, 'Did you mean "CartPole-v1"?'),
         ("1e3", "10\n    env: no_such_package:Env-v0", 5, "no_such_package"),
         ("1e3", "10\n    env: CartPole-v1\n    episodic: false", 6, "is episodic"),
@@ -164,6 +169,14 @@ def test_a_target_file_may_share_a_name_with_a_loaded_module(load, tmp_path):
         (":collect\n    args: {epsilon: 0.1}", ":needy", 8, "rate"),
         ("epsilon", "epsilom", 9, 'Did you mean "epsilon"?'),
         ("{epsilon: 0.1}", "\n      epsilon: 0,1", 10, "expects a number"),
+        ("args: {epsilon: 0.1}", "restart: 3", 9, "restart: {count: 3, backoff: 1}"),
+        ("args: {epsilon: 0.1}", "restart: {backoff: 1}", 9, "count: is required"),
+        ("args: {epsilon: 0.1}", "restart: {count: 1, back_off: 1}", 9, 'Did you mean "backoff"?'),
+        ("args: {epsilon: 0.1}", "restart: {count: -1}", 9, "0 or more"),
+        ("stop: {seconds: 5}", "checkpoint: true", 10, "checkpoint: {folder: runs"),
+        ("stop: {seconds: 5}", "checkpoint: {second: 5}", 10, 'Did you mean "seconds"?'),
+        ("stop: {seconds: 5}", "checkpoint: {seconds: 0}", 10, "above 0"),
+        ("stop: {seconds: 5}", "checkpoint: {folder: ''}", 10, "a folder's path"),
         (CONFIG, "# empty\n", 1, "shm-replay init"),
     ],
 )

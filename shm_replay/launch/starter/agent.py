@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count, pairwise
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -43,15 +44,20 @@ def learn(
     """The learner: double DQN on 3-step returns, until the greedy return is `solved` or the run stops."""
     rng = np.random.default_rng(context.seed)
     env: Any = gym.make(env_id)
-    network = target = best = new_network([env.observation_space.shape[0], *HIDDEN, env.action_space.n], rng)
-    best_return = -np.inf
+    weights = context.weights[POLICY]
+    # After a restart or --resume, go on from the newest weights, and from the best network so far.
+    network = weights.latest() or new_network([env.observation_space.shape[0], *HIDDEN, env.action_space.n], rng)
+    target, best, best_return = network, network, -np.inf
+    kept = context.folder / "best.npz"
+    if kept.exists():
+        best = dict(np.load(kept))
+        best_return = evaluate(env, best, rng, 30)
     adam = Adam(learning_rate)
     beta = sr.LinearSchedule(0.4, 1.0, 20_000)
     reader = context.buffers[POLICY].reader(sr.Transitions(n_step=3, gamma=gamma), seed=context.seed)
-    weights = context.weights[POLICY]
 
     with suppress(sr.Closed):  # raised if the run stops while sample() is waiting
-        for step in count():
+        for step in count(25 * weights.version):
             if step % 25 == 0:
                 weights.publish(network)
                 target = network
@@ -62,6 +68,7 @@ def learn(
                     context.report(eval_return=score)
                     if score > best_return:
                         best, best_return = network, score
+                        keep(best, kept)
                 if best_return >= solved:
                     context.stop("solved")
             if context.stopping:
@@ -87,6 +94,13 @@ def play(env: Any, network: Network, rng: np.random.Generator, epsilon: float = 
 
 def evaluate(env: Any, network: Network, rng: np.random.Generator, episodes: int) -> float:
     return sum(play(env, network, rng) for _ in range(episodes)) / episodes
+
+
+def keep(network: Network, path: Path) -> None:
+    """Write beside the file and then rename, so that a kill leaves the old one whole."""
+    unfinished = path.with_name("unfinished.npz")
+    np.savez(unfinished, **dict[str, Any](network))
+    unfinished.replace(path)
 
 
 def new_network(sizes: list[int], rng: np.random.Generator) -> Network:

@@ -1,0 +1,30 @@
+"""`shm-replay save`: write a checkpoint of a run or of one buffer."""
+
+import os
+from pathlib import Path
+
+import click
+
+import shm_replay as sr
+from shm_replay.cli.text import printable
+from shm_replay.shm.memory import pretty_bytes
+
+
+@click.command("save")
+@click.argument("source", metavar="RUN[/BUFFER]")
+@click.argument("path", type=click.Path(path_type=Path, readable=False))
+def command(source: str, path: Path) -> None:
+    """Write a checkpoint of a run, or of one of its buffers, to the file PATH.
+
+    The run may be going on, or its manager may have been killed. It is only read. A file at PATH is replaced
+    once the new one is whole.
+    """
+    progress = os.isatty(2)
+    if "/" in source:
+        with sr.Inspector(source) as inspector:
+            saved = inspector.save(path, progress=progress)
+    else:
+        saved = sr.save_run(source, path, progress=progress)
+    click.echo(printable(f"Saved {saved.steps:,} steps of {source} to {path} ({pretty_bytes(saved.bytes)})."))
+    if saved.overwritten:
+        click.echo(f"{saved.overwritten:,} more were overwritten before they could be copied.")

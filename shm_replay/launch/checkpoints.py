@@ -1,0 +1,72 @@
+"""Writes a run's checkpoints in a thread, so that a slow disk never holds up supervision."""
+
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from shm_replay import save_run
+from shm_replay.errors import ReplayError
+from shm_replay.shm.memory import pretty_bytes
+
+_TICK = 0.02
+
+
+class Checkpoints:
+    def __init__(self, run: str, path: Path, period: float, note: Callable[[str], None]) -> None:
+        self._run, self._path, self._period, self._note = run, path, period, note
+        self._due = time.monotonic() + period
+        self._writing: _Write | None = None
+
+    def attend(self, *, may_start: bool) -> None:
+        """Report a write that has ended, and start the next when it is due. Never waits."""
+        if self._writing is not None:
+            if not self._writing.is_alive():
+                self._collect(self._writing)
+        elif may_start and time.monotonic() >= self._due:
+            self._writing = _Write(self._run, self._path)
+
+    def write_last(self, abandoned: Callable[[], bool]) -> bool:
+        """Write one more and wait for it. Returns whether it was written."""
+        self._note("writing the last checkpoint (Ctrl-C abandons it)")
+        if self._writing is not None and self._await(self._writing, abandoned) is None:
+            return False
+        return bool(self._await(_Write(self._run, self._path), abandoned))
+
+    def _await(self, write: "_Write", abandoned: Callable[[], bool]) -> bool | None:
+        while write.is_alive():
+            if abandoned():
+                self._note("abandoned the checkpoint. The previous one, if any, is whole.")
+                return None
+            write.join(_TICK)
+        return self._collect(write)
+
+    def _collect(self, write: "_Write") -> bool:
+        self._note(write.report)
+        self._writing = None
+        self._due = time.monotonic() + self._period  # from the end, so that a slow disk is not written without pause
+        return write.succeeded
+
+
+class _Write(threading.Thread):
+    def __init__(self, run: str, path: Path) -> None:
+        super().__init__(name="shm_replay checkpoint", daemon=True)
+        self._run, self._path = run, path
+        self.succeeded = False
+        self.report = ""
+        self.start()
+
+    def run(self) -> None:
+        started = time.monotonic()
+        try:
+            saved = save_run(self._run, self._path)  # maps the run itself, so it may outlive the manager
+        except Exception as error:  # whatever went wrong, the training is worth more than this checkpoint
+            cause = str(error) if isinstance(error, ReplayError) else f"{type(error).__name__}: {error}"
+            self.report = f"checkpoint failed: {cause}"
+            return
+        self.succeeded = True
+        self.report = (
+            f"checkpoint: {saved.steps:,} steps, {pretty_bytes(saved.bytes)} in {time.monotonic() - started:.1f} s"
+            + (f" ({saved.overwritten:,} more were overwritten meanwhile)" if saved.overwritten else "")
+            + f": {self._path}"
+        )
