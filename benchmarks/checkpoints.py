@@ -25,8 +25,10 @@ def private_bytes() -> int:
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("RssAnon"))
 
 
-def cost(job: Callable[[], object]) -> tuple[float, int]:
+def cost(warm_bytes: int, job: Callable[[], object]) -> tuple[float, int]:
     """Seconds, and the most private memory gained meanwhile."""
+    # A virtual machine may have given its free memory back, and then charges whoever touches it first.
+    np.ones(warm_bytes, np.uint8)
     before, peak, done = private_bytes(), [0], threading.Event()
 
     def watch() -> None:
@@ -75,12 +77,12 @@ def measure(workload: Workload, size: int, folder: Path, rounds: int) -> list[li
         for _ in range(rounds):
             ours.unlink(missing_ok=True)
             theirs.unlink(missing_ok=True)
-            costs["save"].append(cost(lambda: buffer.save(ours)))
-            costs["np.save"].append(cost(lambda: numpy_save(same_bytes, theirs)))
+            costs["save"].append(cost(2 * size, lambda: buffer.save(ours)))
+            costs["np.save"].append(cost(2 * size, lambda: numpy_save(same_bytes, theirs)))
             with sr.Manager() as other:
-                costs["load"].append(cost(lambda other=other: other.load("b", ours)))
+                costs["load"].append(cost(2 * size, lambda other=other: other.load("b", ours)))
                 workload.check(sr.attach(f"{other.name}/b").reader(uniform=True).sample(256))
-            costs["np.load"].append(cost(lambda: np.load(theirs)))
+            costs["np.load"].append(cost(2 * size, lambda: np.load(theirs)))
     sampler.join(60)
     seconds = {name: statistics.median(time for time, _ in each) for name, each in costs.items()}
     return [

@@ -147,9 +147,7 @@ class Archive:
         return member.file_size
 
     def _read(self, name: str, header: bytes, into: Array) -> None:
-        """Straight into the array, and with a CRC-32 several times as fast as the one that zipfile would use."""
-        from zlib_ng.zlib_ng import crc32
-
+        """Straight into the array, where zipfile would make copies and use a slower checksum."""
         if self.size_of(name) != len(header) + into.nbytes:
             raise self.damaged(f"{name} has the wrong size")
         member, data = self._members[name], into.reshape(-1).view(np.uint8).data
@@ -161,7 +159,7 @@ class Archive:
             is_whole = is_whole and self._file.readinto(data) == len(data)
         except (OSError, struct.error) as error:
             raise self.damaged(f"{name} cannot be read ({error})") from None
-        if not is_whole or crc32(data, crc32(header)) != member.CRC:
+        if not is_whole or format.checksum(header, data) != member.CRC:
             raise self.damaged(f"{name} fails its checksum, or is not the array that the manifest describes")
 
     def array(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:

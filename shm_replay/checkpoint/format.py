@@ -64,3 +64,10 @@ def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     text = ascii(entries).encode()
     text += b" " * (-(len(text) + 13) % 64) + b"\n"
     return b"\x93NUMPY\x02\x00" + len(text).to_bytes(4, "little") + text
+
+
+def checksum(header: bytes, data: memoryview) -> int:
+    """ZIP's CRC-32. zlib-ng computes it about ten times as fast as zlib."""
+    from zlib_ng.zlib_ng import crc32  # here, so that `import shm_replay` stays light
+
+    return crc32(data, crc32(header))

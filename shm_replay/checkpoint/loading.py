@@ -1,8 +1,11 @@
 """Filling a new ring from a checkpoint."""
 
+import contextlib
+import functools
 import logging
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,9 +18,11 @@ from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay import options
 from shm_replay.replay.spec import BufferSpec
 from shm_replay.replay.store import Store
+from shm_replay.replay.values import Array
 
 log = logging.getLogger("shm_replay")
 
+_Block = tuple[Array, Array, Array]
 OVERRIDES = ("capacity", "min_size", "priority", "compressed_bytes", "rate_limit")
 
 
@@ -34,7 +39,8 @@ def spec_with(saved: BufferSpec, overrides: Mapping[str, Any]) -> BufferSpec:
             f"the checkpoint has the priority trees {quoted(saved.trees)}, but load() got {quoted(spec.trees)}. "
             "Their settings can change, but not their names."
         )
-    return BufferSpec(**settings | {"priority": {name: spec.trees[name] for name in saved.trees}})
+    settings["priority"] = {name: spec.trees[name] for name in saved.trees}  # rows hold them in this order
+    return BufferSpec(**settings)
 
 
 def _fresh_ids(head: int) -> int:
@@ -42,23 +48,37 @@ def _fresh_ids(head: int) -> int:
     return head + 2**44 + secrets.randbelow(2**46)
 
 
+def _one_ahead(make: Callable[[int], _Block], count: int) -> Generator[_Block, None, None]:
+    """make(0), make(1), ..., each made in a thread while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as thread:
+        upcoming = thread.submit(make, 0) if count else None
+        for index in range(1, count + 1):
+            assert upcoming is not None
+            current, upcoming = upcoming.result(), thread.submit(make, index) if index < count else None
+            yield current
+
+
 def restore(archive: Archive, source: str, store: Store, progress: bool) -> None:
     saved, ring = archive.buffers[source], store.ring
     past = saved.spec.capacity, saved.head, saved.span, _fresh_ids(saved.head)
     row_type, note_type = format.row_dtype(store.spec, ring), format.note_dtype(store.spec)
-    nothing = np.empty(0, np.uint64)
+
+    def read(block: int) -> tuple[Array, Array, Array]:
+        member, shape = functools.partial(format.block_member, source, block), (saved.blocks[block],)
+        nothing = np.empty(0, np.uint64)
+        return (
+            archive.array(member("rows"), row_type, shape),
+            archive.array(member("annotations"), note_type, shape) if store.spec.notes else nothing,
+            archive.byte_array(member("packed")) if store.spec.compressed_bytes else nothing,
+        )
+
     native.begin_restoring(ring, past)
-    with progress_bar("loading", sum(saved.blocks), progress) as advance:
-        for block, count in enumerate(saved.blocks):
-            rows = archive.array(format.block_member(source, block, "rows"), row_type, (count,))
-            notes, packed = nothing, nothing
-            if store.spec.notes:
-                notes = archive.array(format.block_member(source, block, "annotations"), note_type, (count,))
-            if store.spec.compressed_bytes:
-                packed = archive.byte_array(format.block_member(source, block, "packed"))
+    blocks = contextlib.closing(_one_ahead(read, len(saved.blocks)))  # so that no thread outlives an error
+    with progress_bar("loading", sum(saved.blocks), progress) as advance, blocks as each:
+        for block, (rows, notes, packed) in enumerate(each):
             if not native.restore_block(ring, past, rows, notes, packed):
                 raise archive.damaged(f'block {block} of "{source}" holds a row that no buffer could have held')
-            advance(count)
+            advance(len(rows))
 
     has_more_room = store.spec.capacity > saved.spec.capacity or (
         (store.spec.compressed_bytes or 0) > (saved.spec.compressed_bytes or 0)

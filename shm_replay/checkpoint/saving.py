@@ -42,10 +42,16 @@ class _Members:
         self._archive, self._file = archive, file
 
     def write(self, name: str, array: Array) -> None:
-        start = self._file.tell()
-        with self._archive.open(name, "w", force_zip64=array.nbytes >= 2**30) as member:
-            member.write(format.npy_header(array.dtype, array.shape))
-            member.write(array.reshape(-1).view(np.uint8).data)
+        header, data = format.npy_header(array.dtype, array.shape), array.reshape(-1).view(np.uint8).data
+        # Not through ZipFile.open, whose checksum takes longer than the copy and the write together.
+        member = zipfile.ZipInfo(name)
+        member.file_size = member.compress_size = len(header) + len(data)
+        member.CRC = format.checksum(header, data)
+        start = member.header_offset = self._file.tell()
+        self._file.write(member.FileHeader() + header)
+        self._file.write(data)
+        self._archive.filelist.append(member)
+        self._archive.start_dir = self._file.tell()
         # Starts the disk on these pages now, so that it works while we copy, and the final fsync has little left.
         os.posix_fadvise(self._file.fileno(), start, self._file.tell() - start, os.POSIX_FADV_DONTNEED)
 

@@ -112,7 +112,7 @@ class LambdaReturns:
         terms = rewards + self._gamma * (values.T * share).T
         returns = scan_backward(terms, np.where(ends, 0, self._gamma * self._lam))
         whole = _reaches_its_end(episodes, steps, ends)  # some may have been evicted since they were listed
-        return self._steps.annotate(ids[whole], **{self._annotation: returns[whole]})
+        return self._steps.annotate(ids[whole], timeout=None, **{self._annotation: returns[whole]})
 
     def close(self) -> None:
         self._steps.close()
