@@ -9,7 +9,7 @@ from shm_replay.cli.text import printable
 from shm_replay.errors import ReplayError
 
 # A command's file imports what is slow inside its function, because --help loads them all.
-_COMMANDS = ("init", "run", "save", "clean")
+_COMMANDS = ("init", "run", "save", "import", "export", "clean")
 
 
 class _Commands(click.Group):
@@ -19,7 +19,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        module = "import_" if cmd_name == "import" else cmd_name  # a keyword cannot name a module
+        command: click.Command = importlib.import_module(f"{__name__}.{module}").command
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

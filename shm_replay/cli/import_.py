@@ -1,0 +1,124 @@
+"""`shm-replay import`: a data file into a live buffer or a new checkpoint."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Literal
+
+import click
+
+from shm_replay.cli.text import printable
+from shm_replay.errors import Closed, InvalidInput, NotFound
+
+if TYPE_CHECKING:
+    from shm_replay import Buffer
+
+
+@click.command("import")
+@click.argument("file")
+@click.argument("target")
+@click.option("--columns", metavar="NAME,...", help="A text file's columns in order; - skips one.")
+@click.option("--map", "renames", metavar="OLD=NEW", multiple=True, help="Rename a column, or skip it with OLD=-.")
+@click.option(
+    "--on-gap",
+    type=click.Choice(["refuse", "cut"]),
+    default="refuse",
+    help="What to do where an obs is not the previous next_obs within an episode.",
+)
+@click.option("--keep-last", is_flag=True, help="Accept a file that is larger than the buffer.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="Give up a wait under a rate limit after this long.")
+@click.option("--episodic/--flat", default=None, help="Checkpoint: whether the rows are episodes in order.")
+@click.option("--capacity", type=float, metavar="ROWS", help="Checkpoint: the capacity. By default the file just fits.")
+@click.option("--name", help="Checkpoint: the buffer's name.  [default: policy_0]")
+@click.option("--force", is_flag=True, help="Checkpoint: replace an existing file.")
+def command(
+    file: str,
+    target: str,
+    columns: str | None,
+    renames: tuple[str, ...],
+    on_gap: Literal["refuse", "cut"],
+    keep_last: bool,
+    timeout: float | None,
+    episodic: bool | None,
+    capacity: float | None,
+    name: str | None,
+    force: bool,
+) -> None:
+    """Read steps from an .npz or a text file.
+
+    TARGET is a live buffer, as RUN/BUFFER, or a new checkpoint, whose name ends in .npz and whose fields come from
+    the file. Text without a header has obs, action, reward, next obs, done and weight on each line, with tabs
+    between them and commas within vectors. If any line is bad, nothing is imported.
+    """
+    from shm_replay import Manager
+    from shm_replay.datasets import describe_file, import_file
+    from shm_replay.replay import options
+    from shm_replay.replay.schema import name_of, walk
+
+    mapping, progress = _columns(columns, renames), sys.stderr.isatty()
+
+    def fill(buffer: "Buffer") -> str:
+        steps = import_file(
+            buffer, file, columns=mapping, on_gap=on_gap, keep_last=keep_last, timeout=timeout, progress=progress
+        )
+        stored = f", which keeps the last {len(buffer):,}" if keep_last and len(buffer) < steps else ""
+        return printable(f"Imported {steps:,} step{'s' * (steps != 1)} into {target}{stored}.")
+
+    if not target.lower().endswith(".npz"):
+        if force or (episodic, capacity, name) != (None, None, None):
+            raise click.UsageError(
+                "--episodic, --flat, --capacity, --name and --force describe a new checkpoint, whose name ends in .npz."
+            )
+        click.echo(fill(_live_buffer(target)))
+        return
+    _check_new(file, target, force)
+    rows = None if capacity is None else options.whole(capacity, "--capacity", 1)
+    found = describe_file(file, columns=mapping, episodic=episodic, progress=progress)
+    with Manager() as manager:
+        buffer = manager.create(
+            name or "policy_0",
+            found.fields,
+            capacity=rows or found.capacity,
+            priority=found.priority,
+            episodic=found.episodic,
+        )
+        report = fill(buffer)
+        buffer.save(target, progress=progress)
+    click.echo(report)
+    kind = f"{'episodic' if found.episodic else 'flat'}, {'prioritized' if found.priority else 'uniform'}"
+    click.echo(f"{buffer.name}: {kind}, capacity {buffer.capacity:,}")
+    for path, field in walk(found.fields):
+        click.echo(printable(f"  {name_of(path)}: {field!r}"))
+
+
+def _columns(columns: str | None, renames: tuple[str, ...]) -> list[str] | dict[str, str] | None:
+    if columns is not None:
+        if renames:
+            raise click.UsageError("--columns names every column, so --map has nothing to rename. Use one of them.")
+        return [name.strip() for name in columns.split(",")]
+    pairs = [rename.rpartition("=") for rename in renames]
+    for old, equals, new in pairs:
+        if not (old and new):
+            raise click.UsageError(f"--map takes OLD=NEW, such as s=obs or time=-, but got {old + equals + new!r}.")
+    return {old.strip(): new.strip() for old, _, new in pairs} or None
+
+
+def _check_new(file: str, target: str, force: bool) -> None:
+    if os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)):
+        raise InvalidInput(f"{file} is a pipe, which cannot be read for its fields and again for its steps. Save it.")
+    if os.path.exists(target):
+        if os.path.exists(file) and os.path.samefile(file, target):
+            raise InvalidInput(f"{target} is the file being imported. Give the checkpoint another name.")
+        if not force:
+            raise InvalidInput(f"{target} exists already. Choose another name, or replace it with --force.")
+
+
+def _live_buffer(address: str) -> "Buffer":
+    from shm_replay import attach
+
+    try:
+        buffer = attach(address)
+    except (InvalidInput, NotFound) as error:
+        raise type(error)(f"{error} To write a new checkpoint instead, end its name in .npz.") from None
+    if reason := buffer._store.manager_is_gone():
+        raise Closed(f"{address} is not live: {reason}. Import into a running buffer, or into a new checkpoint.")
+    return buffer

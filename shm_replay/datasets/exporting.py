@@ -1,0 +1,165 @@
+"""A buffer or a checkpoint into a data file."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import IO, Literal
+
+from shm_replay.checkpoint.archive import Archive
+from shm_replay.checkpoint.atomic import replacing
+from shm_replay.checkpoint.progress import progress_bar
+from shm_replay.datasets.formats import FilePath, is_checkpoint, path_text
+from shm_replay.datasets.names import STANDARD, priority_name
+from shm_replay.datasets.npz import write_npz
+from shm_replay.datasets.snapshot import Snapshot, ordered_ids, priority_columns
+from shm_replay.datasets.table import CHUNK_BYTES
+from shm_replay.datasets.text import check_header, write_text
+from shm_replay.errors import InvalidInput, NotFound, choices, quoted
+from shm_replay.replay import options
+from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.manager import Manager
+from shm_replay.replay.schema import Field, is_within
+from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.store import Store, open_store
+from shm_replay.shm import run
+
+_FORMATS = {".npz": "npz", ".tsv": "text", ".txt": "text"}
+_PRIORITY = Field("float32")
+
+
+def export_file(
+    source: Buffer | FilePath,
+    path: FilePath,
+    *,
+    name: str | None = None,
+    format: Literal["npz", "text"] | None = None,
+    columns: Sequence[str] | None = None,
+    header: bool | None = None,
+    progress: bool = False,
+) -> int:
+    """Write the stored steps and their priorities, episode by episode, and return how many. Atomic.
+
+    source: a buffer, the address "run/name" of a live or dead one, or the path of a checkpoint.
+    name: which of a checkpoint's buffers, if it has several.
+    format: by default .npz is "npz", and .tsv and .txt are "text".
+    columns: only these, in this order.
+    header: whether text begins with the names. By default it does unless the columns are the standard six.
+    """
+    target, progress = path_text(path), options.flag(progress, "progress")
+    is_text = _format(target, format) == "text"
+    header = None if header is None else options.flag(header, "header")
+    if header is not None and not is_text:
+        raise InvalidInput(f"header is an option of text files, but {target} is an .npz. Leave it out.")
+    if is_checkpoint(target):
+        raise InvalidInput(f"{target} is a checkpoint, which a data file cannot stand in for. Choose another name.")
+    with contextlib.ExitStack() as stack:
+        store = _open_source(source, name, progress, stack)
+        chosen = _choose(store.spec, columns, is_text)
+        header = is_text and (tuple(chosen) != STANDARD if header is None else header)
+        if header:
+            check_header(chosen)
+        fields = {leaf.name: leaf.field for leaf in store.spec.schema.leaves}
+        kept = {column: fields.get(column, _PRIORITY) for column in chosen.values()}
+        file = stack.enter_context(replacing(target))
+        # Beside the result, because /tmp is often memory.
+        spool = stack.enter_context(tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(target))))
+        ids = ordered_ids(store)
+        snapshot = Snapshot(spool, kept, len(ids))
+        with progress_bar("Copying steps", len(ids), progress) as advance:
+            snapshot.take(store, ids, advance)
+        _write(file, snapshot, chosen, kept, target, is_text, header, progress)
+    return snapshot.rows
+
+
+def _write(
+    file: IO[bytes],
+    snapshot: Snapshot,
+    chosen: Mapping[str, str],
+    fields: Mapping[str, Field],
+    path: str,
+    is_text: bool,
+    header: bool,
+    progress: bool,
+) -> None:
+    row_bytes = sum(fields[column].nbytes for column in chosen.values())
+    with progress_bar(f"Writing {path}", snapshot.rows * (1 if is_text else row_bytes), progress) as advance:
+        if is_text:
+            step = max(CHUNK_BYTES // 64 // row_bytes, 1)  # spelled out, a number takes that much more room
+            write_text(file, list(chosen), snapshot.chunks(list(chosen.values()), step), advance, header=header)
+        else:
+            arrays = (
+                (label, fields[column], snapshot.pieces(column, max(CHUNK_BYTES // fields[column].nbytes, 1)))
+                for label, column in chosen.items()
+            )
+            write_npz(file, snapshot.rows, arrays, advance)
+
+
+def _format(path: str, format: object) -> str:
+    if format is not None:
+        return options.one_of(format, "format", ["npz", "text"])
+    if (found := _FORMATS.get(os.path.splitext(path)[1].lower())) is None:
+        raise InvalidInput(
+            f"the name {path} does not tell the format. End it in one of {quoted(_FORMATS)}, "
+            'or choose format="npz" or "text" (--format).'
+        )
+    return found
+
+
+def _open_source(source: object, name: str | None, progress: bool, stack: contextlib.ExitStack) -> Store:
+    if not isinstance(source, Buffer | str | os.PathLike):
+        raise InvalidInput(f'export_file takes a Buffer, "run/name" or a checkpoint\'s path, but got {source!r}.')
+    if not isinstance(source, Buffer):
+        path = path_text(source)
+        is_address = isinstance(source, str) and source.count("/") == 1 and not source.startswith(("/", ".", "~"))
+        if os.path.isfile(path) or not is_address:
+            return _load(path, name, progress, stack)
+    if name is not None:
+        raise InvalidInput("name (--name) chooses among a checkpoint's buffers, but this is a buffer. Leave it out.")
+    if isinstance(source, Buffer):
+        return source._store
+    try:
+        return open_store(run.find(path, "buffer"), writable=False)
+    except NotFound as error:
+        raise NotFound(f"{path} is neither a checkpoint file nor a buffer: {error}") from None
+
+
+def _load(path: str, name: str | None, progress: bool, stack: contextlib.ExitStack) -> Store:
+    """A checkpoint's rows are linked and packed as a ring has them, so a ring is what reads them."""
+    if not os.path.exists(path):
+        raise NotFound(f'there is no checkpoint {path}. Name a checkpoint file, or a buffer as "RUN/NAME".')
+    with Archive(path) as archive:
+        names = list(archive.specs)
+    if name is None and len(names) != 1:
+        raise InvalidInput(f"{path} has the buffers {quoted(names)}. Choose one with name= (--name).")
+    if name is not None and name not in names:
+        raise NotFound(f'{path} has no buffer "{name}". {choices(name, names, "buffers")}')
+    name = name or names[0]
+    return stack.enter_context(Manager()).load(name, path, source=name, progress=progress)._store
+
+
+def _choose(spec: BufferSpec, columns: Sequence[str] | None, is_text: bool) -> dict[str, str]:
+    """The file's columns in order, each with the leaf or priority that fills it."""
+    leaves = spec.schema.leaves
+    names, priorities = [leaf.name for leaf in leaves], priority_columns(spec)
+    if columns is None:
+        if not (is_text and set(names) == set(STANDARD[:-1]) and priorities in ([], ["priority"])):
+            return {name: name for name in names + priorities}
+        columns = STANDARD
+    if isinstance(columns, Mapping) or not (wanted := options.name_list(columns, "columns")):
+        raise InvalidInput(f"columns must list the fields to export, but got {columns!r}.")
+    priority = priority_name(spec.schema.fields)
+    others = {name: name for name in priorities}
+    if len(priorities) <= 1:  # of a uniform buffer they are all 1
+        others |= dict.fromkeys([priority, "weight"], priorities[0] if priorities else priority)
+    if spec.episodic:
+        others["done"] = "terminated"
+    chosen: dict[str, str] = {}
+    for name in wanted:
+        if inside := [leaf.name for leaf in leaves if is_within(leaf.path, name)]:
+            chosen |= {each: each for each in inside}
+        elif name in others:
+            chosen[name] = others[name]
+        else:
+            raise InvalidInput(f'there is no column "{name}" to export. {choices(name, [*names, *others], "columns")}')
+    return chosen

@@ -1,0 +1,83 @@
+"""A data file into a buffer: one pass that checks every row, and only then one that stores them."""
+
+from typing import Literal
+
+from shm_replay.checkpoint.progress import progress_bar
+from shm_replay.datasets.columns import Columns, renamed
+from shm_replay.datasets.formats import FilePath, open_table
+from shm_replay.datasets.steps import Needs, StepReader, Steps
+from shm_replay.errors import InvalidInput, ReplayError
+from shm_replay.replay import options
+from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.schema import nest
+from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.writer import Writer
+
+
+def import_file(
+    buffer: Buffer,
+    path: FilePath,
+    *,
+    columns: Columns = None,
+    on_gap: Literal["refuse", "cut"] = "refuse",
+    keep_last: bool = False,
+    timeout: float | None = None,
+    progress: bool = False,
+) -> int:
+    """Add the steps of an .npz or a text file to a buffer, and return how many. If one is bad, none is added.
+
+    columns: the names of a text file's columns in order, or a mapping from the file's names to the buffer's.
+        None skips a column, and "priority" names the priorities.
+    on_gap: when an observation is not the previous next observation, "refuse" the file or "cut" the episode.
+    keep_last: accept a file that is larger than the buffer, whose last steps then remain.
+    timeout: how long each wait under a rate limit may take.
+    """
+    if not isinstance(buffer, Buffer):
+        raise InvalidInput(
+            f"import_file takes a Buffer and then a path, but got {buffer!r} first. "
+            'Get one from manager.create or sr.attach("run/name").'
+        )
+    spec, keep_last = buffer._store.spec, options.flag(keep_last, "keep_last")
+    expected = [leaf.name for leaf in spec.schema.leaves]
+    # The writer comes first, so that what is wrong with it is not found only after a long check.
+    with buffer.writer(on_gap=on_gap, timeout=timeout) as writer, open_table(path, columns, expected) as opened:
+        table, check_unchanged = opened
+        reader = StepReader(table, renamed(table, columns), spec, buffer.address)
+        with progress_bar(f"Importing {table.path}", 2 * table.size, options.flag(progress, "progress")) as advance:
+            needs = reader.check(advance, refuse_gaps=on_gap == "refuse")
+            if not keep_last:
+                _check_fit(needs, spec, table.path, buffer.address)
+            check_unchanged()
+            added = 0
+            try:
+                for steps in reader.read(advance):
+                    check_unchanged()
+                    limit = spec.rate_limit
+                    most = max(int(limit.tolerance / limit.samples_per_insert), 1) if limit else len(steps.numbers)
+                    for start in range(0, len(steps.numbers), most):
+                        added += _store(writer, spec, steps, slice(start, start + most))
+            except ReplayError as error:
+                raise type(error)(f"{error} Of the {needs.steps:,} steps, the first {added:,} were added.") from None
+    return added
+
+
+def _store(writer: Writer, spec: BufferSpec, steps: Steps, rows: slice) -> int:
+    row = nest((leaf.path, steps.arrays[leaf.name][rows]) for leaf in spec.schema.leaves)
+    priorities = {tree: values[rows] for tree, values in steps.priorities.items()}
+    return len(writer.extend(row, priority=priorities or None))
+
+
+def _check_fit(needs: Needs, spec: BufferSpec, path: str, address: str) -> None:
+    remedy = "or keep only the last steps with keep_last=True (--keep-last)."
+    if needs.rows > spec.capacity:
+        endings = needs.rows - needs.steps
+        why = f" ({needs.steps:,} steps, and a row for the end of each episode)" if endings else ""
+        raise InvalidInput(
+            f"{path} needs {needs.rows:,} rows{why}, but the capacity of {address} is {spec.capacity:,}. "
+            f"Raise the capacity, {remedy}"
+        )
+    if needs.compressed_bytes > (spec.compressed_bytes or 0):
+        raise InvalidInput(
+            f"{path} needs {needs.compressed_bytes:,} compressed bytes, but {address} has {spec.compressed_bytes:,}. "
+            f"Raise compressed_bytes, {remedy}"
+        )

@@ -1,0 +1,98 @@
+"""A copy of a buffer's steps in a temporary file, episode by episode.
+
+A live buffer overwrites its rows, so they are taken in one quick pass. Only then is their number known, which an
+.npz needs first, and only then is there time for spelling numbers.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shm_replay.datasets.names import priority_name
+from shm_replay.datasets.table import CHUNK_BYTES, Advance
+from shm_replay.replay.batch import Batch
+from shm_replay.replay.cutter import make_cutter
+from shm_replay.replay.schema import Field
+from shm_replay.replay.spec import DEFAULT_TREE, BufferSpec
+from shm_replay.replay.store import Store
+from shm_replay.replay.values import Array
+
+_log = logging.getLogger("shm_replay")
+_ORDERING_ROWS = 1 << 15
+
+
+def priority_columns(spec: BufferSpec) -> list[str]:
+    name = priority_name(spec.schema.fields)
+    return [name] if list(spec.trees) == [DEFAULT_TREE] else [f"{name}/{tree}" for tree in spec.trees]
+
+
+def ordered_ids(store: Store) -> NDArray[np.int64]:
+    """Of the steps whose next values are stored: oldest first, but with each episode's steps together."""
+    ids = np.sort(store.ring.ids(store.spec.capacity))
+    if not store.spec.episodic or not len(ids):
+        return ids
+    cutter = make_cutter(store, None, "terminated")
+    batches = (cutter.read(ids[start : start + _ORDERING_ROWS]) for start in range(0, len(ids), _ORDERING_ROWS))
+    kept, episodes = zip(*((batch.ids, batch.info["episode"]) for batch in batches), strict=True)
+    ordered: NDArray[np.int64] = np.concatenate(kept)[np.argsort(np.concatenate(episodes), kind="stable")]
+    return ordered
+
+
+class Snapshot:
+    """`fields` are the columns to keep, named as leaves or priorities. The file has a region for each."""
+
+    def __init__(self, file: IO[bytes], fields: Mapping[str, Field], most_rows: int) -> None:
+        self._file, self._fields = file, fields
+        starts = np.cumsum([0, *(field.nbytes * most_rows for field in fields.values())]).tolist()
+        self._starts: dict[str, int] = dict(zip(fields, starts, strict=False))
+        self.rows = 0
+
+    def take(self, store: Store, ids: NDArray[np.int64], advance: Advance) -> None:
+        cutter = make_cutter(store)
+        step = max(CHUNK_BYTES // cutter.row_bytes, 1)
+        held: Batch | None = None  # until the next row is known, which tells whether its episode goes on
+        for start in range(0, len(ids), step):
+            batch = cutter.read(ids[start : start + step])
+            if batch.size:
+                if held is not None:
+                    self._append(store.spec, held, batch)
+                held = batch
+            advance(min(step, len(ids) - start))
+        if held is not None:
+            self._append(store.spec, held, None)
+        if self.rows < len(ids):
+            _log.warning(
+                "%s overwrote %s of its oldest steps before they could be exported. Pause its samplers to get all.",
+                store.address,
+                f"{len(ids) - self.rows:,}",
+            )
+
+    def _append(self, spec: BufferSpec, batch: Batch, following: Batch | None) -> None:
+        arrays = batch._leaves()
+        if spec.episodic:
+            # An episode that is still going on, or lost a step just now, must not run into the next row's.
+            goes_on = np.ones(batch.size, bool)
+            for key, change in (("episode", 0), ("step", 1)):
+                after = np.append(batch.info[key][1:], -1 if following is None else following.info[key][0])
+                goes_on &= after == batch.info[key] + change
+            arrays["truncated"] |= ~goes_on & ~arrays["terminated"]
+        for tree, name in enumerate(priority_columns(spec)):
+            arrays[name] = replace(batch._format, tree=tree).decode(batch._headers)["priority"]
+        for name, field in self._fields.items():
+            self._file.seek(self._starts[name] + self.rows * field.nbytes)
+            self._file.write(arrays[name].data if name in arrays else np.ones(batch.size, field.dtype).data)
+        self.rows += batch.size
+
+    def pieces(self, name: str, step: int) -> Iterator[Array]:
+        field = self._fields[name]
+        for start in range(0, self.rows, step):
+            self._file.seek(self._starts[name] + start * field.nbytes)
+            data = self._file.read(min(step, self.rows - start) * field.nbytes)
+            yield np.frombuffer(data, field.dtype).reshape(-1, *field.shape)
+
+    def chunks(self, names: Sequence[str], step: int) -> Iterator[Sequence[Array]]:
+        return zip(*(self.pieces(name, step) for name in names), strict=True)
