@@ -29,7 +29,9 @@ class Meter:
     def __init__(self, run: str, buffers: Iterable[str]) -> None:
         self._inspectors = {name: Inspector(f"{run}/{name}") for name in buffers}
         self._started = self._last_time = time.monotonic()
-        self._last_counts: dict[str, tuple[int, int]] = {}
+        stats = {name: inspector.stats() for name, inspector in self._inspectors.items()}
+        self._first_counts = {name: (each["added"], each["batches"]) for name, each in stats.items()}  # of a resume
+        self._last_counts = dict(self._first_counts)
         self._sums: dict[str, tuple[float, float]] = {}
         self._means: dict[str, float] = {}
 
@@ -47,7 +49,7 @@ class Meter:
     def read(self, *, whole_run: bool = False) -> Progress:
         """Progress since the last reading, or with the rates of the whole run."""
         if whole_run:
-            self._last_time, self._last_counts = self._started, {}
+            self._last_time, self._last_counts = self._started, dict(self._first_counts)
         now = time.monotonic()
         interval, self._last_time = max(now - self._last_time, 1e-9), now
         self._means |= {name: total / count for name, (total, count) in self._sums.items()}
@@ -57,7 +59,7 @@ class Meter:
 
     def _read_buffer(self, name: str, interval: float) -> BufferProgress:
         stats = self._inspectors[name].stats()
-        last_steps, last_updates = self._last_counts.get(name, (0, 0))
+        last_steps, last_updates = self._last_counts[name]
         steps, updates = self._last_counts[name] = stats["added"], stats["batches"]
         return BufferProgress(
             name=name,
