@@ -1,0 +1,70 @@
+"""Kill and stop samplers, learners and inspectors at random, and report any harm. See docs/faults.md.
+
+Run it with the Python that shm_replay is installed in: .venv/bin/python scripts/soak.py
+"""
+
+import faulthandler
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import click
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))  # for the tests' self-checking rows
+
+from soaking.director import Director, Report
+from soaking.workers import Arena
+
+import shm_replay as sr
+
+COUNT = click.IntRange(0)
+SECONDS = click.FloatRange(0)
+
+
+def show(report: Report, seconds: float) -> None:
+    lines = {name.replace("_", " "): f"{value:,}" for name, value in vars(report).items() if isinstance(value, int)}
+    if report.recoveries:
+        lines["median recovery"] = f"{statistics.median(report.recoveries):.3f} s"
+        lines["longest recovery"] = f"{max(report.recoveries):.3f} s"
+    for name, value in {**lines, "time": f"{seconds:.0f} s"}.items():
+        click.echo(f"{name:<18}{value:>16}")
+    if report.halted:
+        click.echo(f"halted: {report.halted}")
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.option("--kills", type=COUNT, default=1000, help="Kills of samplers and inspectors.")
+@click.option("--stops", type=COUNT, default=200, help="Stops of samplers and inspectors.")
+@click.option("--learner-kills", type=COUNT, default=1000, help="Kills of learners.")
+@click.option("--learner-stops", type=COUNT, default=100, help="Stops of learners.")
+@click.option("--capacity", type=click.IntRange(64), default=1_000_000, help="Rows in the buffer.")
+@click.option("--width", type=click.IntRange(1), default=2, help="The int64 values in an observation.")
+@click.option("--episodic/--flat", default=True, help="Write episodes and draw n-step windows, or single rows.")
+@click.option("--seconds", type=SECONDS, default=1800, help="Fail if the faults take longer than this.")
+@click.option("--patience", type=SECONDS, default=10, help="Seconds without progress that count as a hang.")
+@click.option("--max-recovery", type=SECONDS, default=1, help="Fail if a recovery takes more seconds than this.")
+@click.option("--seed", default=0, help="For the order of faults and the choice of victims.")
+def main(
+    capacity: int,
+    width: int,
+    episodic: bool,
+    seconds: float,
+    patience: float,
+    max_recovery: float,
+    seed: int,
+    **faults: int,
+) -> None:
+    started = time.monotonic()
+    # Should this process itself hang in the core, no Python code would run to end it.
+    faulthandler.dump_traceback_later(seconds + 10 * patience + 60, exit=True)
+    with sr.Manager() as manager:
+        director = Director(Arena.create(manager, capacity, width, episodic), patience, seed)
+        report = director.run(dict(sorted(faults.items())), seconds)
+    faulthandler.cancel_dump_traceback_later()
+    show(report, time.monotonic() - started)
+    sys.exit(0 if report.is_clean(max_recovery) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""A short soak, and proof that each of its detectors can fire."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests import selfchecking
+from tests.faults.build import ROOT
+from tests.faults.victim import Victim
+from tests.processes import PATIENCE
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+HARM = ("torn_rows", "hangs", "crashes", "lost_rows", "lost_slots")
+
+
+def soak(options):
+    command = [sys.executable, ROOT / "scripts/soak.py", "--patience=30", "--max-recovery=inf", *options.split()]
+    return subprocess.run(command, capture_output=True, text=True, timeout=110)
+
+
+@pytest.mark.parametrize("options", ["--capacity=20000", "--capacity=256 --width=256 --flat"])
+def test_a_short_soak(options):
+    done = soak(f"--kills=8 --learner-kills=8 --stops=2 --learner-stops=2 {options}")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"^learner kills +8$", done.stdout, re.MULTILINE)
+    assert not re.search(r"^rows checked +0$", done.stdout, re.MULTILINE)
+
+
+def test_a_soak_that_runs_out_of_time_fails():
+    done = soak("--capacity=64 --seconds=0")
+    assert done.returncode == 1
+    assert "out of time after 0 of" in done.stdout
+
+
+@pytest.fixture
+def director(manager, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    from soaking.director import Director
+    from soaking.workers import Arena
+
+    return Director(Arena.create(manager, 512, 2, episodic=True), PATIENCE, seed=0)
+
+
+def run_with(director, mischief):
+    """A soak whose only fault is this function. Returns the kinds of harm that it reports."""
+    director.strike = lambda _: mischief()
+    report = director.run({"kills": 1}, PATIENCE)
+    harm = {name for name in HARM if getattr(report, name)}
+    assert report.is_clean(np.inf) == (not harm)
+    return harm
+
+
+def test_it_notices_torn_rows(director):
+    from soaking.workers import TORN
+
+    def write_wrong_rows():
+        rows = director._arena.rows(np.arange(selfchecking.PERIOD))
+        rows["reward"] += 1
+        with director._arena.buffer.writer() as writer:
+            checkers = director.workers[2:]  # the learners and the inspector
+            director._wait(lambda: writer.extend(**rows).size and all(w.counts[TORN] for w in checkers), "a tear")
+
+    assert run_with(director, write_wrong_rows) == {"torn_rows"}
+
+
+def test_it_notices_a_hang(director):
+    def freeze_a_sampler():
+        os.kill(director.workers[0].pid, signal.SIGSTOP)
+        os.waitid(os.P_PID, director.workers[0].pid, os.WSTOPPED)
+        director._patience = 0.05
+        director._see_recovery()
+
+    assert run_with(director, freeze_a_sampler) == {"hangs"}
+
+
+def test_it_notices_a_crash(director):
+    def end_a_learner():
+        os.kill(director.workers[2].pid, signal.SIGKILL)
+        director._wait(lambda: False, "the crash to be seen")
+
+    assert run_with(director, end_a_learner) == {"crashes"}
+
+
+def add_a_row(sr, arena):
+    writer = sr.attach(arena.buffer.address).writer()
+    yield
+    writer.extend(**arena.rows(np.arange(1)))
+
+
+def test_it_notices_a_lost_row(director, children):
+    def claim_a_row_that_was_never_stored():
+        for worker in director.workers:
+            worker.kill()
+        ticket = director.auditor.head() + 1
+        Victim(children, "kill", ("copy", 1), add_a_row, director._arena)
+        director._arena.record(ticket)
+
+    assert run_with(director, claim_a_row_that_was_never_stored) == {"lost_rows"}
+
+
+def test_it_notices_a_lost_slot(director, children):
+    def hold_a_slot_for_ever():
+        for worker in director.workers:
+            worker.kill()
+        list(director.auditor.lap())
+        Victim(children, "stop", ("claim", 1), add_a_row, director._arena)
+
+    assert run_with(director, hold_a_slot_for_ever) == {"lost_slots"}
+
+
+def test_it_fails_a_slow_recovery(director):
+    director.report.recoveries.append(1.5)
+    assert director.report.is_clean(2)
+    assert not director.report.is_clean(1)
