@@ -15,7 +15,8 @@ static u64 highest_stamp(const Ring *ring) {
     u64 newest = 0;
     for (u64 slot = 0; slot < ring->capacity; slot++) {
         u64 stamp = LOAD(row_at(ring, slot)->stamp, acquire); /* pairs with slot_publish */
-        if (is_id(stamp)) newest = MAX(newest, stamp);
+        /* A damaged stamp that names another slot could never be read, and readers would try for ever. */
+        if (is_id(stamp) && slot_of(ring, stamp) == slot) newest = MAX(newest, stamp);
     }
     return newest;
 }
