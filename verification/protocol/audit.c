@@ -1,0 +1,66 @@
+/* What must be true of a ring at rest, whoever died in it. */
+#include "index.h"
+#include "lock.h"
+#include "slot.h"
+#include "test.h"
+
+static void audit_links(const Ring *ring, Row *row, u64 id) {
+    u64 link = LOAD(links_of(row)->next, relaxed), successor = link & VALUE_BITS;
+    u64 previous = LOAD(links_of(row)->previous, relaxed);
+    CHECK(!(link & OPEN));
+    if (holds(row_of(ring, successor), successor))
+        CHECK(LOAD(links_of(row_of(ring, successor))->previous, relaxed) == id);
+    if (holds(row_of(ring, previous), previous))
+        CHECK((LOAD(links_of(row_of(ring, previous))->next, relaxed) & VALUE_BITS) == id);
+}
+
+static void audit_step(const Ring *ring, Row *row, u64 id) {
+    u64 number;
+    float priority;
+    memcpy(&number, (char *)row + ring->columns[NUMBER].offset, sizeof number);
+    CHECK(index_read(ring, 0, id, &priority));
+    CHECK(priority == priority_of(number) || priority == 2 * priority_of(number));
+    if (ring->has_packed) return;
+    Frame frame;
+    memcpy(&frame, (char *)row + ring->columns[FRAME].offset, sizeof frame);
+    CHECK(is_frame(&frame, frame_of(number)));
+}
+
+/* The masses are small whole numbers, so every sum is exact. */
+static void audit_tree(const Ring *ring, int index) {
+    const Tree *tree = &ring->trees[index];
+    for (u64 slot = 0; slot < ring->capacity; slot++) {
+        u64 id = LOAD(row_at(ring, slot)->stamp, relaxed);
+        float priority, mass = index_read(ring, index, id, &priority) ? tree_mass(tree, priority) : 0;
+        CHECK(tree_leaf(tree, slot)->mass[slot % FAN] == mass);
+        CHECK(!mass || tree_leaf(tree, slot)->tag[slot % FAN] == tag_of(ring, id));
+    }
+    for (int level = 0; level + 1 < tree->levels; level++)
+        for (u64 node = 0; node < tree->count[level]; node++) {
+            float sum = 0;
+            for (int child = 0; child < FAN; child++) sum += tree->nodes[level][node].mass[child];
+            CHECK(tree->nodes[level + 1][node / FAN].mass[node % FAN] == sum);
+        }
+}
+
+void audit(Ring *ring) {
+    u64 claimed = steps_stored(ring), steps = 0; /* exact even before the dead are reaped */
+    Handle handle;
+    CHECK(handle_open(&handle, ring, READING) == OK);
+    for (u64 slot = 0; slot < ring->capacity; slot++) {
+        Row *row = row_at(ring, slot);
+        u64 id = LOAD(row->stamp, relaxed);
+        CHECK(!(id & BUSY));
+        if (!id) continue;
+        CHECK(slot_of(ring, id) == slot);
+        if (ring->episodic) audit_links(ring, row, id);
+        if (!is_step(ring, row)) continue;
+        audit_step(ring, row, id);
+        steps++;
+    }
+    CHECK(steps == claimed && steps == steps_stored(ring));
+    CHECK(index_enter(&handle, true) == OK);
+    for (int tree = 0; tree < ring->tree_count; tree++) audit_tree(ring, tree);
+    lock_release(&handle);
+    handle_close(&handle);
+}

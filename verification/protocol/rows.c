@@ -1,0 +1,38 @@
+#include "test.h"
+
+/* The zeros at the end vary, so a packed frame takes one, two or three chunks. */
+Frame frame_of(u64 number) {
+    Frame frame = {0};
+    for (u64 at = 0; at <= number % WORDS; at++) frame.words[at] = (number + 1) * 0x9e3779b97f4a7c15 + at;
+    return frame;
+}
+
+Frame next_frame_of(u64 number) { return frame_of(is_terminal(number) ? ~number : number + 1); }
+
+bool is_frame(const Frame *frame, Frame expected) { return !memcmp(frame, &expected, sizeof expected); }
+
+Note note_of(u64 number, u64 salt) {
+    Note note = {{salt}};
+    for (u64 at = 1; at < NOTE_WORDS; at++) note.words[at] = salt ^ (number + at);
+    return note;
+}
+
+bool is_note_of(const Note *note, u64 number) {
+    Note expected = note_of(number, note->words[0]);
+    return !memcmp(note, &expected, sizeof expected);
+}
+
+/* In place of LZ4, which a cross compiler does not come with: drops the zeros at the end. */
+int pack(const char *from, char *to, int size, int room) {
+    CHECK(size <= room);
+    while (size > 1 && !from[size - 1]) size--;
+    memcpy(to, from, (size_t)size);
+    return size;
+}
+
+int unpack_frame(const char *from, char *to, int size, int room) {
+    CHECK(size <= room);
+    memcpy(to, from, (size_t)size);
+    memset(to + size, 0, (size_t)(room - size));
+    return room;
+}
