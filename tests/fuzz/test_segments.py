@@ -1,0 +1,193 @@
+"""A damaged header is refused. A body has no checksum, so its damage may give wrong rows, but nothing worse."""
+
+import contextlib
+import struct
+import zlib
+
+import numpy as np
+import pytest
+
+import shm_replay as sr
+from shm_replay._core import native
+from shm_replay.shm.names import FOLDER, run_segment
+from tests.fuzz import specimens
+from tests.fuzz.cases import fuzz
+from tests.fuzz.damage import damage_bytes, damage_json, damage_words
+from tests.fuzz.specimens import SPECIMENS, exercise, refusable
+from tests.rows import files_of
+
+PREAMBLE, HINT, LENGTH_AT, PAGE = 24, (14, 15), 16, 4096
+CONTROL_ROOM, SEAT = 4096, 128
+
+
+class Target:
+    """A segment's file, and what it held before any damage."""
+
+    def __init__(self, name):
+        self.path = FOLDER / name
+        self.whole = self.path.read_bytes()
+        self.header_size = PREAMBLE + struct.unpack_from("<I", self.whole, LENGTH_AT)[0]
+        self.description = self.whole[PREAMBLE : self.header_size]
+        assert self.header_size < PAGE
+
+    def write(self, data):
+        with self.path.open("r+b") as file:
+            file.write(data)
+            file.truncate()
+
+    def describe_as(self, text):
+        header = self.whole[:LENGTH_AT] + struct.pack("<II", len(text), zlib.crc32(text)) + text
+        self.write(header.ljust(PAGE, b"\0") + self.whole[PAGE:])
+
+
+@pytest.fixture(autouse=True)
+def _leaves_nothing(manager):
+    yield
+    manager.close()
+    assert not files_of(manager.name)
+
+
+@pytest.mark.parametrize("name", SPECIMENS)
+def test_nothing_is_refused_without_damage(manager, children, tmp_path, monkeypatch, name):
+    """Else the other tests might pass by never reaching the core."""
+    monkeypatch.setattr(specimens, "refusable", contextlib.nullcontext)
+    buffer = specimens.make(manager, name)
+    target = Target(buffer._identity.segment)
+
+    def case(random):
+        target.write(target.whole)
+        exercise(random, buffer, tmp_path)
+
+    fuzz(children, case, 15)
+
+
+def make_weights(manager):
+    weights = manager.create_weights("policy")
+    for version in range(4):
+        weights.publish({"w": np.full(5, version)})
+    return weights
+
+
+def use_weights(address):
+    weights = sr.attach_weights(address)
+    weights.latest()
+    with refusable():
+        weights.publish({"w": np.zeros(5, int)}, timeout=0)
+    return weights.latest()
+
+
+@pytest.mark.parametrize("member", ["run", "buffer", "weights"])
+def test_a_damaged_header_is_refused(manager, children, member):
+    buffer, weights = specimens.make(manager, "compressed"), make_weights(manager)
+    names = {"run": run_segment(manager.name), "buffer": buffer._identity.segment, "weights": weights._identity.segment}
+    target = Target(names[member])
+    checked = [at for at in range(target.header_size) if at not in HINT]
+
+    def case(random):
+        data = damage_bytes(random, target.whole, random.choice([checked, checked[: PREAMBLE - len(HINT)]]))
+        if all(data[at : at + 1] == target.whole[at : at + 1] for at in checked):
+            return "unchanged"
+        target.write(data)
+        try:
+            if member == "weights":
+                # Without its ready flag, it is weights that nobody has published yet.
+                assert sr.attach_weights(weights.address).latest() is None
+                assert data[12:13] in (b"", b"\0")
+                return "unready"
+            random.choice([sr.attach, sr.Inspector])(buffer.address)
+        except sr.ReplayError:
+            return "refused"
+        raise AssertionError("it was accepted")
+
+    try:
+        assert fuzz(children, case, 300)["refused"]
+    finally:
+        target.write(target.whole)
+
+
+@pytest.mark.parametrize("name", SPECIMENS)
+def test_wrong_settings_under_a_right_checksum(manager, children, tmp_path, name):
+    buffer = specimens.make(manager, name)
+    target = Target(buffer._identity.segment)
+
+    def case(random):
+        target.describe_as((damage_json if random.random() < 0.8 else damage_bytes)(random, target.description))
+        try:
+            attached = sr.attach(buffer.address)
+        except sr.Damaged:
+            return "refused"
+        exercise(random, attached, tmp_path)
+        return "accepted"
+
+    assert set(fuzz(children, case, 200)) == {"refused", "accepted"}
+
+
+def parts_of(store, words):
+    """Where each part of the layout (ring_lay_out in ring.c) lies, as indexes of the segment's words."""
+    seats = (PAGE + CONTROL_ROOM) // 8
+    index = seats + native.MAX_SEATS * SEAT // 8
+    header, row_size, offsets = store.ring.row_layout()
+    capacity = store.spec.capacity
+    ids = store.ring.ids(capacity)
+    # The rows start on a line of 128 bytes, at which every known id is in its slot.
+    (first,) = (
+        start
+        for start in range(index, len(words) - capacity * row_size // 8 + 1, 16)
+        if (words[start + ids % capacity * (row_size // 8)] == ids).all()
+    )
+    rows = range(first, first + capacity * row_size // 8, row_size // 8)
+    chunks = range(len(words) - (store.spec.compressed_bytes or 0) // 8, len(words), 16)
+    packed = [offset for leaf, offset in zip(store.spec.schema.columns, offsets, strict=True) if leaf.field.compress]
+    return {
+        "control": [line + word for line in range(PAGE // 8, PAGE // 8 + 8 * 16, 16) for word in range(3)],
+        "seats": list(range(seats, seats + 3 * SEAT // 8)),
+        "trees": list(range(index, first)),
+        "stamps": list(rows),
+        "links and priorities": [row + word for row in rows for word in range(1, header // 8)],
+        "chunk places": [row + offset // 8 + word for row in rows for offset in packed for word in (0, 1)],
+        "chunks": [chunk + word for chunk in chunks for word in (0, 1, 2, 3)],
+        "annotations": list(range(rows.stop, chunks.start)) if store.spec.notes else [],
+    }
+
+
+def body_damager(target, store):
+    words = np.memmap(target.path, np.uint64)
+    parts = [places for places in parts_of(store, words).values() if places]
+
+    def damage(random):
+        for places in random.sample(parts, random.choice([1, 1, 2, 3])):
+            damage_words(random, words, places, store.spec.capacity)
+
+    return damage
+
+
+@pytest.mark.parametrize("name", SPECIMENS)
+def test_a_damaged_body_does_no_harm(manager, children, tmp_path, name):
+    buffer = specimens.make(manager, name)
+    target = Target(buffer._identity.segment)
+    damage = body_damager(target, buffer._store)
+
+    def case(random):
+        target.write(target.whole)
+        # These two are open as the damage is done; `exercise` opens its own afterwards.
+        with buffer.writer() as writer, buffer.reader(priority="stored", seed=0) as reader:
+            specimens.add_steps(writer, 2, buffer.episodic)
+            damage(random)
+            specimens.learn(reader, buffer)
+            exercise(random, buffer, tmp_path)
+
+    fuzz(children, case, 120)
+
+
+def test_damaged_weights_do_no_harm(manager, children):
+    weights = make_weights(manager)
+    target = Target(weights._identity.segment)
+    damage = body_damager(target, weights._mapped[0])
+
+    def case(random):
+        target.write(target.whole)
+        damage(random)
+        with refusable():
+            use_weights(weights.address)
+
+    fuzz(children, case, 200)
