@@ -16,7 +16,7 @@ from benchmarks.timing import Job, figure, machine, print_table, race
 from benchmarks.workloads import BATCH, BETA, WORKLOADS
 
 GAMES = ("Pong", "Breakout", "Seaquest", "MsPacman")
-STEPS = 20_000
+STEPS = 50_000
 STACKED = sr.Transitions(n_step=3, frame_stack=4)
 
 

@@ -11,8 +11,7 @@ static Chunk *following(const Ring *ring, Chunk *chunk) {
 static void evict(Handle *handle, u64 id) {
     u64 slot = slot_of(handle->ring, id);
     /* Sequentially consistent, with chunks_intact: we see the row, or its writer sees that we took the chunk. */
-    if (is_id(id) && atomic_load(&row_at(handle->ring, slot)->stamp) == id && slot_vacate(handle, slot, id))
-        note_wrap(handle->ring);
+    if (is_id(id) && atomic_load(&row_at(handle->ring, slot)->stamp) == id) slot_vacate(handle, slot, id);
 }
 
 bool chunks_write(Handle *handle, u64 id, const char *bytes, Packed *place) {

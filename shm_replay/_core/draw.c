@@ -268,7 +268,7 @@ static void count_hits(Reader *reader, const Draw *draw) {
         Word *hits = &row_of(ring, *id)->hits;
         u64 seen = LOAD(*hits, relaxed);
         /* The tag keeps a hit off the slot's next row. */
-        while (seen >> 32 == tag_of(ring, *id) && (u32)seen < INT32_MAX && !SWAP_IF(*hits, seen, seen + 1)) continue;
+        while (seen >> 32 == tag_of(ring, *id) && (seen + 1) % TAKEN && !SWAP_IF(*hits, seen, seen + 1)) continue;
     }
     count(&reader->handle, SAMPLED, draw->gather.size);
     count(&reader->handle, BATCHES, 1);

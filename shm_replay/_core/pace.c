@@ -10,7 +10,8 @@ u64 seats_total(const Ring *ring, int counter) {
 }
 
 static double lead(const Ring *ring, u64 added) {
-    return ((double)added - (double)ring->min_size) * ring->samples_per_insert - (double)seats_total(ring, SAMPLED) -
+    return ((double)added - (double)ring->min_size) * ring->samples_per_insert -
+           (double)(seats_total(ring, SAMPLED) + seats_total(ring, TAKEN_STEPS)) -
            (double)LOAD(ring->control->forgiven, relaxed);
 }
 

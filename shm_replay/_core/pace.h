@@ -1,5 +1,5 @@
 /* The rate limit. The lead is how many samples the learners are owed: steps added beyond min_size, times
- * samples_per_insert, less rows sampled. A call waits if it would take the lead beyond the tolerance.
+ * samples_per_insert, less rows sampled or taken. A call waits if it would take the lead beyond the tolerance.
  *
  * No call may be larger than the tolerance, so whenever one side has to wait, the other need not. The counts are
  * sums over the seats, read without a lock, so calls that run at once can each pass on the same room. */

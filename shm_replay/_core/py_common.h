@@ -87,7 +87,8 @@ static inline void handle_exit(HandleObject *self) { pthread_mutex_unlock(&self-
 /* Has the subclass raise the error for `status`. Returns null. */
 PyObject *handle_fail(HandleObject *self, Status status, size_t row, int column);
 static inline bool is_wait(Status status) {
-    return status == TOO_FEW || status == NO_WINDOW || status == LOCKED || status == TOO_EARLY;
+    return status == TOO_FEW || status == NO_WINDOW || status == LOCKED || status == TOO_EARLY || status == NO_ROOM ||
+           status == ALL_TAKEN;
 }
 /* Sleeps a little, or raises if the wait is over. `*waiter` starts as null and is the caller's to release. */
 bool handle_wait(HandleObject *self, Status status, PyObject *timeout, PyObject **waiter);

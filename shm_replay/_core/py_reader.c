@@ -6,13 +6,16 @@
 #include "draw.h"
 #include "index.h"
 #include "note.h"
+#include "pace.h"
 #include "random.h"
+#include "take.h"
 
 enum { REAP_EVERY_MILLISECONDS = 250, ROWS_WORTH_THE_GIL = 4096 };
 
 typedef struct {
     HandleObject base;
     Reader reader;
+    Taker taker;
     int updated_tree; /* a reader that draws uniformly can still update priorities */
     int64_t next_reap;
 } ReaderObject;
@@ -21,6 +24,7 @@ static Status sit(HandleObject *base, bool forked) {
     Reader *reader = &((ReaderObject *)base)->reader;
     Status status = handle_open(&reader->handle, &base->ring->ring, READING);
     if (forked && status == OK) {
+        ((ReaderObject *)base)->taker = (Taker){0}; /* another thread may have been in the middle of it */
         u64 number = reader->handle.number;
         reader->random ^= random_bits(&number);
     }
@@ -57,6 +61,7 @@ static int reader_init(ReaderObject *self, PyObject *args, PyObject *keywords) {
 
 static void reader_dealloc(ReaderObject *self) {
     handle_discard(&self->base);
+    free(self->taker.pending);
     free_object((PyObject *)self);
 }
 
@@ -186,9 +191,89 @@ static PyObject *reader_annotate(ReaderObject *self, PyObject *args) {
     return persist(self, try_annotating, &back, takes_long, timeout) ? PyLong_FromUnsignedLongLong(back.applied) : NULL;
 }
 
+typedef struct {
+    const Window *window;
+    u64 *ids, head_start;
+    size_t count, least;
+    bool *won, contested;
+} Taking;
+
+static Status try_finding(ReaderObject *self, void *call, bool Py_UNUSED(patient)) {
+    Taking *taking = call;
+    Handle *handle = &self->reader.handle;
+    u64 added = is_paced(handle->ring) ? seats_total(handle->ring, ADDED) : 0;
+    Status status =
+        take_find(handle, &self->taker, taking->window, taking->ids, &taking->count, taking->least, taking->head_start);
+    if (status == NO_WINDOW && is_paced(handle->ring)) pace_ask_for_more(handle->ring, added);
+    return status == NO_WINDOW ? ALL_TAKEN : status;
+}
+
+static bool parse_window(ReaderObject *self, PlanObject *plan, Taking *taking) {
+    if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
+    taking->window = &plan->plan.window;
+    if (plan->ring == self->base.ring && (plan->ring->ring.semaphore)) return true;
+    return PyErr_Format(PyExc_TypeError, "expected a plan for this ring");
+}
+
+static bool is_long(const Taking *taking) { return taking->window->to_end || taking->count > ROWS_WORTH_THE_GIL; }
+
+static PyObject *reader_find(ReaderObject *self, PyObject *args) {
+    PlanObject *plan;
+    Py_ssize_t wanted, least, head_start;
+    PyObject *timeout;
+    Taking taking;
+    if (!PyArg_ParseTuple(args, "O!nnnO", plan_type, &plan, &wanted, &least, &head_start, &timeout) ||
+        !parse_window(self, plan, &taking))
+        return NULL;
+    PyObject *ids = new_vector(NPY_INT64, (size_t)wanted), *found = NULL;
+    if (!ids) return NULL;
+    taking.ids = PyArray_DATA((PyArrayObject *)ids);
+    taking.count = (size_t)wanted, taking.least = (size_t)least, taking.head_start = (u64)head_start;
+    if (persist(self, try_finding, &taking, is_long(&taking), timeout))
+        found = PySequence_GetSlice(ids, 0, (Py_ssize_t)taking.count);
+    Py_DECREF(ids);
+    return found;
+}
+
+static Status try_marking(ReaderObject *self, void *call, bool patient) {
+    Taking *taking = call;
+    return take_mark(&self->reader.handle, taking->window, taking->ids, taking->count, patient, taking->won,
+                     &taking->contested);
+}
+
+static bool parse_marks(ReaderObject *self, PyObject *args, Taking *taking, PyObject **timeout) {
+    PlanObject *plan;
+    PyObject *ids;
+    return PyArg_ParseTuple(args, "O!O|O", plan_type, &plan, &ids, timeout) && parse_window(self, plan, taking) &&
+           ((taking->ids = (u64 *)exact_ids(ids, &taking->count)) || PyErr_Format(PyExc_TypeError, "expected ids"));
+}
+
+/* Returns which rows were won, or None if another learner was first. */
+static PyObject *reader_mark(ReaderObject *self, PyObject *args) {
+    Taking taking;
+    PyObject *timeout = Py_None, *won;
+    if (!parse_marks(self, args, &taking, &timeout) || !(won = new_vector(NPY_BOOL, taking.count))) return NULL;
+    taking.won = PyArray_DATA((PyArrayObject *)won);
+    if (!persist(self, try_marking, &taking, is_long(&taking), timeout)) return Py_DecRef(won), NULL;
+    return taking.contested ? (Py_DecRef(won), Py_NewRef(Py_None)) : won;
+}
+
+static PyObject *reader_unmark(ReaderObject *self, PyObject *args) {
+    Taking taking;
+    PyObject *timeout;
+    if (!parse_marks(self, args, &taking, &timeout) || !handle_enter(&self->base)) return NULL;
+    take_undo(&self->reader.handle, taking.window, taking.ids, taking.count);
+    self->taker.count = self->taker.next = 0;
+    handle_exit(&self->base);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
     {"_sample", METHOD(reader_sample), METH_FASTCALL, NULL},
     {"_update", METHOD(reader_update), METH_FASTCALL, NULL},
+    {"_find", METHOD(reader_find), METH_VARARGS, NULL},
+    {"_mark", METHOD(reader_mark), METH_VARARGS, NULL},
+    {"_unmark", METHOD(reader_unmark), METH_VARARGS, NULL},
     {"_annotate", METHOD(reader_annotate), METH_VARARGS, NULL},
     {"_close", METHOD(handle_close_method), METH_NOARGS, NULL},
     {0},

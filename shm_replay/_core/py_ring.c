@@ -41,15 +41,16 @@ static bool parse_trees(PyObject *list, Ring *ring) {
 }
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"capacity", "min_size", "chunks", "episodic",   "keeps_newest",
-                            "columns",  "notes",    "trees",  "rate_limit", NULL};
+    static char *names[] = {"capacity", "min_size", "chunks",     "episodic",  "keeps_newest",  "columns",
+                            "notes",    "trees",    "rate_limit", "reservoir", "back_pressure", NULL};
     unsigned long long capacity, min_size, chunks;
-    int episodic, keeps_newest;
+    int episodic, keeps_newest, reservoir;
+    unsigned back_pressure;
     double samples_per_insert, tolerance;
     PyObject *columns, *notes, *trees;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "KKKppO!O!O!(dd)", names, &capacity, &min_size, &chunks, &episodic,
-                                     &keeps_newest, &PyList_Type, &columns, &PyList_Type, &notes, &PyList_Type, &trees,
-                                     &samples_per_insert, &tolerance))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "KKKppO!O!O!(dd)pI", names, &capacity, &min_size, &chunks,
+                                     &episodic, &keeps_newest, &PyList_Type, &columns, &PyList_Type, &notes,
+                                     &PyList_Type, &trees, &samples_per_insert, &tolerance, &reservoir, &back_pressure))
         return NULL;
     RingObject *self = (RingObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
@@ -59,6 +60,8 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
                    .chunk_count = chunks,
                    .samples_per_insert = samples_per_insert,
                    .tolerance = tolerance,
+                   .reservoir = reservoir,
+                   .back_pressure = (BackPressure)MIN(back_pressure, episodic ? FOR_EPISODES : FOR_STEPS),
                    .episodic = episodic,
                    .keeps_newest = keeps_newest,
                    .fd = -1};
@@ -118,9 +121,11 @@ static PyObject *ring_map(RingObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *ring_format_method(RingObject *self, PyObject *Py_UNUSED(unused)) {
-    if (!check_mapped(self, true)) return NULL;
+static PyObject *ring_format_method(RingObject *self, PyObject *argument) {
+    u64 seed = PyLong_AsUnsignedLongLong(argument);
+    if (PyErr_Occurred() || !check_mapped(self, true)) return NULL;
     ring_format(&self->ring);
+    STORE(self->ring.control->seed, seed, relaxed);
     Py_RETURN_NONE;
 }
 
@@ -187,6 +192,17 @@ static PyObject *ring_seats(RingObject *self, PyObject *Py_UNUSED(unused)) {
     return table;
 }
 
+static PyObject *ring_evictions(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    npy_intp shape[] = {EVICTION_LOG, 2};
+    PyObject *table = check_mapped(self, false) ? PyArray_SimpleNew(2, shape, NPY_UINT64) : NULL;
+    u64 *cell = table ? PyArray_DATA((PyArrayObject *)table) : NULL;
+    for (Eviction *entry = self->ring.evictions; table && entry < self->ring.evictions + EVICTION_LOG; entry++) {
+        *cell++ = LOAD(entry->order, relaxed);
+        *cell++ = LOAD(entry->hits, relaxed);
+    }
+    return table;
+}
+
 static PyObject *ring_row_layout(RingObject *self, PyObject *Py_UNUSED(unused)) {
     const Ring *ring = &self->ring;
     PyObject *offsets = PyList_New(ring->column_count);
@@ -199,7 +215,7 @@ static PyObject *ring_size(RingObject *self, void *Py_UNUSED(unused)) { return P
 
 static PyMethodDef methods[] = {
     {"map", METHOD(ring_map), METH_VARARGS, NULL},
-    {"format", METHOD(ring_format_method), METH_NOARGS, NULL},
+    {"format", METHOD(ring_format_method), METH_O, NULL},
     {"mark_closed", METHOD(ring_mark_closed), METH_NOARGS, NULL},
     {"is_closed", METHOD(ring_is_closed), METH_NOARGS, NULL},
     {"is_full", METHOD(ring_is_full), METH_NOARGS, NULL},
@@ -209,6 +225,7 @@ static PyMethodDef methods[] = {
     {"lock_holder", METHOD(ring_lock_holder), METH_NOARGS, NULL},
     {"ids", METHOD(ring_ids), METH_O, NULL},
     {"row_layout", METHOD(ring_row_layout), METH_NOARGS, NULL},
+    {"evictions", METHOD(ring_evictions), METH_NOARGS, NULL},
     {"seats", METHOD(ring_seats), METH_NOARGS, NULL},
     {0},
 };

@@ -30,7 +30,8 @@ static PyObject *ring_state(PyObject *Py_UNUSED(module), PyObject *args) {
     for (int tree = 0; highest && tree < ring->tree_count; tree++)
         PyList_SetItem(highest, tree, PyFloat_FromDouble(default_priority(ring, tree)));
     unsigned long long head = LOAD(control->head, relaxed), span = ring_span(ring, head);
-    return Py_BuildValue("{sKsKsNsIsIsN}", "head", head, "span", span, "wrapped",
+    return Py_BuildValue("{sKsKsKsKsNsIsIsN}", "offers", (unsigned long long)LOAD(control->offers, relaxed), "seed",
+                         (unsigned long long)LOAD(control->seed, relaxed), "head", head, "span", span, "wrapped",
                          PyBool_FromLong(LOAD(control->wrapped, relaxed)), "writers", LOAD(control->writers, relaxed),
                          "streams", LOAD(control->streams, relaxed), "highest", highest);
 }
@@ -92,14 +93,17 @@ static PyObject *finish_restoring(PyObject *Py_UNUSED(module), PyObject *args) {
     RingObject *object;
     int wrapped;
     unsigned writers, streams;
+    unsigned long long offers, seed;
     PyObject *highest, *counts;
     Handle handle;
-    if (!PyArg_ParseTuple(args, "O!pIIO!O!", ring_type, &object, &wrapped, &writers, &streams, &PyList_Type, &highest,
-                          &PyList_Type, &counts) ||
+    if (!PyArg_ParseTuple(args, "O!pIIO!O!KK", ring_type, &object, &wrapped, &writers, &streams, &PyList_Type, &highest,
+                          &PyList_Type, &counts, &offers, &seed) ||
         !sit(&handle, object))
         return NULL;
     Ring *ring = &object->ring;
     if (wrapped) note_wrap(ring);
+    STORE(ring->control->offers, offers, relaxed);
+    STORE(ring->control->seed, seed, relaxed);
     STORE(ring->control->writers, writers, relaxed);
     STORE(ring->control->streams, streams, relaxed);
     for (int tree = 0; tree < MIN(ring->tree_count, PyList_Size(highest)); tree++)

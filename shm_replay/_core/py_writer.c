@@ -92,7 +92,6 @@ static bool is_given(PyObject *value) { return value && value != Py_None; }
 
 /* Finds each input's value. A nested row, or one with a field too many or too few, goes to _flatten. */
 static bool find_values(WriterObject *self, Call *call, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    if (count > 1) return PyErr_Format(PyExc_TypeError, "%s() takes fields by name, or in one mapping", call->verb);
     Py_ssize_t keywords = names ? PyTuple_Size(names) : 0, found = 0, unknown = 0;
     for (Py_ssize_t at = 0; at < keywords; at++) {
         PyObject *name = PyTuple_GetItem(names, at), *value = args[count + at], *entry;
@@ -108,7 +107,8 @@ static bool find_values(WriterObject *self, Call *call, PyObject *const *args, P
         else
             unknown++;
     }
-    PyObject *row = count ? args[0] : Py_None;
+    /* Several values by position are no mapping, and _flatten says so of the ellipsis that stands for them. */
+    PyObject *row = count > 1 ? Py_Ellipsis : count ? args[0] : Py_None;
     if (row == Py_None && !unknown && found == self->input_count) return true;
 
     if (self->flat && !found && !unknown && PyDict_CheckExact(row) && PyDict_Size(row) == self->input_count) {
@@ -232,8 +232,16 @@ static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
     return array ? array : PyLong_FromLongLong(one_id);
 }
 
+static PyObject *check(WriterObject *self, Call *call) {
+    if (!handle_enter(&self->base)) return NULL;
+    Gap gap = {0};
+    Status status = writer_check(&self->writer, &call->rows, &gap);
+    handle_exit(&self->base);
+    return status == OK || is_wait(status) ? Py_NewRef(Py_None) : handle_fail(&self->base, status, gap.row, gap.column);
+}
+
 static inline PyObject *add_rows(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
-                                 bool many) {
+                                 bool many, bool stores) {
     if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
     PyObject *ring_object = Py_NewRef((PyObject *)self->base.ring); /* converting may run code that closes us */
     Ring *ring = &self->base.ring->ring;
@@ -254,7 +262,7 @@ static inline PyObject *add_rows(WriterObject *self, PyObject *const *args, Py_s
     PyObject *result = NULL;
     if (find_values(self, &call, args, count, names) && find_leading_axes(self, &call, many) &&
         read_active(self, &call) && read_values(self, &call, values, next_values) && read_priority(self, ring, &call))
-        result = store(self, ring, &call);
+        result = stores ? store(self, ring, &call) : check(self, &call);
 
     for (int index = 0; index < inputs; index++) Py_XDECREF(held[index].owner);
     Py_XDECREF(call.kept);
@@ -265,11 +273,19 @@ static inline PyObject *add_rows(WriterObject *self, PyObject *const *args, Py_s
 }
 
 static PyObject *add(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    return add_rows(self, args, count, names, false);
+    return add_rows(self, args, count, names, false, true);
 }
 
 static PyObject *extend(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    return add_rows(self, args, count, names, true);
+    return add_rows(self, args, count, names, true, true);
+}
+
+static PyObject *check_add(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+    return add_rows(self, args, count, names, false, false);
+}
+
+static PyObject *check_extend(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+    return add_rows(self, args, count, names, true, false);
 }
 
 static PyObject *suggest(WriterObject *self, PyObject *args) {
@@ -295,22 +311,30 @@ static PyObject *cut(WriterObject *self, PyObject *mask) {
     Shape shape = {1, {MAX(self->streams, 1)}};
     const bool *chosen = (const bool *)exact_array(mask, NPY_BOOL, &shape, NULL);
     if (!chosen) return conversion_failed(), NULL;
-    if (!handle_enter(&self->base)) return NULL;
-    Status status = writer_cut(&self->writer, chosen);
-    handle_exit(&self->base);
-    return status == OK ? Py_NewRef(Py_None) : handle_fail(&self->base, status, 0, 0);
+    PyObject *waiter = NULL;
+    Status status = AGAIN;
+    while (handle_enter(&self->base)) {
+        status = writer_cut(&self->writer, chosen);
+        handle_exit(&self->base);
+        if (status == OK || !handle_wait(&self->base, status, Py_None, &waiter)) break;
+    }
+    Py_XDECREF(waiter);
+    return status == OK ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyMethodDef methods[] = {
     {"add", METHOD(add), METH_FASTCALL | METH_KEYWORDS,
      "add($self, row=None, /, *, priority=None, active=None, **fields)\n--\n\n"
-     "Store one row, given by keyword or as a mapping, and return its id. Only a rate limit makes it wait.\n\n"
+     "Store one row, given by keyword or as a mapping, and return its id. Only a rate limit or back-pressure makes it "
+     "wait.\n\n"
      "A writer with `streams=n` takes one step of each stream, on a leading axis, and returns n ids.\n"
      "Streams that are false in `active` are skipped, unchecked, and get the id -1."},
     {"extend", METHOD(extend), METH_FASTCALL | METH_KEYWORDS,
      "extend($self, row=None, /, *, priority=None, active=None, **fields)\n--\n\n"
      "Store consecutive rows, given on a leading axis, and return their ids.\n\n"
      "It equals that many calls of `add`, except that if any row is refused, none is stored."},
+    {"_check_add", METHOD(check_add), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_check_extend", METHOD(check_extend), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"_suggest", METHOD(suggest), METH_VARARGS, NULL},
     {"_cut", METHOD(cut), METH_O, NULL},
     {"_close", METHOD(handle_close_method), METH_NOARGS, NULL},

@@ -3,8 +3,10 @@
 
 #include "ring.h"
 
+#define RANDOM_STEP 0x9e3779b97f4a7c15
+
 static inline u64 random_bits(u64 *state) {
-    u64 bits = *state += 0x9e3779b97f4a7c15;
+    u64 bits = *state += RANDOM_STEP;
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
     bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
     return bits ^ bits >> 31;

@@ -60,6 +60,7 @@ void ring_lay_out(Ring *ring, char *base) {
     ring->size = 0;
     ring->control = reserve(ring, base, CONTROL_ROOM);
     ring->seats = reserve(ring, base, MAX_SEATS * sizeof(Seat));
+    ring->evictions = reserve(ring, base, EVICTION_LOG * sizeof(Eviction));
     if (ring->tree_count) lay_out_index(ring, base);
     ring->rows = reserve(ring, base, ring->capacity * ring->row_size);
     ring->note_records = reserve(ring, base, ring->capacity * ring->note_size);
@@ -70,6 +71,7 @@ void ring_format(Ring *ring) {
     /* Relaxed: nobody else maps the segment until it is marked ready. */
     Control *control = ring->control;
     STORE(control->origin, ring->capacity, relaxed);
+    STORE(control->first_ticket, ring->capacity, relaxed);
     STORE(control->head, ring->capacity, relaxed);
     STORE(control->chunk_head, ring->chunk_count, relaxed);
     for (int tree = 0; tree < ring->tree_count; tree++) STORE(control->highest[tree], bits_of(1), relaxed);

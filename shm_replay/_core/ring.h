@@ -50,6 +50,9 @@ typedef enum {
     TOO_EARLY, /* this side is ahead of the rate limit */
     TOO_LARGE, /* a call that the rate limit could never let through */
     DAMAGED,
+    NO_ROOM,    /* back-pressure: learners have yet to take the rows that would be evicted */
+    NEVER_FITS, /* ... and they never could */
+    ALL_TAKEN,  /* too few windows are left to take */
 } Status;
 
 /* A stamp is 0 (empty), the id of the row in the slot, or BUSY with the number of the handle writing it. */
@@ -65,6 +68,8 @@ typedef struct {
     _Atomic u32 writer, stream;
 } Row;
 
+#define TAKEN ((u64)1 << 31) /* in Row.hits, above the count */
+
 /* Links.next holds these flags, and the successor's id, the writer's number (if OPEN) or 0 (the stream's end). */
 #define OPEN ((u64)1 << 63)
 #define LAST ((u64)1 << 62) /* the episode ends with this step */
@@ -77,7 +82,21 @@ typedef struct {
     Word next, previous, episode, step;
 } Links;
 
-enum { ADDED, CUTS, SAMPLED, BATCHES, UPDATED, DROPPED, LOCK_WAITS, TAKEOVERS, COUNTERS };
+enum {
+    ADDED,
+    CUTS,
+    SAMPLED,
+    BATCHES,
+    UPDATED,
+    DROPPED,
+    LOCK_WAITS,
+    TAKEOVERS,
+    TAKEN_STEPS,
+    MISSED,
+    DECLINED,
+    COLLIDED,
+    COUNTERS
+};
 enum { WRITING = 1, READING };
 
 /* What one open handle shares. Only its holder writes it; `steps` and `counts` carry over to the next one. */
@@ -91,17 +110,29 @@ typedef struct {
 
 typedef struct {
     alignas(128) Word head; /* the next ticket */
+    Word offers;            /* see reservoir.c */
     alignas(128) Word chunk_head;
     alignas(128) Word lock_owner;
     _Atomic u32 lock_wanted;
     alignas(128) _Atomic u32 highest[MAX_TREES]; /* float bits: the priority of a row that is given none */
-    alignas(128) Word origin;                    /* the first ticket */
+    alignas(128) Word origin;                    /* the ticket of the first slot that was used */
+    Word first_ticket;                           /* the first that a writer got: above the origin if rows were loaded */
+    Word seed;
     _Atomic u32 closed, wrapped, seats_used;
     alignas(128) Word serials;
     _Atomic u32 writers, streams;
     alignas(128) Word asked_for; /* see pace.h */
     _Atomic int64_t forgiven;
+    Word starved_at; /* the head when a learner last found too little to take */
 } Control;
+
+/* The hit counts of the rows last evicted. Tails are not logged and can be every other row, hence the size. */
+enum { EVICTION_LOG = 2048 };
+typedef struct {
+    Word order, hits;
+} Eviction;
+
+typedef enum { NO_BACK_PRESSURE, FOR_STEPS, FOR_EPISODES } BackPressure;
 
 /* Guarded by the index lock. A leaf node keeps its rows' tags where a higher one keeps least masses. */
 typedef struct {
@@ -150,7 +181,9 @@ typedef struct {
     u64 capacity, min_size, chunk_count;
     double samples_per_insert, tolerance; /* 0 without a rate limit */
     bool episodic;                        /* then the last two columns are terminated and truncated */
-    bool keeps_newest;                    /* never evict the newest row */
+    bool reservoir;
+    BackPressure back_pressure;
+    bool keeps_newest; /* never evict the newest row */
     int column_count, note_count, tree_count;
     Column *columns, *notes;
     Tree trees[MAX_TREES];
@@ -163,6 +196,7 @@ typedef struct {
     size_t priority_offset, header_size, row_size, note_size, size;
     Control *control;
     Seat *seats;
+    Eviction *evictions;
     Dirty dirty;
     char *rows, *note_records;
     Chunk *chunks;
@@ -200,6 +234,8 @@ static inline Word *priorities_of(const Ring *ring, Row *row) { return (Word *)(
 static inline bool is_step(const Ring *ring, Row *row) {
     return !ring->episodic || !(LOAD(links_of(row)->step, relaxed) & TAIL);
 }
+
+static inline bool is_taken(Row *row) { return LOAD(row->hits, acquire) & TAKEN; } /* pairs with set_mark */
 
 /* Begins a read. Pairs with the release store in slot_publish. */
 static inline bool holds(Row *row, u64 id) { return is_id(id) && LOAD(row->stamp, acquire) == id; }

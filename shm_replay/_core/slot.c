@@ -6,6 +6,7 @@ bool slot_vacate(Handle *handle, u64 slot, u64 stamp) {
     bool counted;
     if (!slot_take(handle, slot, stamp, &counted)) return false;
     FAULT_POINT("vacate");
+    if (is_id(stamp)) note_eviction(handle, row_at(handle->ring, slot), stamp + handle->ring->capacity);
     slot_publish(handle, row_at(handle->ring, slot), 0, counted, false);
     dirty_mark(handle->ring, slot, 1);
     return true;

@@ -41,6 +41,18 @@ static inline void note_wrap(Ring *ring) {
     if (!LOAD(ring->control->wrapped, relaxed)) STORE(ring->control->wrapped, 1, relaxed);
 }
 
+/* For the holder of a slot, before it overwrites the row. `order` grows by about one with each eviction.
+ * Relaxed: only statistics read the log. */
+static inline void note_eviction(Handle *handle, Row *row, u64 order) {
+    Ring *ring = handle->ring;
+    note_wrap(ring);
+    if (!is_step(ring, row)) return;
+    u64 hits = LOAD(row->hits, relaxed);
+    if (!(hits & TAKEN)) count(handle, MISSED, 1);
+    STORE(ring->evictions[order % EVICTION_LOG].hits, hits & (TAKEN - 1), relaxed);
+    STORE(ring->evictions[order % EVICTION_LOG].order, order, relaxed);
+}
+
 /* Empties the slot if its stamp is still `stamp`. */
 bool slot_vacate(Handle *handle, u64 slot, u64 stamp);
 /* The highest id now stored, or 0. It looks at every slot, so it is for tiny rings. */

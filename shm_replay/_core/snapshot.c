@@ -46,8 +46,8 @@ u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block) {
     block->count = block->packed_size = 0;
     for (; ticket != head && block->count < room && block->packed_size + reserve <= packed_room; ticket++) {
         Row *row = row_of(ring, ticket);
-        u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
-        if (!is_id(id) || id >= head) continue;
+        u64 id = LOAD(row->stamp, acquire);                           /* pairs with slot_publish */
+        if (!is_id(id) || (id >= head && !ring->reservoir)) continue; /* a reservoir is a fair sample at any time */
         char *copy = block->rows + block->count * ring->row_size;
         /* Word by word, as some of the header may be changing. */
         for (size_t word = 0; word < header / sizeof(Word); word++)
@@ -72,6 +72,7 @@ void restore_begin(Ring *ring, const Past *past) {
     head += ring->capacity == past->capacity ? slot_of(ring, past->head) : span;
     /* Relaxed, as is all that follows: the segment is marked ready afterwards. */
     STORE(ring->control->head, head, relaxed);
+    STORE(ring->control->first_ticket, head, relaxed);
     STORE(ring->control->origin, head - span, relaxed);
 }
 

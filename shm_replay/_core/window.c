@@ -71,6 +71,7 @@ static inline bool ends_stream(const Stop *stop) { return !(stop->link & (OPEN |
 static inline Stop *visit_successor(Walk *walk) {
     const Stop *stop = newest_stop(walk);
     if (!(stop->link & OPEN)) return visit(walk, stop->link & VALUE_BITS);
+    walk->is_early = true;
     if (walk->tracks_open && !(stop->step & TAIL) && !(stop->link & LAST) &&
         !idset_add(&walk->open_episodes, stop->episode))
         walk->out_of_memory = true;
@@ -91,7 +92,7 @@ static bool cross(Walk *walk, bool *ended) {
 static bool walk_to_end(Walk *walk, const Window *window, size_t from) {
     u64 episode = walk->stops[from].episode;
     walk->count = from + 1;
-    if (idset_has(&walk->open_episodes, episode)) return false;
+    if ((walk->is_early = idset_has(&walk->open_episodes, episode))) return false;
     while (!(newest_stop(walk)->link & LAST)) {
         if (!visit_successor(walk)) return false;
     }
@@ -121,9 +122,11 @@ static bool walk_forward(Walk *walk, const Window *window) {
 
 bool walk_window(Walk *walk, const Window *window, u64 id) {
     walk->count = 0;
+    walk->is_early = false;
     Stop *anchor = visit(walk, id);
     if (!anchor || anchor->step & TAIL || (window->stride > 1 && step_index(anchor) % window->stride)) return false;
-    if ((walk->tracks_open = window->to_end) && idset_has(&walk->open_episodes, anchor->episode)) return false;
+    walk->tracks_open = window->to_end;
+    if ((walk->is_early = window->to_end && idset_has(&walk->open_episodes, anchor->episode))) return false;
     /* An episode is named after its first step, so this saves walking back along one whose start is gone. */
     if (window->from_start && !holds(row_of(walk->ring, anchor->episode), anchor->episode)) return false;
     return walk_back(walk, window) && walk_forward(walk, window);

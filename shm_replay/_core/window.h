@@ -33,6 +33,7 @@ typedef struct {
     size_t first, end; /* the positions that are not padding */
     size_t steps_room;
     IdSet open_episodes; /* found unfinished, so that each is walked once, not once a step */
+    bool is_early;       /* the last walk failed only for want of rows that are still to be written */
     bool tracks_open, out_of_memory;
 } Walk;
 

@@ -7,6 +7,8 @@
 #include "dirty.h"
 #include "index.h"
 #include "pace.h"
+#include "reservoir.h"
+#include "room.h"
 #include "slot.h"
 #include "stream.h"
 
@@ -121,6 +123,11 @@ static void evict_if_chunks_are_lost(Writer *writer, u64 id) {
             slot_vacate(&writer->handle, slot_of(ring, id), id);
 }
 
+static inline bool is_protected(const Ring *ring, Row *row, u64 stamp) {
+    return is_id(stamp) &&
+           (ring->keeps_newest ? stamp >= newest_id(ring) : ring->back_pressure && is_awaited(ring, row));
+}
+
 /* Takes tickets until one's slot is ours. A writer that was stopped and lapped finds newer rows, and moves on. */
 static inline u64 claim(Writer *writer, bool *counted) {
     Ring *ring = writer->handle.ring;
@@ -128,15 +135,17 @@ static inline u64 claim(Writer *writer, bool *counted) {
         u64 id = next_ticket(writer), slot = slot_of(ring, id);
         Row *row = row_at(ring, slot);
         u64 stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
-        bool free =
-            may_replace(ring, stamp, id) && !(ring->keeps_newest && stamp && stamp >= newest_id(ring) && is_id(stamp));
+        bool free = may_replace(ring, stamp, id) && !is_protected(ring, row, stamp);
         if (free && ring->has_packed) {
             free = store_chunks(writer, id);
             stamp = LOAD(row->stamp, acquire); /* making room may have evicted this very row */
             free = free && may_replace(ring, stamp, id);
         }
         if (free && slot_take(&writer->handle, slot, stamp, counted)) {
-            if (stamp) note_wrap(ring);
+            if (is_id(stamp))
+                note_eviction(&writer->handle, row, id);
+            else if (stamp)
+                note_wrap(ring);
             return id;
         }
         if (tries % ring->capacity == 0) sched_yield(); /* more writers than slots: let one finish */
@@ -149,7 +158,7 @@ static inline u64 store_row(Writer *writer, const Header *header) {
     Ring *ring = writer->handle.ring;
     if (ring->has_packed) pack_values(writer);
     bool counted;
-    u64 id = claim(writer, &counted);
+    u64 id = ring->reservoir ? reservoir_claim(&writer->handle, &counted) : claim(writer, &counted);
     if (!id) return 0;
     FAULT_POINT("claim");
 
@@ -180,6 +189,7 @@ static inline u64 store_row(Writer *writer, const Header *header) {
     }
     slot_publish(&writer->handle, row, id, counted, !(header->step & TAIL));
     FAULT_POINT("publish");
+    if (ring->reservoir) dirty_mark(ring, slot_of(ring, id), 1); /* other rows are marked by their tickets */
     return id;
 }
 
@@ -284,23 +294,56 @@ static u64 store_step(Writer *writer, const Rows *rows, size_t at, Header header
     return !last || end_episode(writer, header.stream, 0) ? id : 0;
 }
 
+/* The rows that these steps need, and how many more it would take to close the episodes that they leave open. */
+static u64 rows_needed(const Writer *writer, const Rows *rows, u64 steps, u64 *spare) {
+    const Ring *ring = writer->handle.ring;
+    *spare = 0;
+    for (u32 index = 0; ring->has_next && index < writer->stream_count; index++) {
+        bool open = writer->streams[index].episode;
+        for (size_t at = index; at < rows->count; at += writer->stream_count)
+            if (!rows->active || rows->active[at]) steps += !(open = !ends_episode(ring, rows, at));
+        *spare += open;
+    }
+    return steps;
+}
+
+static Status take_room(Writer *writer, u64 rows, u64 spare, bool insists) {
+    u64 first, end;
+    Status status = reserve_room(&writer->handle, rows, spare, insists, &first, &end);
+    if (status != OK) return status;
+    writer->ticket = writer->unmarked = first;
+    writer->tickets_end = end;
+    return OK;
+}
+
+static inline u64 steps_in(const Rows *rows) {
+    u64 steps = rows->count;
+    for (size_t at = 0; rows->active && at < rows->count; at++) steps -= !rows->active[at];
+    return steps;
+}
+
+Status writer_check(const Writer *writer, const Rows *rows, Gap *gap) {
+    const Ring *ring = writer->handle.ring;
+    if (ring->has_next && !writer->cuts_at_gaps && find_gap(writer, rows, gap)) return GAP;
+    return is_paced(ring) ? pace_writer(ring, gap->row = steps_in(rows)) : OK;
+}
+
 Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
     Ring *ring = writer->handle.ring;
-    if (ring->has_next && !writer->cuts_at_gaps && find_gap(writer, rows, gap)) return GAP;
+    u64 steps = steps_in(rows), spare;
+    Status admitted = writer_check(writer, rows, gap);
+    if (admitted == OK && ring->back_pressure && steps) {
+        gap->row = rows_needed(writer, rows, steps, &spare);
+        admitted = take_room(writer, gap->row, spare, false);
+    }
+    if (admitted != OK) return admitted;
+    writer->rows_left = steps;
+
     float priorities[MAX_TREES], highest[MAX_TREES];
     for (int tree = 0; tree < ring->tree_count; tree++) {
         priorities[tree] = default_priority(ring, tree);
         highest[tree] = 0;
     }
-    writer->rows_left = rows->count;
-    for (size_t at = 0; rows->active && at < rows->count; at++) writer->rows_left -= !rows->active[at];
-    Status pace = is_paced(ring) ? pace_writer(ring, writer->rows_left) : OK;
-    if (pace != OK) {
-        gap->row = writer->rows_left;
-        writer->rows_left = 0;
-        return pace;
-    }
-
     Header header = {.priorities = priorities};
     u64 added = 0;
     for (size_t at = 0; at < rows->count; at++) {
@@ -319,8 +362,8 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
                 id = store_row(writer, &header);
                 if (id && ring->has_packed) evict_if_chunks_are_lost(writer, id);
             }
-            if (!id) break;
-            ids[at] = (int64_t)id;
+            if (!id && !ring->reservoir) break;
+            if (id) ids[at] = (int64_t)id;
             added++;
             writer->rows_left--;
         }
@@ -335,7 +378,12 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
 }
 
 Status writer_cut(Writer *writer, const bool *chosen) {
-    Status status = OK;
+    const Ring *ring = writer->handle.ring;
+    u64 tails = 0;
+    for (u32 index = 0; ring->back_pressure && ring->has_next && index < writer->stream_count; index++)
+        tails += writer->streams[index].episode && (!chosen || chosen[index]);
+    Status status = tails ? take_room(writer, tails, 0, true) : OK;
+    if (status != OK) return status;
     for (u32 index = 0; index < writer->stream_count; index++)
         if (writer->streams[index].episode && (!chosen || chosen[index]) && !end_episode(writer, index, LAST | CUT))
             status = NO_SLOT;

@@ -39,8 +39,11 @@ typedef struct {
 } Gap;
 
 Status writer_open(Writer *writer, Ring *ring, u32 stream_count, bool cuts_at_gaps);
-/* Fills in `ids`, with -1 for inactive rows. On GAP nothing was stored, and `gap` says where it is; nor
- * was anything on TOO_EARLY or TOO_LARGE. */
+/* What writer_add would refuse these rows for, short of back-pressure. Stores nothing. */
+Status writer_check(const Writer *writer, const Rows *rows, Gap *gap);
+/* Fills in `ids`, with -1 for rows that are inactive or lose a reservoir's lottery.
+ * On GAP nothing was stored, and `gap` says where it is; nor
+ * was anything on any other status but NO_SLOT. */
 Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap);
 /* Cuts the open episodes of the chosen streams, or of all if `chosen` is null. */
 Status writer_cut(Writer *writer, const bool *chosen);

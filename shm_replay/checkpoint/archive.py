@@ -39,6 +39,8 @@ class SavedBuffer:
     counts: list[int]
     blocks: list[int]  # the rows in each
     steps: int
+    offers: int  # to a reservoir
+    seed: int
 
     @classmethod
     def from_json(cls, entry: Any) -> Self:
@@ -55,6 +57,8 @@ class SavedBuffer:
             [options.whole(entry["counts"].get(name, 0), name, 0, 2**63) for name in COUNTERS],
             [options.whole(rows, "a block's rows", 1, span) for rows in entry["blocks"]],
             options.whole(entry["steps"], "steps", 0, span),
+            options.whole(state.get("offers", 0), "offers", 0, 2**62),
+            options.whole(state.get("seed", 0), "seed", 0, 2**64 - 1),
         )
         if not saved.steps <= sum(saved.blocks) <= span or len(saved.highest) != len(spec.trees):
             raise InvalidInput("its counts disagree")

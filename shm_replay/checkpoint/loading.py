@@ -12,7 +12,7 @@ import numpy as np
 
 from shm_replay._core import native
 from shm_replay.checkpoint import format
-from shm_replay.checkpoint.archive import Archive
+from shm_replay.checkpoint.archive import Archive, SavedBuffer
 from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay import options
@@ -48,6 +48,28 @@ def _fresh_ids(head: int) -> int:
     return head + 2**44 + secrets.randbelow(2**46)
 
 
+class _Resample:
+    """A reservoir for another capacity: a uniform choice of its rows, in consecutive slots."""
+
+    def __init__(self, saved: SavedBuffer, capacity: int) -> None:
+        self._capacity, self._unseen = capacity, sum(saved.blocks)
+        self._total = self._wanted = min(self._unseen, capacity)
+        self._rng = np.random.default_rng(saved.seed)
+
+    def past(self, fresh: int) -> tuple[int, int, int, int]:
+        """As if the rows came from a ring of yet another capacity, with ids from 1."""
+        return self._capacity + 1, 1 + self._total, self._total, fresh
+
+    def choose(self, rows: Array, notes: Array) -> tuple[Array, Array]:
+        places = self._rng.choice(self._unseen, len(rows), replace=False)
+        chosen = places < self._wanted
+        rows, notes = rows[chosen], notes[chosen] if len(notes) else notes
+        rows["id"] = 1 + self._total - self._wanted + np.arange(len(rows))
+        self._unseen -= len(chosen)
+        self._wanted -= len(rows)
+        return rows, notes
+
+
 def _one_ahead(make: Callable[[int], _Block], count: int) -> Generator[_Block, None, None]:
     """make(0), make(1), ..., each made in a thread while the caller works on the one before."""
     with ThreadPoolExecutor(1) as thread:
@@ -72,20 +94,29 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
             archive.byte_array(member("packed")) if store.spec.compressed_bytes else nothing,
         )
 
+    resample = None
+    if store.spec.eviction == "reservoir" and store.spec.capacity != saved.spec.capacity:
+        resample = _Resample(saved, store.spec.capacity)
+        past = resample.past(_fresh_ids(saved.head))
     native.begin_restoring(ring, past)
     blocks = contextlib.closing(_one_ahead(read, len(saved.blocks)))  # so that no thread outlives an error
     with progress_bar("loading", sum(saved.blocks), progress) as advance, blocks as each:
         for block, (rows, notes, packed) in enumerate(each):
+            advance(len(rows))
+            if resample:
+                rows, notes = resample.choose(rows, notes)
             if not native.restore_block(ring, past, rows, notes, packed):
                 raise archive.damaged(f'block {block} of "{source}" holds a row that no buffer could have held')
-            advance(len(rows))
 
     has_more_room = store.spec.capacity > saved.spec.capacity or (
         (store.spec.compressed_bytes or 0) > (saved.spec.compressed_bytes or 0)
     )
     wrapped = saved.wrapped and not has_more_room
-    native.finish_restoring(ring, wrapped, saved.writers, saved.streams, saved.highest, saved.counts)
+    # A reservoir with room to spare can only go on as if it had been offered just the rows that it has.
+    span = past[2]
+    offers = max(saved.offers, span) if span == store.spec.capacity else span
+    native.finish_restoring(
+        ring, wrapped, saved.writers, saved.streams, saved.highest, saved.counts, offers, saved.seed
+    )
     if (kept := ring.steps()) < saved.steps:
-        log.warning(
-            "%s has room for the newest %d of the %d steps in %s", store.address, kept, saved.steps, archive.path
-        )
+        log.warning("%s has room for %d of the %d steps in %s", store.address, kept, saved.steps, archive.path)

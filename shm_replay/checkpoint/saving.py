@@ -60,16 +60,22 @@ class _Copier:
     """Copies a ring's rows, oldest first, up to where its head was at the start."""
 
     def __init__(self, store: Store) -> None:
+        self._store = store
         self._spec, self._ring = spec, ring = store.spec, store.ring
         row_type, note_type = format.row_dtype(spec, ring), format.note_dtype(spec)
         room = min(max(format.BLOCK_BYTES // (row_type.itemsize + note_type.itemsize), 1), spec.capacity)
         worst_row = sum(2 * leaf.field.nbytes + 16 for leaf in spec.schema.columns if leaf.field.compress)
         self._rows, self._notes = np.empty(room, row_type), np.empty(room, note_type)
         self._packed = np.empty(worst_row and format.BLOCK_BYTES + worst_row, np.uint8)
+        if spec.eviction == "reservoir":
+            self._ticket, self._end = 0, spec.capacity  # every slot
+            self.stored, self._first_block = ring.steps(), self._copy()
+            return
         # Writers can lap a small ring while we are off the processor. Nothing is written yet, so start again.
         for _ in range(_STARTS):
             self.counts, self.stored, self.state = store.counts(), ring.steps(), native.ring_state(ring)
             self._ticket = first = self.state["head"] - self.state["span"]
+            self._end = self.state["head"]
             self._first_block = self._copy()
             if self._oldest_ticket() <= first + (self._ticket - first) // 4:
                 break
@@ -79,7 +85,7 @@ class _Copier:
 
     def _copy(self) -> dict[str, Array]:
         self._ticket, count, packed_size = native.copy_block(
-            self._ring, self._ticket, self.state["head"], self._rows, self._notes, self._packed
+            self._ring, self._ticket, self._end, self._rows, self._notes, self._packed
         )
         parts = {"rows": self._rows[:count]} | ({"annotations": self._notes[:count]} if self._spec.notes else {})
         return parts | ({"packed": self._packed[:packed_size]} if len(self._packed) else {})
@@ -87,17 +93,18 @@ class _Copier:
     def blocks(self) -> Iterator[dict[str, Array]]:
         """Each block's arrays are reused for the next."""
         yield self._first_block
-        head, lead = self.state["head"], len(self._rows)
+        head, lead = self._end, len(self._rows)
         while self._ticket < head:
             # Behind the writers every row is already gone. Get ahead of them, by more each time they overtake us.
-            if (oldest := self._oldest_ticket()) > self._ticket:
+            if self._spec.eviction == "fifo" and (oldest := self._oldest_ticket()) > self._ticket:
                 self._ticket, lead = min(oldest + min(lead, max(head - oldest, 0) // 2), head), 2 * lead
             yield self._copy()
+        if self._spec.eviction == "reservoir":  # its rows are copied as they are by then, so its state must be too
+            self.counts, self.state = self._store.counts(), native.ring_state(self._ring)
 
 
 def _save_buffer(members: _Members, store: Store, advance: Callable[[float], None]) -> dict[str, Any]:
     copier = _Copier(store)
-    counts, stored, state = copier.counts, copier.stored, copier.state
     blocks: list[int] = []
     steps = 0
     for parts in copier.blocks():
@@ -109,6 +116,7 @@ def _save_buffer(members: _Members, store: Store, advance: Callable[[float], Non
         blocks.append(len(rows))
         advance(len(rows))
         steps += int(np.count_nonzero(rows["step"] < 2**63)) if store.spec.episodic else len(rows)
+    counts, stored, state = copier.counts, copier.stored, copier.state
     overwritten = max(stored - steps, 0)
     if overwritten > max(stored // 100, 1):
         log.warning(
@@ -158,8 +166,10 @@ def save_run(name: str, path: PathLike, *, progress: bool = False) -> Saved:
                     stores.append(open_store(identity, writable=False))
                 else:
                     weights[member] = Weights(identity, run.open_member(identity, writable=False), writable=False)
-            except NotFound:  # never finished, so nothing was stored in it
-                continue
+            except NotFound as error:  # it may have been being loaded from the very file that we would replace
+                raise NotFound(f"{error} Nothing was saved; the other buffers can be saved one by one.") from None
+    if not stores and not weights:
+        raise NotFound(f'the run "{name}" holds nothing to save.')
     # Had the run ended meanwhile, a part of it would replace a checkpoint of the whole.
     if run.token_of(name) != token or any(store.ring.is_closed() for store in stores):
         raise NotFound(f'the run "{name}" ended before it could be saved.')

@@ -16,6 +16,9 @@ from shm_replay.replay.store import Store, open_store
 from shm_replay.replay.values import conform_ids
 from shm_replay.shm import run
 
+_EVICTIONS_REPORTED = 1000
+_PERCENTILES = (0, 10, 50, 90, 100)
+
 
 class Inspector:
     """Maps the buffer "run/name" read-only and takes no lock, so it cannot change or hold up the run.
@@ -46,11 +49,23 @@ class Inspector:
             "capacity": self._store.spec.capacity,
             "bytes": self._nbytes,
             **counts,
-            "evicted": max(counts["added"] - stored, 0),
+            "evicted": max(counts["added"] - counts["declined"] - counts["collided"] - stored, 0),
+            "evicted_hits": self._evicted_hits(),
             "writers": int((roles == native.WRITING).sum()),
             "readers": int((roles == native.READING).sum()),
             "manager": "closed" if ring.is_closed() else "alive" if ring.has_manager() else "dead",
         }
+
+    def _evicted_hits(self) -> dict[str, float] | None:
+        """How often the rows last evicted had been drawn."""
+        log = self._store.ring.evictions()
+        log = log[log[:, 0] > 0]
+        hits = log[np.argsort(log[:, 0])[-_EVICTIONS_REPORTED:], 1]
+        if not len(hits):
+            return None
+        percentiles = np.percentile(hits, _PERCENTILES).tolist()
+        summary = {"rows": len(hits), "mean": float(hits.mean()), "std": float(hits.std())}
+        return summary | {f"p{level}": value for level, value in zip(_PERCENTILES, percentiles, strict=True)}
 
     def rows(self, *, ids: Any = None, fields: str | Sequence[str] | None = None, last: int | None = None) -> Batch:
         """Stored steps, oldest first: all, those of `ids` (in that order), or the `last` so many.

@@ -159,6 +159,8 @@ def record(env: AnyEnv, buffer: Buffer, *, extras: Extras | None = None) -> _Rec
     extras: called with the environment before each step; returns the buffer's other fields.
     The wrapper has `writer`, and `ids`: what the last step was stored as. Closing it closes the writer.
     """
+    if not isinstance(buffer, Buffer):
+        raise InvalidInput(f"record() takes a Buffer, from Manager.create or sr.attach, but got {buffer!r}.")
     if not buffer.episodic:
         raise InvalidInput(f"recording needs episodes: create {buffer.address} with fields(env) and episodic=True.")
     if isinstance(env, VectorEnv):

@@ -31,12 +31,25 @@ class HeaderFormat:
         priority = self.words - self.trees + self.tree
         return {
             "priority": halves[:, 2 * priority].copy().view(np.float32) if self.trees else np.ones(count, np.float32),
-            "hits": halves[:, 2].astype(np.int64),
+            "hits": halves[:, 2].astype(np.int64) % 2**31,  # the bit above marks a taken row
             "writer": halves[:, 4].astype(np.int64),
             "stream": halves[:, 5].astype(np.int64),
             "episode": headers[:, 5].astype(np.int64) if self.episodic else np.full(count, -1),
             "step": headers[:, 6].astype(np.int64) & native.VALUE_BITS if self.episodic else np.full(count, -1),
         }
+
+
+@dataclass(frozen=True)
+class BatchFormat:
+    """Which arrays have a time axis, and how it lies. Joining batches needs to know."""
+
+    pads: Mapping[str, float]  # by the name of each array that has one
+    time_major: bool = False
+    episodes: bool = False  # its length differs between batches
+    concatenated: bool = False  # it stands in for the batch axis
+
+
+Headers = list[tuple[NDArray[np.uint64], HeaderFormat]]  # several if batches were joined
 
 
 class Batch(Mapping[str, Any]):
@@ -53,14 +66,14 @@ class Batch(Mapping[str, Any]):
         arrays: dict[str, Any],
         ids: NDArray[np.int64],
         weights: NDArray[np.float32],
-        headers: NDArray[np.uint64],
-        header_format: HeaderFormat,
+        headers: Headers,
+        batch_format: BatchFormat,
     ) -> None:
         self._arrays = arrays
         self.ids = ids
         self.weights = weights
         self._headers = headers
-        self._format = header_format
+        self._format = batch_format
         self._info: dict[str, Array] | None = None
 
     @property
@@ -72,7 +85,8 @@ class Batch(Mapping[str, Any]):
     def info(self) -> dict[str, Array]:
         """Each row's priority, hits (before this draw), writer, stream, episode and step, when it was read."""
         if self._info is None:
-            self._info = self._format.decode(self._headers)
+            parts = [header_format.decode(headers) for headers, header_format in self._headers]
+            self._info = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return self._info
 
     def _leaves(self) -> dict[str, Array]:
@@ -85,7 +99,10 @@ class Batch(Mapping[str, Any]):
         except KeyError:
             leaves = self._leaves()
         if name not in leaves:
-            raise KeyError(f"this batch has no {name!r}. {choices(name, leaves, 'arrays')}")
+            hint = (
+                f"Use batch.{name}." if name in ("ids", "weights", "size", "info") else choices(name, leaves, "arrays")
+            )
+            raise KeyError(f"this batch has no array {name!r}. {hint}")
         return leaves[name]
 
     def __contains__(self, name: object) -> bool:

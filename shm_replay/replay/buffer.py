@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from shm_replay.checkpoint.atomic import PathLike
 from shm_replay.checkpoint.saving import Saved, save
@@ -14,6 +14,8 @@ from shm_replay.replay.windows import Window
 from shm_replay.replay.writer import Writer
 from shm_replay.shm import run
 from shm_replay.shm.names import Identity
+
+_HANDLE_FOR = {"add": "writer", "extend": "writer", "sample": "reader", "take": "reader", "update_priorities": "reader"}
 
 
 class Buffer:
@@ -73,7 +75,7 @@ class Buffer:
 
         streams: each `add` takes one step of this many environments, on a leading axis.
         on_gap: when an observation is not the previous next observation, "refuse" it or "cut" the episode.
-        timeout: how long a call may be held back by a rate limit, before it raises Timeout and stores nothing.
+        timeout: how long a call may be held back by a rate limit or back-pressure, before it raises Timeout and stores nothing.
         """
         return Writer(self._store, streams=streams, on_gap=on_gap, timeout=timeout)
 
@@ -119,6 +121,13 @@ class Buffer:
         """For the manager, as it closes."""
         self._store.ring.mark_closed()
         self._open_store = None
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            handle = _HANDLE_FOR.get(name)
+            hint = f" It belongs to a handle: buffer.{handle}().{name}(...)." if handle else ""
+            raise AttributeError(f"a Buffer has no attribute {name!r}.{hint}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _attach, (self._identity,)

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shm_replay._core import native
-from shm_replay.replay.batch import Batch, HeaderFormat
+from shm_replay.replay.batch import Batch, BatchFormat, HeaderFormat
 from shm_replay.replay.plan import Output, Plan, make_plan
-from shm_replay.replay.schema import Field, nest
+from shm_replay.replay.schema import Field, name_of, nest
 from shm_replay.replay.store import Store
 from shm_replay.replay.values import Array, Target, conform
 from shm_replay.replay.windows import Episodes, Transitions, Window
@@ -21,7 +21,9 @@ class Cutter:
         self._store, self._outputs = store, plan.outputs
         self._format = HeaderFormat(store.spec.episodic, len(store.spec.trees), max(tree, 0))
         self._header = Output((), native.HEADER, native.AT_ANCHOR, Field("uint64", self._format.words))
-        self.core = self._compile(plan)
+        self.core, self.walk = self._compile(plan), plan.walk
+        pads = {name_of(output.path): output.field.pad for output in plan.outputs if output.where >= native.AT_EACH}
+        self._batch_format = BatchFormat(pads, plan.walk.get("time_major", False))
         self._paths = [output.path for output in plan.outputs]
         self._names = [str(path[0]) for path in self._paths] if all(len(path) == 1 for path in self._paths) else None
         positions = 1 if plan.walk.get("ragged") else plan.walk.get("before", 0) + plan.walk.get("after", 1)
@@ -38,7 +40,7 @@ class Cutter:
         """`arrays` are the outputs and the helpers, then the headers, ids and weights."""
         names = self._names
         fields = dict(zip(names, arrays, strict=False)) if names else nest(zip(self._paths, arrays, strict=False))
-        return Batch(fields, arrays[-2], arrays[-1], arrays[-3], self._format)
+        return Batch(fields, arrays[-2], arrays[-1], [(arrays[-3], self._format)], self._batch_format)
 
     def read(self, ids: NDArray[np.int64]) -> Batch:
         """The windows of these ids that are complete, with weights of 1."""
@@ -91,6 +93,7 @@ class EpisodeCutter(Cutter):
     def __init__(self, store: Store, plan: Plan, tree: int, window: Episodes) -> None:
         super().__init__(store, plan, tree)
         self._window = window
+        self._batch_format = BatchFormat(self._batch_format.pads, window.time_major, True, window.concatenate)
         self._copying = self.core
         self.core = self._compile(Plan([], plan.helpers, {**plan.walk, "ragged": False}))
 

@@ -56,24 +56,28 @@ class Manager:
         *,
         capacity: int,
         priority: Prioritized | Mapping[str, Prioritized] | None = None,
-        eviction: Literal["fifo"] = "fifo",
+        eviction: Literal["fifo", "reservoir"] = "fifo",
         min_size: int = 1,
         episodic: bool = False,
         annotations: Mapping[str, Field] | None = None,
         compressed_bytes: int | None = None,
         rate_limit: RateLimit | None = None,
+        back_pressure: Literal["steps", "episodes"] | None = None,
+        seed: int | None = None,
     ) -> Buffer:
         """Make a buffer and reserve all its memory.
 
         fields: names to `Field`s, nested in dicts and tuples as needed.
         capacity: in rows. Each finished episode takes one more for its last `next_*` values.
         priority: None draws uniformly. A mapping makes one named tree for each entry.
-        eviction: "fifo" replaces the oldest row.
+        eviction: "fifo" replaces the oldest row; "reservoir" keeps a uniform sample of all rows ever added.
         min_size: `sample` waits until this many steps are stored, or the ring is full.
         episodic: add the fields `terminated` and `truncated`, and link steps so that windows can be cut.
         annotations: names to `Field`s that learners write with `Reader.annotate`.
         compressed_bytes: the memory for all compressed values. When it is used up, the oldest rows go.
         rate_limit: make samplers or learners wait when they get ahead of the others.
+        back_pressure: writers wait rather than evict "steps", or "episodes", that no learner has taken.
+        seed: of a reservoir's lottery.
         """
         spec = BufferSpec(
             fields,
@@ -85,6 +89,8 @@ class Manager:
             annotations=annotations,
             compressed_bytes=compressed_bytes,
             rate_limit=rate_limit,
+            back_pressure=back_pressure,
+            seed=seed,
         )
         return self._create(name, spec)
 

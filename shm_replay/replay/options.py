@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -56,6 +57,13 @@ def seconds(timeout: object) -> float | None:
     if timeout is None or (isinstance(timeout, float) and timeout == math.inf):
         return None
     return real(timeout, "timeout", 0)
+
+
+def random_state(seed: object) -> int:
+    """64 well-mixed bits from a seed, or from the operating system."""
+    if seed is None:
+        return int.from_bytes(os.urandom(8))
+    return int(np.random.SeedSequence(whole(seed, "seed", 0)).generate_state(1, np.uint64)[0])
 
 
 def settle(options: object, **checked: object) -> None:

@@ -1,5 +1,6 @@
 """A learner's handle on a buffer."""
 
+import contextlib
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from shm_replay.errors import Closed, InvalidInput, choices, quoted
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.cutter import Cutter, EpisodeCutter, make_cutter
+from shm_replay.replay.joining import concatenate, select
 from shm_replay.replay.priorities import conform_priority, no_priorities, unknown_tree
 from shm_replay.replay.store import Store
 from shm_replay.replay.values import Target, conform, conform_ids
@@ -22,12 +24,6 @@ from shm_replay.shm.run import is_stopped
 
 MAX_BATCH_ROWS = 1 << 24
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
-def _first_state(seed: object) -> int:
-    if seed is None:
-        return int.from_bytes(os.urandom(8))
-    return int(np.random.SeedSequence(options.whole(seed, "seed", 0)).generate_state(1, np.uint64)[0])
 
 
 class Reader(native.Reader):
@@ -59,12 +55,13 @@ class Reader(native.Reader):
             )
         cutter = make_cutter(store, window, fields, tree=self._tree)
         self._parts: tuple[Store, Cutter] | None = store, cutter
+        self._cannot_take = self._why_not_take(cutter)
         self._most_rows = min(MAX_BATCH_ROWS, _MEMORY // cutter.row_bytes)
         if self._distinct:
             self._most_rows = min(self._most_rows, store.spec.capacity)
         super().__init__(
             store.ring,
-            _first_state(seed),
+            options.random_state(seed),
             self._tree,
             uniform,
             self._distinct,
@@ -125,6 +122,57 @@ class Reader(native.Reader):
                 more = cutter.copy(self._sample(cutter.core, size - len(arrays[-1]), beta, waiter.remaining()))
                 arrays = [np.concatenate(pair) for pair in zip(arrays, more, strict=True)]
         return cutter.batch(arrays)
+
+    def take(self, count: int, *, at_least: int | None = None, timeout: float | None = None) -> Batch:
+        """The `count` oldest windows that no learner has taken. They stay stored, and min_size is ignored.
+
+        at_least: return as soon as this many are there, with up to `count`. 0 never waits for rows.
+        """
+        _, cutter = self._parts or self._closed()
+        count = options.whole(
+            count, "count, which cannot exceed the capacity,", 1, min(self._most_rows, self._spec.capacity)
+        )
+        least = count if at_least is None else options.whole(at_least, "at_least", 0, count)
+        if self._cannot_take:
+            raise InvalidInput(self._cannot_take)
+        waiter = self._new_waiter(options.seconds(timeout))
+        parts: list[Batch] = []
+        have = head_start = tries = 0
+        try:
+            while True:
+                tries += 1
+                found = self._find(cutter.core, count - have, max(least - have, 0), head_start, waiter.remaining())
+                batch = cutter.read(found)
+                won = self._mark(cutter.core, batch.ids, waiter.remaining())
+                if won is not None:  # else another learner was first
+                    parts.append(batch if won.all() else select(batch, won))
+                    have += parts[-1].size
+                    if parts[-1].size == len(found):
+                        return concatenate(parts)
+                    head_start = 2 * head_start + len(found)  # writers evicted some as we copied them
+                if tries % 64 == 0:
+                    waiter.pause(lambda: "rows that stay stored for long enough to be taken")
+        except BaseException:
+            with contextlib.suppress(Closed):
+                for part in parts:
+                    self._unmark(cutter.core, part.ids)
+            raise
+
+    def _why_not_take(self, cutter: Cutter) -> str | None:
+        spec, walk = self._spec, cutter.walk
+        by_episodes = isinstance(cutter, EpisodeCutter)
+        if spec.eviction == "reservoir":
+            return f"{self._address} is a reservoir, whose rows have no order to be taken in. Use sample()."
+        if spec.back_pressure and by_episodes != (spec.back_pressure == "episodes"):
+            remedy = 'create it with back_pressure="episodes"' if by_episodes else "read it through sr.Episodes()"
+            return f"{self._address} has back-pressure for {spec.back_pressure}, so take those, or {remedy}."
+        looks_back = walk.get("before") or walk["frames"] > 1 or walk.get("from_start") or walk.get("stride", 1) > 1
+        if spec.back_pressure == "steps" and looks_back:
+            return (
+                f"back-pressure lets writers evict each step of {self._address} once it is taken, and only then, so "
+                "take() cannot serve frame stacks, burn-in or a stride. Take episodes, or drop back_pressure."
+            )
+        return None
 
     def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
         """Set priorities, and return how many ids still named their row. If an id repeats, the last wins."""
@@ -200,6 +248,9 @@ class Reader(native.Reader):
     def _awaited(self, status: int) -> str:
         store, _ = self._parts or self._closed()
         ring = store.ring
+        if status == native.ALL_TAKEN:
+            advice = " (if writers wait too, take fewer or raise the capacity)" if self._spec.back_pressure else ""
+            return f"enough complete windows that are not yet taken, among {ring.steps():,} stored steps{advice}"
         if status == native.TOO_EARLY:
             return f"samplers, under {store.pace()}"
         if status == native.LOCKED:

@@ -264,7 +264,9 @@ def _wrong_keys(shape: dict[str, Any], given: Any, path: Path, subject: str, ver
         )
     if unknown := [name_of((*path, key)) for key in given if key not in shape]:
         return InvalidInput(
-            f"{verb}() got {quoted(unknown)}, but {subject} has no such field. " + choices(unknown[0], known, "fields")
+            f"{verb}() got {quoted(unknown)}, but {subject} has no such field. "
+            + ("Pass terminated and truncated. " if "done" in unknown and "terminated" in known else "")
+            + choices(unknown[0], known, "fields")
         )
     missing = [name_of((*path, key)) for key in shape if key not in given]
     remedy = "Every field is needed."

@@ -16,6 +16,7 @@ from shm_replay.shm.segment import MAX_DESCRIPTION, size_with_header
 MAX_BUFFER_BYTES = 1 << 56
 DEFAULT_TREE = "default"
 EPISODE_STRIDE = 2**64 - 1  # of which only a first step's index is a multiple
+_WAITS_FOR = ("steps", "episodes")  # in the order of BackPressure in ring.h
 _CHUNK_BYTES = 128
 _LEAST_ROWS_IN_BUDGET = 4
 
@@ -31,12 +32,14 @@ class BufferSpec:
         *,
         capacity: int,
         priority: Prioritized | Mapping[str, Prioritized] | None = None,
-        eviction: Literal["fifo"] = "fifo",
+        eviction: Literal["fifo", "reservoir"] = "fifo",
         min_size: int = 1,
         episodic: bool = False,
         annotations: Mapping[str, Field] | None = None,
         compressed_bytes: int | None = None,
         rate_limit: RateLimit | None = None,
+        back_pressure: Literal["steps", "episodes"] | None = None,
+        seed: int | None = None,
     ) -> None:
         if not isinstance(rate_limit, RateLimit | None):
             raise InvalidInput(f"rate_limit must be sr.RateLimit(...) or None, but got {rate_limit!r}.")
@@ -44,12 +47,31 @@ class BufferSpec:
         self.episodic = options.flag(episodic, "episodic")
         self.schema = Schema(fields, episodic=self.episodic)
         self.capacity = options.whole(capacity, "capacity", 1 + self.schema.has_next, native.MAX_CAPACITY)
-        self.eviction = options.one_of(eviction, "eviction", ["fifo"])
+        self.eviction = options.one_of(eviction, "eviction", ["fifo", "reservoir"])
         self.min_size = options.whole(min_size, "min_size, which cannot exceed the capacity,", 0, self.capacity)
         self.trees = self._check_trees(priority)
         self.notes = self._check_annotations(annotations)
         self.compressed_bytes = self._check_budget(compressed_bytes)
+        self.back_pressure = (
+            None if back_pressure is None else options.one_of(back_pressure, "back_pressure", _WAITS_FOR)
+        )
+        self.seed = None if seed is None else options.whole(seed, "seed", 0, 2**64 - 1)
+        self._check_combination()
         self._check_size()
+
+    def _check_combination(self) -> None:
+        uses = {"episodic": self.episodic, "compression": self.compressed_bytes, "back_pressure": self.back_pressure}
+        for name, is_used in uses.items():
+            if is_used and self.eviction == "reservoir":
+                raise InvalidInput(
+                    f'a reservoir keeps single rows at random, so it cannot have {name}. Use eviction="fifo".'
+                )
+        if self.back_pressure and self.compressed_bytes:
+            raise InvalidInput(
+                "compressed_bytes evicts rows whether or not they were taken, so it cannot go with back_pressure. Drop one."
+            )
+        if self.back_pressure == "episodes" and not self.episodic:
+            raise InvalidInput('back_pressure="episodes" needs episodic=True. Without episodes, use "steps".')
 
     def _check_trees(self, priority: Prioritized | Mapping[str, Prioritized] | None) -> dict[str, Prioritized]:
         if priority is None:
@@ -124,6 +146,8 @@ class BufferSpec:
                 for tree in self.trees.values()
             ],
             rate_limit=astuple(self.rate_limit) if self.rate_limit else (0, 0),
+            reservoir=self.eviction == "reservoir",
+            back_pressure=_WAITS_FOR.index(self.back_pressure) + 1 if self.back_pressure else 0,
         )
 
     @property
@@ -143,6 +167,8 @@ class BufferSpec:
             "annotations": self.notes,
             "compressed_bytes": self.compressed_bytes,
             "rate_limit": self.rate_limit,
+            "back_pressure": self.back_pressure,
+            "seed": self.seed,
         }
 
     def to_json(self) -> dict[str, Any]:

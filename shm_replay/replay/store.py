@@ -8,13 +8,27 @@ from dataclasses import dataclass
 from shm_replay._core import native
 from shm_replay.errors import Closed, InvalidInput, NoSpace, NotFound, ReplayError
 from shm_replay.replay.codec import lz4_functions
+from shm_replay.replay.options import random_state
 from shm_replay.replay.spec import BufferSpec, WeightsSpec
 from shm_replay.shm import run
 from shm_replay.shm.names import Identity
 from shm_replay.shm.segment import Segment, damaged
 
 # The columns of Ring.seats(), after role, pid and whether it is alive. The order is that of the enum in ring.h.
-COUNTERS = ("added", "cuts", "sampled", "batches", "updated", "dropped", "lock_waits", "takeovers")
+COUNTERS = (
+    "added",
+    "cuts",
+    "sampled",
+    "batches",
+    "updated",
+    "dropped",
+    "lock_waits",
+    "takeovers",
+    "taken",
+    "missed",
+    "declined",
+    "collided",
+)
 
 
 @dataclass(frozen=True)
@@ -75,7 +89,7 @@ def create_store(
     ring = spec.new_ring(keeps_newest=identity.kind == "weights")
     offset = segment.lay_out(spec.to_json(), ring.size, identity.address)
     store = _map(identity, spec, ring, segment, offset, writable=True)
-    ring.format()
+    ring.format(random_state(spec.seed))
     if fill:
         fill(store)
     segment.mark_ready()

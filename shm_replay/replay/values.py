@@ -46,7 +46,7 @@ def as_array(value: Any) -> Array:
 
 def _shape_remedy(got: Shape, target: Target) -> str:
     count = got[0] if got else 0
-    if target.verb == "add" and not target.leading and got and got[1:] == target.shape:
+    if target.verb == "add" and not target.leading and count > 1 and got[1:] == target.shape:
         return f"For {count} environments use writer(streams={count}); for {count} rows use extend()."
     if target.verb == "extend" and got == target.leading[1:] + target.shape:
         return "For one row use add()."
@@ -133,7 +133,9 @@ def conform(value: Any, target: Target, active: Array | None = None) -> Array:
             exact = np.array(value, dtype=object)  # as floats, the large integers of a mixed list were rounded
             array = exact if _holds_numbers(exact, target) else array
     except (TypeError, ValueError, RuntimeError) as error:
-        raise target.refusal("takes numbers", reprlib.repr(value), f"It is no array: {error}") from None
+        is_reset = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)
+        remedy = "env.reset() returns (obs, info): pass the first." if is_reset else f"It is no array: {error}"
+        raise target.refusal("takes numbers", reprlib.repr(value), remedy) from None
     if array.dtype.kind in "biufcO" and (array.ndim or _holds_numbers(array, target) or active is not None):
         array = _in_shape(array, target)
         if active is not None and not active.all():

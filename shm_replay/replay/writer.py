@@ -20,7 +20,7 @@ _OPTIONS = {"priority": -1, "active": -2}  # as in py_writer.c
 
 
 class Writer(native.Writer):
-    """Stores rows, and never waits for another process unless a rate limit says so. Get one from `Buffer.writer`."""
+    """Stores rows, and never waits for another process unless a rate limit or back-pressure says so. Get one from `Buffer.writer`."""
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class Writer(native.Writer):
             if not isinstance(row, Mapping):
                 raise InvalidInput(
                     f"{verb}() takes the fields of {self._address} by name or in a mapping, "
-                    f"but got {reprlib.repr(row)}."
+                    f"but got {'values by position' if row is ... else reprlib.repr(row)}."
                 )
             if twice := fields.keys() & row.keys():
                 raise InvalidInput(f"{verb}() got {quoted(sorted(twice))} both in the row and by name. Drop one.")
@@ -113,6 +113,12 @@ class Writer(native.Writer):
                 f"every slot of {self._address} is being written by another writer; {row} rows of this call were "
                 "stored. Raise the capacity (or compressed_bytes) well above the number of writers."
             )
+        if status == native.NEVER_FITS:
+            raise NoSpace(
+                f"under back-pressure, {self._address} can never make room for this call: with the unfinished "
+                f"episodes it needs more than the capacity of {self._spec.capacity:,} rows. Nothing was stored. Add fewer "
+                "at a time, end episodes sooner, or raise the capacity to hold one from every stream."
+            )
         if status == native.TOO_LARGE and (limit := self._spec.rate_limit):
             raise InvalidInput(
                 f"{row:,} steps in one call could deadlock under the rate limit of {self._address}, which allows "
@@ -128,7 +134,13 @@ class Writer(native.Writer):
     def _waiter(self, _: None) -> Callable[[int], None]:
         store = self._open_store()
         waiter = Waiter(f"a writer of {self._address}", self._timeout, store.manager_is_gone)
-        return lambda status: waiter.pause(lambda: f"learners, under {store.pace()}")
+
+        def awaited(status: int) -> str:
+            if status == native.NO_ROOM:
+                return f"learners to take the oldest {self._spec.back_pressure} (back-pressure)"
+            return f"learners, under {store.pace()}"
+
+        return lambda status: waiter.pause(lambda: awaited(status))
 
     def _gap(self, row: int, name: str) -> InvalidInput:
         step, stream = divmod(row, self._streams or 1)

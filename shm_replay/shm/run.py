@@ -150,7 +150,9 @@ def find(address: str, kind: Kind) -> Identity:
     token = token_of(run)
     if name not in (known := names.members(run, token, kind)):
         noun = "buffers" if kind == "buffer" else "weights"
-        raise NotFound(f'the run "{run}" has no {kind} "{name}". {choices(name, known, noun)}')
+        is_weights = kind == "buffer" and name in names.members(run, token, "weights")
+        hint = " For the weights of that name, use attach_weights." if is_weights else ""
+        raise NotFound(f'the run "{run}" has no {kind} "{name}". {choices(name, known, noun)}{hint}')
     return Identity(run, token, kind, name)
 
 

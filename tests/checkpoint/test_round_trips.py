@@ -52,7 +52,7 @@ def test_everything_comes_back(manager, path, monkeypatch):
 
     loaded = manager.load("copy", path)
     np.testing.assert_equal(contents(loaded), contents(buffer))
-    assert sr.Inspector(loaded.address).stats() == sr.Inspector(buffer.address).stats()
+    assert sr.Inspector(loaded.address).stats() == sr.Inspector(buffer.address).stats() | {"evicted_hits": None}
     assert (loaded.fields, loaded.full) == (buffer.fields, True)
     for window, tree in [(sr.Transitions(3, frame_stack=2), "a"), (sr.Episodes(), "b")]:
         ours, theirs = (each.reader(window, priority=tree, seed=1).sample(50) for each in (loaded, buffer))

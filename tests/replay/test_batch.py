@@ -63,6 +63,10 @@ def test_it_is_a_mapping(buffer):
     assert "obs: int64[8, 1024]" in repr(batch)
     with pytest.raises(KeyError, match='Did you mean "reward"'):
         batch["rewards"]
+    with pytest.raises(KeyError, match=r"batch\.weights"):
+        batch["weights"]
+    with pytest.raises(AttributeError, match=r"buffer\.reader\(\)\.sample"):
+        buffer.sample(8)
 
 
 def test_handles_say_what_to_pickle_instead(manager):

@@ -147,6 +147,8 @@ def test_missing_unknown_and_repeated_fields(manager):
         (lambda: writer.add(obs=1, reward=1, extra=1), '"extra"'),
         (lambda: writer.add({"obs": 1, "reward": 1}, obs=1), "both"),
         (lambda: writer.add([1, 2]), "mapping"),
+        (lambda: writer.add(1, 2), "values by position"),
+        (lambda: writer.add(obs=(np.zeros(2), {}), reward=1), "env.reset"),
         (lambda: writer.add(obs=1, reward=1, priority=1.0), "uniform"),
         (lambda: writer.extend(obs=[1, 2], reward=[1]), "same leading axes"),
         (lambda: writer.extend(obs=1, reward=1), r"use add\(\)"),

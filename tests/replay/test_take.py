@@ -1,0 +1,239 @@
+"""Taking rows once, back-pressure, and the statistics of hits and evictions."""
+
+import numpy as np
+import pytest
+
+import shm_replay as sr
+from shm_replay.replay.joining import concatenate, select
+from tests import selfchecking
+from tests.processes import PATIENCE, eventually
+from tests.rows import EXACT, STEP, X, play
+
+
+def stats(buffer):
+    return sr.Inspector(buffer.address).stats()
+
+
+def test_the_oldest_untaken_rows_go_to_one_learner_and_stay_stored(manager):
+    buffer = manager.create("b", X, capacity=8, min_size=8, priority=EXACT)
+    writer, a, b = buffer.writer(), buffer.reader(), buffer.reader()
+    writer.extend(x=np.arange(5))
+    assert (a.take(2)["x"].tolist(), b.take(2)["x"].tolist()) == ([0, 1], [2, 3])
+    with pytest.raises(sr.Timeout, match="not yet taken"):
+        a.take(2, timeout=0)
+    assert a.take(3, at_least=1)["x"].tolist() == [4]
+    assert b.take(3, at_least=0).size == 0
+    assert len(buffer) == 5
+    writer.extend(x=np.arange(5, 16))
+    batch = b.take(8)
+    assert (batch["x"].tolist(), batch.weights.tolist(), batch.info["hits"].tolist()) == (
+        list(range(8, 16)),
+        [1] * 8,
+        [0] * 8,
+    )
+    assert (stats(buffer)["missed"], stats(buffer)["taken"]) == (3, 13)
+    assert set(a.sample(500)["x"]) == set(range(8, 16))
+    with pytest.raises(sr.InvalidInput, match="capacity"):
+        a.take(9)
+
+
+def test_a_step_is_taken_once_its_window_is_complete(manager):
+    buffer = manager.create("b", STEP, capacity=32, episodic=True)
+    slow, quick, reader = buffer.writer(), buffer.writer(), buffer.reader(sr.Transitions(2))
+    play(slow, [0, 1, 2], end=None)
+    play(quick, [10, 11, 12])
+    assert reader.take(9, at_least=0)["obs"].tolist() == [10, 11]
+    play(slow, [2, 3])
+    assert reader.take(9, at_least=0)["obs"].tolist() == [0, 1, 2]
+
+
+def test_finished_episodes_are_taken_with_all_their_steps(manager):
+    buffer = manager.create("b", STEP, capacity=32, episodic=True)
+    a, b, reader = buffer.writer(), buffer.writer(), buffer.reader(sr.Episodes())
+    play(a, [0, 1, 2], end=None)
+    play(b, [10, 11, 12])
+    assert reader.take(1)["obs"].tolist() == [[10, 11]]
+    play(b, [20, 21])
+    play(a, [2, 3])
+    assert reader.take(2)["obs"].tolist() == [[0, 1, 2], [20, 0, 0]]
+    assert (buffer.reader().take(5, at_least=0).size, stats(buffer)["taken"]) == (0, 6)
+
+
+def test_marks_survive_a_checkpoint(manager, tmp_path):
+    buffer = manager.create("b", X, capacity=4, back_pressure="steps")
+    buffer.writer().extend(x=np.arange(4))
+    buffer.reader().take(1)
+    buffer.save(tmp_path / "b")
+    loaded = manager.load("c", tmp_path / "b")
+    writer = loaded.writer(timeout=0)
+    writer.add(x=4)
+    with pytest.raises(sr.Timeout):
+        writer.add(x=5)
+    assert loaded.reader().take(4)["x"].tolist() == [1, 2, 3, 4]
+
+
+def test_back_pressure_holds_writers_until_rows_are_taken(manager):
+    buffer = manager.create("b", X, capacity=4, back_pressure="steps")
+    writer, reader = buffer.writer(timeout=0), buffer.reader()
+    writer.extend(x=[0, 1, 2])
+    with pytest.raises(sr.Timeout, match="back-pressure"):
+        writer.extend(x=[3, 4])
+    assert len(buffer) == 3
+    reader.take(1)
+    writer.extend(x=[3, 4])
+    with pytest.raises(sr.NoSpace, match="capacity of 4"):
+        writer.extend(x=np.arange(5))
+    assert (reader.take(4)["x"].tolist(), stats(buffer)["missed"]) == ([1, 2, 3, 4], 0)
+
+
+def test_a_paused_stream_does_not_jam_the_others(manager):
+    buffer = manager.create("b", STEP, capacity=8, episodic=True, back_pressure="steps")
+    paused, busy, reader = buffer.writer(timeout=0), buffer.writer(timeout=0), buffer.reader()
+    play(paused, [100, 101], end=None)
+    seen = []
+    for obs in range(40):
+        play(busy, [obs, obs + 1], end=None)
+        seen += reader.take(2, at_least=0)["obs"].tolist()
+    play(paused, [101, 102])
+    busy.close()
+    assert seen + sorted(reader.take(3, timeout=0)["obs"]) == [*range(40), 100, 101]
+    assert stats(buffer)["missed"] == 0
+
+
+def test_an_episode_that_cannot_fit_raises(manager):
+    buffer = manager.create("b", STEP, capacity=6, episodic=True, back_pressure="episodes")
+    writer, reader = buffer.writer(timeout=0), buffer.reader(sr.Episodes(include_cut=True))
+    play(writer, [50, 51])
+    play(writer, range(4), end=None)
+    with pytest.raises(sr.Timeout):  # taking the first episode will make room
+        play(writer, [3, 4, 5], end=None)
+    assert reader.take(1)["obs"].tolist() == [[50]]
+    play(writer, [3, 4, 5], end=None)
+    with pytest.raises(sr.NoSpace, match="unfinished episodes"):
+        play(writer, [5, 6], end=None)
+    writer.close()  # there is always room to end what was begun
+    assert reader.take(1)["next_obs"].tolist() == [[1, 2, 3, 4, 5]]
+
+
+def test_windows_that_will_never_be_whole_are_passed_over(manager):
+    buffer = manager.create("b", STEP, capacity=6, episodic=True, back_pressure="episodes")
+    writer, reader = buffer.writer(timeout=0), buffer.reader(sr.Episodes())
+    for start in range(0, 50, 10):
+        play(writer, [start, start + 1, start + 2], end=None)
+        writer.end_episode()
+        play(writer, [start + 5, start + 6])
+        assert reader.take(1)["obs"].tolist() == [[start + 5]]
+
+
+@pytest.mark.parametrize(
+    ("back_pressure", "window"),
+    [
+        ("steps", sr.Episodes()),
+        ("episodes", None),
+        ("steps", sr.Transitions(frame_stack=2)),
+        ("steps", sr.Sequences(2, stride=2)),
+    ],
+)
+def test_takes_that_back_pressure_cannot_protect(manager, back_pressure, window):
+    buffer = manager.create("b", STEP, capacity=8, episodic=True, back_pressure=back_pressure)
+    with pytest.raises(sr.InvalidInput, match=r"back.pressure"):
+        buffer.reader(window).take(1, timeout=0)
+
+
+STEPS_EACH = 120 * selfchecking.PERIOD
+
+
+def write_all(line, buffer, index):
+    rows = selfchecking.rows(index * selfchecking.WRITER_SPAN + np.arange(STEPS_EACH), 4, episodic=buffer.episodic)
+    with buffer.writer(timeout=PATIENCE) as writer:
+        for start in range(0, STEPS_EACH, 3):
+            writer.extend({name: values[start : start + 3] for name, values in rows.items()})
+
+
+def take_until_told(line, buffer, window, count):
+    reader, numbers = buffer.reader(window), []
+    while not line.has_message():
+        try:
+            batch = reader.take(count, at_least=1, timeout=0.05)
+        except sr.Timeout:
+            continue
+        assert (batch["obs"] == selfchecking.rows(batch["number"], 4)["obs"]).all()
+        numbers += batch["number"].tolist()
+    return numbers
+
+
+@pytest.mark.parametrize(
+    ("back_pressure", "window"),
+    [
+        (None, None),
+        ("steps", None),
+        ("steps", sr.Transitions(3)),
+        ("episodes", sr.Episodes(concatenate=True)),
+        (None, sr.Episodes(concatenate=True)),
+    ],
+)
+def test_each_row_goes_to_one_of_several_processes(manager, children, back_pressure, window):
+    fields = selfchecking.fields(4, episodic=bool(window))
+    buffer = manager.create("b", fields, capacity=64, episodic=bool(window), back_pressure=back_pressure)
+    learners = [children.start(take_until_told, buffer, window, count) for count in (2, 7, 16)]
+    for writer in [children.start(write_all, buffer, index) for index in range(3)]:
+        writer.result()
+    eventually(lambda: stats(buffer)["taken"] >= (3 * STEPS_EACH if back_pressure else 1))
+    for learner in learners:
+        learner.send()
+    numbers = [number for learner in learners for number in learner.result()]
+    assert len(set(numbers)) == len(numbers) > 0
+    if back_pressure:
+        assert (len(numbers), stats(buffer)["missed"]) == (3 * STEPS_EACH, 0)
+
+
+def write_flat_out(line, buffer):
+    writer = buffer.writer()
+    for start in range(0, 2**62, 64):
+        writer.extend(x=start + np.arange(64))
+
+
+def test_taking_keeps_up_with_a_writer_that_laps(manager, children):
+    buffer = manager.create("b", X, capacity=4096)
+    children.start(write_flat_out, buffer)
+    reader = buffer.reader()
+    batches = [reader.take(100, timeout=PATIENCE) for _ in range(200)]
+    assert {batch.size for batch in batches} == {len(batch.info["hits"]) for batch in batches} == {100}
+    assert len(np.unique([batch["x"] for batch in batches])) == 200 * 100
+
+
+def test_hit_statistics_of_the_last_thousand_evicted(manager):
+    buffer = manager.create("b", X, capacity=1500)
+    writer, reader = buffer.writer(), buffer.reader(seed=0)
+    assert stats(buffer)["evicted_hits"] is None
+    writer.extend(x=np.arange(1500))
+    hits = np.bincount(reader.sample(5000)["x"], minlength=1500)
+    assert sr.Inspector(buffer.address).rows().info["hits"].tolist() == hits.tolist()
+    writer.extend(x=np.arange(1200))
+    counts, last = stats(buffer), hits[200:1200]
+    assert (counts["added"], counts["sampled"], counts["stored"], counts["evicted"]) == (2700, 5000, 1500, 1200)
+    percentiles = {f"p{level}": np.percentile(last, level) for level in (0, 10, 50, 90, 100)}
+    assert counts["evicted_hits"] == pytest.approx(
+        {"rows": 1000, "mean": last.mean(), "std": last.std(), **percentiles}
+    )
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        None,
+        sr.Sequences(3, time_major=True, first_only="action"),
+        sr.Episodes(),
+        sr.Episodes(time_major=True, position=True),
+        sr.Episodes(concatenate=True, first_only="action"),
+        sr.Neighbours(1),
+    ],
+)
+def test_joining_and_choosing_rows_equal_reading_them(manager, window):
+    buffer = manager.create("b", STEP, capacity=32, episodic=True)
+    writer, reader = buffer.writer(), buffer.reader(window)
+    ids = np.array([play(writer, 10 * length + np.arange(length + 1))[0] for length in (2, 1, 4)])
+    joined = concatenate([reader.read(ids[:0]), reader.read(ids[:2]), reader.read(ids[2:])])
+    chosen = np.array([True, False, True])
+    for got, expected in (joined, reader.read(ids)), (select(joined, chosen), reader.read(ids[chosen])):
+        np.testing.assert_equal((dict(got), got.ids, got.info), (dict(expected), expected.ids, expected.info))
