@@ -203,9 +203,10 @@ class Model:
             sr.Neighbours: self._neighbours,
         }[type(window)]
         complete = {}
-        for self._anchor in self.stored():
+        for step in self.stored():
+            self._anchor = step
             try:
-                complete[self._anchor.id] = cut(self._anchor, window)
+                complete[step.id] = cut(step, window)
             except Incomplete:
                 continue
         return complete

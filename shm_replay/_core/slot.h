@@ -48,7 +48,7 @@ static inline void note_eviction(Handle *handle, Row *row, u64 order) {
     note_wrap(ring);
     if (!is_step(ring, row)) return;
     u64 hits = LOAD(row->hits, relaxed);
-    if (!(hits & TAKEN)) count(handle, MISSED, 1);
+    if (!(hits & TAKEN) && !ring->back_pressure) count(handle, MISSED, 1); /* else its episode was taken */
     STORE(ring->evictions[order % EVICTION_LOG].hits, hits & (TAKEN - 1), relaxed);
     STORE(ring->evictions[order % EVICTION_LOG].order, order, relaxed);
 }

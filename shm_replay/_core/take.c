@@ -100,14 +100,16 @@ Status take_find(Handle *handle, Taker *taker, const Window *window, u64 *ids, s
     return OK;
 }
 
+/* The anchor's mark decides, so it is set first and cleared last: others never see just the later ones. */
 static bool set_marks(Handle *handle, Walk *walk, const Window *window, u64 id, bool taken) {
     /* Walk first: once the anchor is marked, writers may evict the steps after it. */
     bool has_more = window->stride > 1 && walk_window(walk, window, id);
-    if (!set_mark(handle->ring, id, taken)) return false;
+    size_t steps = has_more ? end_of_own_steps(walk, window) - window->before : 1;
+    if (taken && !set_mark(handle->ring, id, true)) return false;
     FAULT_POINT("take");
-    u64 steps = 1;
-    for (size_t position = window->before + 1; has_more && position < end_of_own_steps(walk, window); position++)
-        steps += set_mark(handle->ring, walk->stops[walk->steps[position]].id, taken);
+    for (size_t step = 1; step < steps; step++)
+        set_mark(handle->ring, walk->stops[walk->steps[window->before + step]].id, taken);
+    if (!taken && !set_mark(handle->ring, id, false)) return false;
     count(handle, TAKEN_STEPS, taken ? steps : -steps);
     return true;
 }

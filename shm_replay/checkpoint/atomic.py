@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import fcntl
+import glob
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,9 +30,18 @@ def _open_unnamed(folder: int) -> int | None:
         raise
 
 
+def _remove_leftovers(target: Path) -> None:
+    """Partial files of killed saves. A save that is under way holds a lock on its own."""
+    for path in target.parent.glob(f".{glob.escape(target.name[:100])}.{'[0-9a-f]' * 8}.partial"):
+        with contextlib.suppress(OSError), path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink()
+
+
 @contextlib.contextmanager
 def _replacing(target: Path) -> Iterator[BinaryIO]:
     target.parent.mkdir(parents=True, exist_ok=True)
+    _remove_leftovers(target)
     partial = f".{target.name[:100]}.{os.urandom(4).hex()}.partial"
     with contextlib.ExitStack() as stack:
         folder = os.open(target.parent, os.O_RDONLY | os.O_DIRECTORY)
@@ -39,6 +50,8 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
         unnamed = _open_unnamed(folder)
         fd = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder) if unnamed is None else unnamed
         file = stack.enter_context(open(fd, "r+b"))
+        with contextlib.suppress(OSError):  # without locks, nobody removes leftovers either
+            fcntl.flock(fd, fcntl.LOCK_EX)
         with contextlib.suppress(FileNotFoundError):
             os.fchmod(fd, target.stat().st_mode & 0o777)
         yield file

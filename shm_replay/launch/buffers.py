@@ -1,6 +1,7 @@
 """From a config's entry under `buffers:` to the arguments of Manager.create."""
 
 import warnings
+import zlib
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +39,7 @@ class BufferPlan:
         return manager.create(self.name, self.fields, **self.options)
 
 
-def plan_buffer(name: str, settings: BufferSettings, root: Node) -> BufferPlan:
+def plan_buffer(name: str, settings: BufferSettings, root: Node, run_seed: int) -> BufferPlan:
     path = ("buffers", name)
     with located(root, path):
         check_name(name, what="buffer")
@@ -54,6 +55,8 @@ def plan_buffer(name: str, settings: BufferSettings, root: Node) -> BufferPlan:
         "annotations": annotations,
         "rate_limit": rate_limit,
     }
+    if settings.eviction == "reservoir" and settings.seed is None:
+        options["seed"] = zlib.crc32(f"{run_seed}/{name}".encode())
     with located(root, path):
         spec = BufferSpec(fields, **options)
     resolved = options | {

@@ -35,9 +35,6 @@ class RunFolder:
     def prepare(self, *, resume: bool, note: Callable[[str], None]) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            # What a kill in mid-write leaves on a file system without unnamed files, such as NFS.
-            for partial in self.path.glob(f".{self.checkpoint.name}.*.partial"):
-                partial.unlink(missing_ok=True)
             # A run killed before its first checkpoint cannot be resumed, and its state must not leak into a new one.
             if not resume and any(files for _, _, files in os.walk(self.workers)):
                 names = (self.path / f"workers.{number}" for number in count(1))

@@ -104,7 +104,7 @@ def _misfits(plan: Plan, archive: Archive) -> Iterator[tuple[KeyPath, str]]:
 
 
 def _differences(ours: BufferSpec, saved: BufferSpec) -> Iterator[tuple[str, str]]:
-    for key in ("episodic", "eviction"):
+    for key in ("episodic", "eviction", "back_pressure"):
         if (here := getattr(ours, key)) != (there := getattr(saved, key)):
             yield key, f"is {str(here).lower()} here, but {str(there).lower()} in the checkpoint."
     if set(ours.trees) != set(saved.trees):

@@ -76,6 +76,8 @@ class BufferSettings(Section):
     annotations: dict[str, Any] = Field(default_factory=dict)
     compressed_bytes: Whole | None = None
     rate_limit: RateLimitSettings | None = None
+    back_pressure: Literal["steps", "episodes"] | None = None
+    seed: Annotated[Whole, Field(ge=0)] | None = None  # of a reservoir; by default it follows from the run's
 
 
 class RestartSettings(Section):

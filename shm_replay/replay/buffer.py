@@ -75,7 +75,7 @@ class Buffer:
 
         streams: each `add` takes one step of this many environments, on a leading axis.
         on_gap: when an observation is not the previous next observation, "refuse" it or "cut" the episode.
-        timeout: how long a call may be held back by a rate limit or back-pressure, before it raises Timeout and stores nothing.
+        timeout: how long a rate limit or back-pressure may hold a call. It then raises Timeout and stores nothing.
         """
         return Writer(self._store, streams=streams, on_gap=on_gap, timeout=timeout)
 

@@ -68,7 +68,7 @@ class BufferSpec:
                 )
         if self.back_pressure and self.compressed_bytes:
             raise InvalidInput(
-                "compressed_bytes evicts rows whether or not they were taken, so it cannot go with back_pressure. Drop one."
+                "compressed_bytes evicts rows, taken or not, so it cannot go with back_pressure. Drop one."
             )
         if self.back_pressure == "episodes" and not self.episodic:
             raise InvalidInput('back_pressure="episodes" needs episodic=True. Without episodes, use "steps".')

@@ -20,7 +20,7 @@ _OPTIONS = {"priority": -1, "active": -2}  # as in py_writer.c
 
 
 class Writer(native.Writer):
-    """Stores rows, and never waits for another process unless a rate limit or back-pressure says so. Get one from `Buffer.writer`."""
+    """Stores rows. Only a rate limit or back-pressure makes it wait. Get one from `Buffer.writer`."""
 
     def __init__(
         self,
@@ -116,8 +116,8 @@ class Writer(native.Writer):
         if status == native.NEVER_FITS:
             raise NoSpace(
                 f"under back-pressure, {self._address} can never make room for this call: with the unfinished "
-                f"episodes it needs more than the capacity of {self._spec.capacity:,} rows. Nothing was stored. Add fewer "
-                "at a time, end episodes sooner, or raise the capacity to hold one from every stream."
+                f"episodes it needs more than the capacity of {self._spec.capacity:,} rows. Nothing was stored. "
+                "Add fewer at a time, end episodes sooner, or raise the capacity to hold one from every stream."
             )
         if status == native.TOO_LARGE and (limit := self._spec.rate_limit):
             raise InvalidInput(

@@ -58,6 +58,15 @@ def test_a_failed_sync_leaves_the_earlier_checkpoint(buffer, path, monkeypatch):
     assert path.read_bytes() == before
 
 
+def test_a_save_removes_what_killed_ones_left_and_not_what_a_live_one_is_writing(buffer, path, monkeypatch):
+    monkeypatch.setattr(atomic, "_open_unnamed", lambda folder: None)
+    path.with_name(f".{path.name}.0123abcd.partial").touch()
+    with atomic.replacing(path) as file:
+        buffer.save(path)
+        file.write(b"last")
+    assert (os.listdir(path.parent), path.read_bytes()) == ([path.name], b"last")
+
+
 def test_links_and_permissions_are_kept(manager, buffer, path):
     path.chmod(0o640)
     (link := path.with_name("latest")).symlink_to(path)

@@ -16,6 +16,7 @@ from tests.faults.victim import MORE_PASSES, Victim, named, places, trace
 from tests.processes import PATIENCE, Children, eventually
 
 IN_CHECKPOINTS = {"save", "restore"}  # test_checkpoints.py asserts that it reaches these
+IN_SCHEMES = {"offer", "reserve", "take"}  # and test_schemes.py, these
 HOLDING_A_SLOT = {"claim", "copy", "count", "vacate", "chunk"}
 UNDER_THE_LOCK = {"takeover", "drain", "fold", "refresh", "draw", "mask", "priority", "update", "annotate"}
 
@@ -47,7 +48,7 @@ def test_every_point_in_the_sources_is_in_some_scene():
     sources = "".join(path.read_text() for path in CORE.glob("*.[ch]"))
     declared = set(re.findall(r'FAULT_POINT\("([^"]*)"\)', sources))
     covered = {point for scene in SCENES.values() for point in passes_in(scene)}
-    assert declared == covered | IN_CHECKPOINTS
+    assert declared == covered | IN_CHECKPOINTS | IN_SCHEMES
 
 
 def test_the_shipped_core_has_no_fault_points():
