@@ -30,7 +30,8 @@ def python(package, reports, *arguments):
     """Reports go to files, so that one from a child whose fate no test checks still counts."""
     result = run(
         *without_random_addresses(),
-        *(sys.executable, "-P", "-c", *arguments),
+        *(sys.executable, "-c", *arguments),
+        PYTHONSAFEPATH="1",  # or the working directory, with the usual build, would come first in every child
         PYTHONPATH=str(package),
         LD_PRELOAD=succeed("gcc", "-print-file-name=libasan.so").strip(),
         ASAN_OPTIONS=f"{ASAN_OPTIONS} log_path='{reports}/report'",
