@@ -1,0 +1,66 @@
+"""A batch for each policy that is ready."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Generic, Protocol, TypeVar
+
+from shm_replay.errors import Closed, InvalidInput, Timeout
+from shm_replay.recipes.agents import policy_list
+from shm_replay.replay import options
+from shm_replay.replay.batch import Batch
+from shm_replay.replay.waiting import Waiter
+
+
+class _Source(Protocol):
+    def sample(self, batch_size: int, *, beta: float, timeout: float | None) -> Batch: ...
+
+
+S = TypeVar("S", bound=_Source)
+
+
+class Independent(Generic[S]):
+    """Draws for each policy from its own reader, or from anything with a reader's `sample`, such as a mix-in.
+
+    `readers` holds them by policy, for `update_priorities`. They remain the caller's to close.
+    """
+
+    def __init__(self, readers: Mapping[str, S]) -> None:
+        if not (isinstance(readers, Mapping) and readers) or not all(
+            isinstance(policy, str) and hasattr(reader, "sample") for policy, reader in readers.items()
+        ):
+            raise InvalidInput(
+                f"Independent takes a mapping of policies' names to readers, but got {reprlib.repr(readers)}. "
+                'Pass {"policy_0": buffer.reader()}.'
+            )
+        self.readers = dict(readers)
+
+    def sample(
+        self, batch_size: int, *, policy: str | None = None, beta: float = 0.4, timeout: float | None = None
+    ) -> dict[str, Batch]:
+        """A batch for each policy that can give one now, waiting until one can; or only for `policy`."""
+        if policy is not None:
+            policy_list([policy], "policy", self.readers)
+            return {policy: self.readers[policy].sample(batch_size, beta=beta, timeout=timeout)}
+        batches: dict[str, Batch] = {}
+        obstacles: dict[str, Timeout | Closed] = {}
+        waiter = Waiter("Independent.sample()", options.seconds(timeout), lambda: None)
+        while True:
+            for name, reader in self.readers.items():
+                try:
+                    batches[name] = reader.sample(batch_size, beta=beta, timeout=0)
+                except (Timeout, Closed) as error:
+                    # When the run has ended, the policies that need not wait still get their batches.
+                    if getattr(reader, "closed", False):
+                        raise
+                    obstacles[name] = error
+            if batches:
+                return batches
+            if all(isinstance(obstacle, Closed) for obstacle in obstacles.values()):
+                raise next(iter(obstacles.values()))
+            waiter.pause(lambda: f"any policy to be ready ({_reasons(obstacles)})")
+
+
+def _reasons(obstacles: Mapping[str, Exception]) -> str:
+    return "; ".join(
+        f'"{policy}" needs {str(error).split(" for ", 1)[-1].rstrip(".")}' for policy, error in obstacles.items()
+    )

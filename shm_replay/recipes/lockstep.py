@@ -1,0 +1,228 @@
+"""One row for all policies' step, so that they are drawn together."""
+
+import reprlib
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from shm_replay.errors import Closed, InvalidInput, choices, quoted
+from shm_replay.recipes.agents import AgentWriter, Step, check_step, conform_row, policy_list, steps_in, unknown
+from shm_replay.replay import options
+from shm_replay.replay.batch import Batch
+from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.reader import Reader
+from shm_replay.replay.schema import ENDINGS, Field, Fields, Path, Schema, name_of, nest, walk
+from shm_replay.replay.values import Array, Shape
+from shm_replay.replay.writer import Writer
+
+PRESENT = "present"
+
+
+def _teams(agents: object) -> dict[str, tuple[Hashable, ...]]:
+    if not (isinstance(agents, Mapping) and agents and all(isinstance(policy, str) for policy in agents.values())):
+        raise InvalidInput(
+            "in lockstep every agent has a fixed place, so agents must be a mapping of all agents to their "
+            f"policies' names, but got {reprlib.repr(agents)}."
+        )
+    return {policy: tuple(agent for agent in agents if agents[agent] == policy) for policy in agents.values()}
+
+
+def _plain(field: Field, shape: Shape) -> Field:
+    return Field(field.dtype, shape, finite=field.finite, pad=field.pad, compress=field.compress)
+
+
+def _is_policy(node: object) -> bool:
+    present = node.get(PRESENT) if isinstance(node, dict) else None
+    return isinstance(present, Field) and present.dtype == bool and len(present.shape) == 1
+
+
+class Lockstep(AgentWriter):
+    """Stores the rows of all agents in one step as one row of a buffer that was made with `Lockstep.fields`.
+
+    Any reader of that buffer gives batch[policy][field] as (batch, agent, ...), and batch[policy]["present"].
+
+    agents: a mapping of all agents to their policies. Its order is that of the agent axis.
+    trained: store only these policies' rows, and skip the others'.
+    seed: of `reader`. timeout: as for `Buffer.writer`.
+    """
+
+    @staticmethod
+    def fields(
+        policies: Mapping[str, Fields], agents: Mapping[Any, str], *, shared: Iterable[str] = ()
+    ) -> dict[str, Any]:
+        """The buffer's fields, from those of one agent's row for each policy that is to be stored.
+
+        A field with next=True becomes two, and adds each agent's `terminated` and `truncated`.
+        shared: fields that are the same for all agents, such as a global state. They are stored once.
+        """
+        teams, shared = _teams(agents), options.name_list(shared, "shared")
+        if not (isinstance(policies, Mapping) and policies):
+            raise InvalidInput(f"expected a mapping of policies to their fields, but got {reprlib.repr(policies)}.")
+        leaves: dict[Path, Field] = {}
+        for policy, declared in policies.items():
+            if policy not in teams:
+                raise unknown("policy", policy, teams, "Give it an agent, or leave out its fields.")
+            has_next = any(isinstance(field, Field) and field.next for _, field in walk(declared))
+            schema, count = Schema(declared, episodic=has_next), len(teams[policy])
+            if PRESENT in schema.fields:
+                raise InvalidInput(f'lockstep adds the mask "{PRESENT}" to "{policy}". Rename that field.')
+            for name in shared:
+                if name not in schema.fields or name in ENDINGS or name in teams:
+                    raise InvalidInput(
+                        f'"{name}" cannot be shared: it must be a field of every policy, and neither a policy\'s name '
+                        f"nor an episode's end. {choices(name, schema.fields, f'fields of {policy}')}"
+                    )
+            for leaf in schema.leaves:
+                if schema.columns[leaf.column].path[0] not in shared:
+                    leaves[policy, *leaf.path] = _plain(leaf.field, (count, *leaf.field.shape))
+                elif leaves.setdefault(leaf.path, field := _plain(leaf.field, leaf.field.shape)) != field:
+                    raise InvalidInput(
+                        f'"{leaf.name}" is {field} for "{policy}" but {leaves[leaf.path]} for another policy, so it '
+                        "cannot be shared. Declare it alike."
+                    )
+            leaves[policy, PRESENT] = Field("bool", count)
+        return nest(leaves.items())
+
+    def __init__(
+        self,
+        buffer: Buffer,
+        agents: Mapping[Any, str],
+        *,
+        trained: Iterable[str] | None = None,
+        seed: int | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        if not isinstance(buffer, Buffer):
+            raise InvalidInput(f"Lockstep takes one Buffer for all policies, but got {reprlib.repr(buffer)}.")
+        self.agents = _teams(agents)  # by policy, in the order of the agent axis
+        self._places = {
+            agent: (policy, place) for policy, team in self.agents.items() for place, agent in enumerate(team)
+        }
+        self._buffer, self._timeout = buffer, options.seconds(timeout)
+        self._seed = None if seed is None else options.whole(seed, "seed", 0)
+        self._parts = {name: node for name, node in buffer.fields.items() if _is_policy(node)}
+        self._leaves = [leaf for leaf in buffer._spec.schema.leaves if leaf.path[0] not in self._own_endings]
+        self._shared = {leaf.path: leaf.field for leaf in self._leaves if leaf.path[0] not in self._parts}
+        self._schemas = {policy: self._row_schema(policy) for policy in policy_list(trained, "trained", self.agents)}
+        self._closed = False
+
+    @property
+    def _own_endings(self) -> tuple[str, ...]:
+        return ENDINGS if self._buffer.episodic else ()
+
+    def _row_schema(self, policy: str) -> Schema:
+        address, count = self._buffer.address, len(self.agents[policy])
+        if policy not in self._parts:
+            raise InvalidInput(
+                f'{address} has no part for the policy "{policy}"; it has parts for {quoted(self._parts)}. '
+                "Create it with Lockstep.fields(...), or leave the policy out of trained=."
+            )
+        own = dict(walk(self._parts[policy]))
+        for path, field in own.items():
+            if field.shape[:1] != (count,):
+                raise InvalidInput(
+                    f'"{policy}" has {count} agents, but "{policy}/{name_of(path)}" of {address} has shape '
+                    f"{field.shape}. Pass the same agents as to Lockstep.fields."
+                )
+        del own[PRESENT,]
+        if any(own.get((name,)) != Field("bool", count) for name in self._own_endings):
+            raise InvalidInput(
+                f'{address} is episodic, so "{policy}" needs the bool fields "terminated" and "truncated". '
+                "Declare them."
+            )
+        fields = {path: _plain(field, field.shape[1:]) for path, field in own.items()}
+        return Schema(nest((fields | {path: _plain(each, each.shape) for path, each in self._shared.items()}).items()))
+
+    def policy_of(self, agent: Hashable) -> str:
+        if agent not in self._places:
+            raise unknown("agent", agent, self._places, "In lockstep, agents= lists every agent that may appear.")
+        return self._places[agent][0]
+
+    def _schema_of(self, agent: Hashable) -> Schema | None:
+        return self._schemas.get(self.policy_of(agent))
+
+    def add(self, rows: Step, /, *, priority: Any = None) -> int:
+        """Store {agent: row} as one row, and return its id. Agents that are left out are not present."""
+        self._check_open()
+        row = self._joint(check_step(rows, "add"), "add", ())
+        return -1 if row is None else int(self._writer.add(row, priority=priority))
+
+    def extend(self, rows: Step, /, *, priority: Any = None) -> Array:
+        """As `add`, with the same number of consecutive steps on a leading axis of every value."""
+        self._check_open()
+        count = steps_in(check_step(rows, "extend"))
+        row = self._joint(rows, "extend", (count,))
+        return np.full(count, -1) if row is None else self._writer.extend(row, priority=priority)
+
+    def _joint(self, rows: Step, verb: str, leading: Shape) -> dict[str, Any] | None:
+        arrays = {
+            leaf.path: np.full(leading + leaf.field.shape, leaf.field.pad, leaf.field.dtype) for leaf in self._leaves
+        }
+        first: list[Hashable] = []
+        for agent, row in rows.items():
+            if (schema := self._schema_of(agent)) is None:
+                continue
+            policy, place = self._places[agent]
+            index = (*[slice(None)] * len(leading), place)
+            values = conform_row(schema, row, f"agent {agent!r} in {self._buffer.address}", verb, leading)
+            for leaf, value in zip(schema.leaves, values, strict=True):
+                if leaf.path not in self._shared:
+                    arrays[policy, *leaf.path][index] = value
+                elif not first:
+                    arrays[leaf.path] = value
+                elif value.tobytes() != arrays[leaf.path].tobytes():
+                    raise InvalidInput(
+                        f'"{leaf.name}" is shared, but differs between the agents {first[0]!r} and {agent!r}. '
+                        "Give all the same value, or do not share it."
+                    )
+            arrays[policy, PRESENT][index] = True
+            first = first or [agent]
+        if not first:
+            return None
+        return nest(arrays.items()) | (self._endings(arrays) if self._buffer.episodic else {})
+
+    def _endings(self, arrays: dict[Path, Array]) -> dict[str, Any]:
+        """The joint episode ends with those of all who are present, and is terminated only if all of theirs are."""
+        present, terminated, truncated = (
+            np.concatenate([arrays[policy, name] for policy in self._schemas], axis=-1) for name in (PRESENT, *ENDINGS)
+        )
+        all_terminated = (terminated | ~present).all(axis=-1)
+        all_ended = (terminated | truncated | ~present).all(axis=-1)
+        return {"terminated": all_terminated, "truncated": all_ended & ~all_terminated}
+
+    @cached_property
+    def _writer(self) -> Writer:
+        return self._buffer.writer(timeout=self._timeout)
+
+    @cached_property
+    def reader(self) -> Reader:
+        """The ordinary reader that `sample` uses, for `update_priorities` or a mix-in."""
+        self._check_open()
+        return self._buffer.reader(seed=self._seed)
+
+    def sample(self, batch_size: int, *, policy: None = None, beta: float = 0.4, timeout: float | None = None) -> Batch:
+        """Draw the same steps for all policies. Unlike `Independent.sample`, it cannot be given a policy."""
+        if policy is not None:
+            raise InvalidInput(
+                f"lockstep draws all policies together, but sample() got policy={policy!r}. Leave that out and use "
+                "batch[policy], or store the policies apart with Routing and draw with Independent."
+            )
+        return self.reader.sample(batch_size, beta=beta, timeout=timeout)
+
+    def end_episode(self) -> None:
+        """Cut the open episode, if the buffer is episodic."""
+        self._check_open()
+        if self._buffer.episodic:
+            self._writer.end_episode()
+
+    def close(self) -> None:
+        self._closed = True
+        for name in ("_writer", "reader"):
+            if name in vars(self):  # opened on first use
+                vars(self)[name].close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Closed(f"this Lockstep of {self._buffer.address} is closed. Make another.")
