@@ -72,6 +72,15 @@ static PyObject *begin_restoring(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *row_memory(PyObject *Py_UNUSED(module), PyObject *args) {
+    RingObject *object;
+    if (!PyArg_ParseTuple(args, "O!", ring_type, &object) || !check_mapped(object, true)) return NULL;
+    npy_intp size = (npy_intp)(object->ring.capacity * object->ring.row_size);
+    PyObject *array = PyArray_SimpleNewFromData(1, &size, NPY_UINT8, object->ring.rows);
+    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef((PyObject *)object)) < 0) Py_CLEAR(array);
+    return array;
+}
+
 static PyObject *restore_one_block(PyObject *Py_UNUSED(module), PyObject *args) {
     RingObject *object;
     Past past;
@@ -128,6 +137,7 @@ PyMethodDef snapshot_functions[] = {
     {"ring_state", ring_state, METH_VARARGS, NULL},
     {"copy_block", copy_block, METH_VARARGS, NULL},
     {"begin_restoring", begin_restoring, METH_VARARGS, NULL},
+    {"row_memory", row_memory, METH_VARARGS, NULL},
     {"restore_block", restore_one_block, METH_VARARGS, NULL},
     {"finish_restoring", finish_restoring, METH_VARARGS, NULL},
     {"skip_tickets", skip_tickets, METH_VARARGS, NULL},

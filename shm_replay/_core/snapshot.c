@@ -137,10 +137,31 @@ static bool retag(const Ring *ring, Row *row, u32 tag) {
     return true;
 }
 
+/* Of rows that were read into their slots, how many of the first need nothing done. This only reads them. */
+static size_t count_ready(const Ring *ring, const Past *past, const Block *block) {
+    if (ring->episodic || ring->note_count || !block->count) return 0;
+    u64 first = LOAD(((Row *)block->rows)->stamp, relaxed), tag = tag_of(ring, first);
+    if (first < past->head - past->span || first >= past->head || (char *)row_of(ring, first) != block->rows) return 0;
+    size_t ready = 0;
+    for (size_t most = MIN(block->count, past->head - first); ready < most; ready++) {
+        Row *row = (Row *)(block->rows + ready * ring->row_size);
+        __builtin_prefetch((char *)row + 32 * ring->row_size);
+        bool is_right = LOAD(row->stamp, relaxed) == first + ready && LOAD(row->hits, relaxed) >> 32 == tag;
+        for (int tree = 0; tree < ring->tree_count; tree++)
+            is_right &= LOAD(priorities_of(ring, row)[tree], relaxed) - (tag << 32) < bits_of(__builtin_inff());
+        if (!is_right) break;
+    }
+    return ready;
+}
+
 Status restore_block(Handle *handle, const Past *past, const Block *block) {
     Ring *ring = handle->ring;
     size_t note_size = block_note_size(ring);
-    for (size_t at = 0; at < block->count; at++) {
+    bool in_ring = (uintptr_t)block->rows - (uintptr_t)ring->rows < ring->capacity * ring->row_size;
+    size_t ready = count_ready(ring, past, block);
+    STORE(handle->seat->steps, LOAD(handle->seat->steps, relaxed) + ready, relaxed);
+    FAULT_POINT("restore");
+    for (size_t at = ready; at < block->count; at++) {
         const char *saved = block->rows + at * ring->row_size, *notes = block->notes + at * note_size;
         u64 saved_id;
         memcpy(&saved_id, saved, sizeof saved_id);
@@ -148,9 +169,10 @@ Status restore_block(Handle *handle, const Past *past, const Block *block) {
         u64 id = new_id(ring, past, saved_id);
         if (!id) continue;
         Row *row = row_of(ring, id);
-        if (LOAD(row->stamp, relaxed)) return DAMAGED;
+        bool is_in_place = saved == (char *)row;
+        if (!is_in_place && (in_ring || LOAD(row->stamp, relaxed))) return DAMAGED;
 
-        memcpy((char *)row + sizeof(Word), saved + sizeof(Word), ring->row_size - sizeof(Word));
+        if (!is_in_place) memcpy((char *)row + sizeof(Word), saved + sizeof(Word), ring->row_size - sizeof(Word));
         if (!retag(ring, row, tag_of(ring, id)) || (ring->has_packed && !restore_packed(handle, block, row, id)))
             return DAMAGED;
         if (ring->episodic) restore_links(handle, past, row, saved_id, id);

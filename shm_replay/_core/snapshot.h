@@ -24,6 +24,6 @@ typedef struct {
 /* For a formatted ring that nobody else has mapped: begin, then the blocks in order, then finish. In another
  * capacity the newest rows are kept, and get fresh ids. */
 void restore_begin(Ring *ring, const Past *past);
-/* DAMAGED for what no ring could have held. */
+/* DAMAGED for what no ring could have held. The block's rows may have been read straight into their slots. */
 Status restore_block(Handle *handle, const Past *past, const Block *block);
 void restore_finish(Handle *handle);

@@ -150,28 +150,52 @@ class Archive:
             raise self.damaged(f"{name} is cut short")
         return member.file_size
 
+    def _data_offset(self, name: str, header: bytes, nbytes: int) -> int:
+        """Where the member's data is, once it is seen to have this header and size."""
+        if self.size_of(name) != len(header) + nbytes:
+            raise self.damaged(f"{name} has the wrong size")
+        start = self._members[name].header_offset
+        signature, *lengths = _LOCAL_HEADER.unpack(self._bytes_at(name, start, _LOCAL_HEADER.size))
+        start += _LOCAL_HEADER.size + sum(lengths)
+        if signature != b"PK\3\4" or self._bytes_at(name, start, len(header)) != header:
+            raise self.damaged(f"{name} is not the array that the manifest describes")
+        return start + len(header)
+
+    def _bytes_at(self, name: str, offset: int, size: int) -> bytes:
+        data = bytearray(size)
+        self._fill(name, offset, memoryview(data))
+        return bytes(data)
+
+    def _fill(self, name: str, offset: int, data: memoryview) -> None:
+        """Moves no file position, so threads can read at once."""
+        while data.nbytes:
+            try:
+                count = os.preadv(self._file.fileno(), [data], offset)
+            except OSError as error:
+                raise self.damaged(f"{name} cannot be read ({error.strerror})") from None
+            if not count:
+                raise self.damaged(f"{name} is cut short")
+            offset, data = offset + count, data[count:]
+
     def _read(self, name: str, header: bytes, into: Array) -> None:
         """Straight into the array, where zipfile would make copies and use a slower checksum."""
-        if self.size_of(name) != len(header) + into.nbytes:
-            raise self.damaged(f"{name} has the wrong size")
-        member, data = self._members[name], into.reshape(-1).view(np.uint8).data
-        try:
-            self._file.seek(member.header_offset)
-            signature, *lengths = _LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size))
-            self._file.seek(sum(lengths), os.SEEK_CUR)
-            is_whole = signature == b"PK\3\4" and self._file.read(len(header)) == header
-            is_whole = is_whole and self._file.readinto(data) == len(data)
-        except (OSError, struct.error) as error:
-            raise self.damaged(f"{name} cannot be read ({error})") from None
-        if not is_whole or format.checksum(header, data) != member.CRC:
-            raise self.damaged(f"{name} fails its checksum, or is not the array that the manifest describes")
+        data = into.reshape(-1).view(np.uint8).data
+        self._fill(name, self._data_offset(name, header, len(data)), data)
+        if format.checksum(header, data) != self._members[name].CRC:
+            raise self.damaged(f"{name} fails its checksum")
 
-    def array(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    def array(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], into: Array | None = None) -> Array:
         if math.prod(shape) * dtype.itemsize > self.size_of(name):
             raise self.damaged(f"{name} has the wrong size")
-        array = native.empty(shape, dtype)
+        array = native.empty(shape, dtype) if into is None else into
         self._read(name, format.npy_header(dtype, shape), array)
         return array
+
+    def end_ids(self, name: str, dtype: np.dtype[Any], count: int) -> tuple[int, int]:
+        """The ids of a block's first and last row, not yet checked against its checksum."""
+        start = self._data_offset(name, format.npy_header(dtype, (count,)), count * dtype.itemsize)
+        first, last = (self._bytes_at(name, start + row * dtype.itemsize, 8) for row in (0, count - 1))
+        return int.from_bytes(first, "little"), int.from_bytes(last, "little")
 
     def byte_array(self, name: str) -> Array:
         """A vector of bytes, of whichever length."""

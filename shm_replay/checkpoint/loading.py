@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import secrets
+from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -22,6 +23,7 @@ from shm_replay.replay.values import Array
 
 log = logging.getLogger("shm_replay")
 
+_READERS = 2
 _Block = tuple[Array, Array, Array]
 OVERRIDES = ("capacity", "min_size", "priority", "compressed_bytes", "rate_limit")
 
@@ -70,14 +72,31 @@ class _Resample:
         return rows, notes
 
 
-def _one_ahead(make: Callable[[int], _Block], count: int) -> Generator[_Block, None, None]:
-    """make(0), make(1), ..., each made in a thread while the caller works on the one before."""
-    with ThreadPoolExecutor(1) as thread:
-        upcoming = thread.submit(make, 0) if count else None
-        for index in range(1, count + 1):
-            assert upcoming is not None
-            current, upcoming = upcoming.result(), thread.submit(make, index) if index < count else None
+def _read_ahead(make: Callable[[int], _Block], count: int) -> Generator[_Block, None, None]:
+    """make(0), make(1), ..., made in threads while the caller works on the ones before."""
+    with ThreadPoolExecutor(_READERS) as threads:
+        upcoming = deque(threads.submit(make, index) for index in range(min(_READERS, count)))
+        for index in range(_READERS, count + _READERS):
+            current = upcoming.popleft().result()
+            if index < count:
+                upcoming.append(threads.submit(make, index))
             yield current
+
+
+def _places(archive: Archive, source: str, store: Store, row_type: np.dtype[Any]) -> list[Array | None]:
+    """For each block, its slots if it can be read straight into them, which saves copying it."""
+    saved, capacity = archive.buffers[source], store.spec.capacity
+    if capacity != saved.spec.capacity:
+        return [None] * len(saved.blocks)
+    slots, free_from = native.row_memory(store.ring).view(row_type), saved.head - saved.span
+    places: list[Array | None] = []
+    for block, count in enumerate(saved.blocks):
+        first, last = archive.end_ids(format.block_member(source, block, "rows"), row_type, count)
+        slot = first % capacity
+        is_a_run = free_from <= first and last == first + count - 1 < saved.head and slot + count <= capacity
+        places.append(slots[slot : slot + count] if is_a_run and not store.spec.compressed_bytes else None)
+        free_from = last + 1 if is_a_run else free_from
+    return places
 
 
 def restore(archive: Archive, source: str, store: Store, progress: bool) -> None:
@@ -85,11 +104,13 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
     past = saved.spec.capacity, saved.head, saved.span, _fresh_ids(saved.head)
     row_type, note_type = format.row_dtype(store.spec, ring), format.note_dtype(store.spec)
 
+    places = _places(archive, source, store, row_type)
+
     def read(block: int) -> tuple[Array, Array, Array]:
         member, shape = functools.partial(format.block_member, source, block), (saved.blocks[block],)
         nothing = np.empty(0, np.uint64)
         return (
-            archive.array(member("rows"), row_type, shape),
+            archive.array(member("rows"), row_type, shape, places[block]),
             archive.array(member("annotations"), note_type, shape) if store.spec.notes else nothing,
             archive.byte_array(member("packed")) if store.spec.compressed_bytes else nothing,
         )
@@ -99,7 +120,7 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
         resample = _Resample(saved, store.spec.capacity)
         past = resample.past(_fresh_ids(saved.head))
     native.begin_restoring(ring, past)
-    blocks = contextlib.closing(_one_ahead(read, len(saved.blocks)))  # so that no thread outlives an error
+    blocks = contextlib.closing(_read_ahead(read, len(saved.blocks)))  # so that no thread outlives an error
     with progress_bar("loading", sum(saved.blocks), progress) as advance, blocks as each:
         for block, (rows, notes, packed) in enumerate(each):
             advance(len(rows))

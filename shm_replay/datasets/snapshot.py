@@ -81,7 +81,8 @@ class Snapshot:
                 goes_on &= after == batch.info[key] + change
             arrays["truncated"] |= ~goes_on & ~arrays["terminated"]
         for tree, name in enumerate(priority_columns(spec)):
-            arrays[name] = replace(batch._format, tree=tree).decode(batch._headers)["priority"]
+            ((headers, header_format),) = batch._headers
+            arrays[name] = replace(header_format, tree=tree).decode(headers)["priority"]
         for name, field in self._fields.items():
             self._file.seek(self._starts[name] + self.rows * field.nbytes)
             self._file.write(arrays[name].data if name in arrays else np.ones(batch.size, field.dtype).data)

@@ -199,7 +199,8 @@ def test_saving_while_writers_lap_the_ring(manager, children, path, monkeypatch,
     for name in "cde":
         # Writers this fast can lap the ring before the first block is copied.
         saved = eventually(lambda: (saved := buffer.save(path)).steps > 500 and saved)
-        loaded = manager.load(name, path, capacity=capacity)
+        # Rows that were being written at the start are saved too, so all may need more than the budget.
+        loaded = manager.load(name, path, capacity=capacity, compressed_bytes=compress and 10**7)
         assert len(loaded) == saved.steps or capacity < buffer.capacity
         reader = loaded.reader(selfchecking.WINDOW)
         windows = reader.read(reader.ids())
