@@ -2,6 +2,7 @@
 
 import warnings
 import zlib
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,8 @@ from shm_replay.checkpoint.loading import OVERRIDES
 from shm_replay.errors import InvalidInput
 from shm_replay.launch.document import KeyPath, Node
 from shm_replay.launch.problems import ConfigError, quote, suggest
-from shm_replay.launch.settings import BufferSettings, FieldSettings, PrioritySettings
+from shm_replay.launch.settings import BufferSettings, FieldSettings, FieldsFromSettings, PrioritySettings
+from shm_replay.launch.targets import Target
 from shm_replay.launch.validation import located, validate
 from shm_replay.replay.spec import BufferSpec
 from shm_replay.shm.names import check_name
@@ -39,17 +41,17 @@ class BufferPlan:
         return manager.create(self.name, self.fields, **self.options)
 
 
-def plan_buffer(name: str, settings: BufferSettings, root: Node, run_seed: int) -> BufferPlan:
+def plan_buffer(name: str, settings: BufferSettings, root: Node, run_seed: int, folder: Path) -> BufferPlan:
     path = ("buffers", name)
     with located(root, path):
         check_name(name, what="buffer")
-    fields = _all_fields(settings, root, path)
+    fields = _all_fields(settings, root, path, folder)
     priority, resolved_priority = _priority(settings.priority, root, (*path, "priority"))
     annotations = _named_fields(settings.annotations, root, (*path, "annotations"))
     limit = settings.rate_limit.model_dump() if settings.rate_limit else None
     with located(root, (*path, "rate_limit")):
         rate_limit = RateLimit(**limit) if limit else None
-    options: dict[str, Any] = settings.model_dump(exclude={"env", "fields"}) | {
+    options: dict[str, Any] = settings.model_dump(exclude={"env", "fields_from", "fields"}) | {
         "episodic": bool(settings.episodic) or settings.env is not None,
         "priority": priority,
         "annotations": annotations,
@@ -68,8 +70,8 @@ def plan_buffer(name: str, settings: BufferSettings, root: Node, run_seed: int) 
     return BufferPlan(name, fields, options, spec, resolved)
 
 
-def _all_fields(settings: BufferSettings, root: Node, path: KeyPath) -> dict[str, Any]:
-    if settings.env is None and not settings.fields:
+def _all_fields(settings: BufferSettings, root: Node, path: KeyPath, folder: Path) -> dict[str, Any]:
+    if settings.env is None and settings.fields_from is None and not settings.fields:
         problem = 'needs env or fields. Add "env: CartPole-v1" or "fields: {obs: {dtype: float32, shape: [4]}}".'
         raise ConfigError(root.describe(path, problem))
     fields: dict[str, Any] = {}
@@ -79,7 +81,27 @@ def _all_fields(settings: BufferSettings, root: Node, path: KeyPath) -> dict[str
             raise ConfigError(root.describe((*path, "episodic"), problem))
         with located(root, (*path, "env")):
             fields |= _environment_fields(settings.env)
+    if settings.fields_from is not None:
+        fields |= _returned_fields(settings.fields_from, root, (*path, "fields_from"), folder)
     return fields | _named_fields(settings.fields, root, (*path, "fields"))
+
+
+def _returned_fields(settings: FieldsFromSettings, root: Node, path: KeyPath, folder: Path) -> dict[str, Any]:
+    with located(root, (*path, "target")):
+        target = Target.parse(settings.target, folder)
+        function = target.check()
+    with located(root, (*path, "args")):
+        try:
+            fields = function(**settings.args)
+        except InvalidInput:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
+            raise InvalidInput(f"calling {target} raised {cause}. Change args or the function.") from None
+    if not isinstance(fields, Mapping):
+        problem = f"{target} must return a mapping of names to sr.Field, but returned {quote(fields)}."
+        raise ConfigError(root.describe((*path, "target"), problem))
+    return dict(fields)
 
 
 def _named_fields(values: dict[str, Any], root: Node, path: KeyPath) -> dict[str, Any]:
@@ -131,7 +153,7 @@ def _is_option(key: str, value: object) -> bool:
 
 
 def _written_out(fields: Any) -> Any:
-    if isinstance(fields, dict):
+    if isinstance(fields, Mapping):
         return {key: _written_out(value) for key, value in fields.items()}
     if isinstance(fields, tuple):
         return [_written_out(value) for value in fields]

@@ -53,7 +53,7 @@ def load_plan(config: Path, overrides: Sequence[str] = ()) -> Plan:
     with importing_from(folder):
         # Targets come first, because importing one may register the environment that a buffer names.
         jobs = _jobs(settings, root, folder, weights)
-        buffers = [plan_buffer(name, buffer, root, settings.seed) for name, buffer in settings.buffers.items()]
+        buffers = [plan_buffer(name, buffer, root, settings.seed, folder) for name, buffer in settings.buffers.items()]
     return Plan(settings, buffers, weights, jobs, _run_folder(settings), root)
 
 

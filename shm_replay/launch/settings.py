@@ -65,8 +65,14 @@ class RateLimitSettings(Section):
     tolerance: Real
 
 
+class FieldsFromSettings(Section):
+    target: str
+    args: dict[str, Any] = Field(default_factory=dict)
+
+
 class BufferSettings(Section):
     env: str | None = None
+    fields_from: FieldsFromSettings | None = None
     fields: dict[str, Any] = Field(default_factory=dict)  # nests, so it is checked leaf by leaf later
     capacity: Annotated[Whole, Field(ge=1)]
     min_size: Annotated[Whole, Field(ge=0)] = 1

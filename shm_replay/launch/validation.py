@@ -45,6 +45,7 @@ _EXAMPLES = {
 }
 # Those that people are apt to give a bare number, flag or path.
 _SECTIONS: dict[str | int, str] = {
+    "fields_from": "fields_from: {target: agent.py:fields, args: {size: 4}}",
     "restart": "restart: {count: 3, backoff: 1}",
     "checkpoint": "checkpoint: {folder: runs, seconds: 600}",
     "rate_limit": "rate_limit: {samples_per_insert: 8, tolerance: 10_000}",

@@ -73,7 +73,7 @@ def test_the_keys_are_the_librarys_keywords():
     def keywords(function):
         return set(inspect.signature(function).parameters) - {"self", "name"}
 
-    assert set(BufferSettings.model_fields) == keywords(sr.Manager.create) | {"env"}
+    assert set(BufferSettings.model_fields) == keywords(sr.Manager.create) | {"env", "fields_from"}
     assert set(FieldSettings.model_fields) == keywords(sr.Field)
     assert set(PrioritySettings.model_fields) == keywords(sr.Prioritized)
     assert set(RateLimitSettings.model_fields) == keywords(sr.RateLimit)
