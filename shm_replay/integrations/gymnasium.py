@@ -11,6 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.errors import InvalidInput
+from shm_replay.integrations._spaces import field_for, snapshot
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.schema import Field, Node
@@ -19,22 +20,6 @@ __all__ = ["fields", "fill", "record"]
 
 AnyEnv = gym.Env[Any, Any] | VectorEnv[Any, Any, Any]
 Extras = Callable[[Any], Mapping[str, Any]]
-
-
-def _field_for(space: spaces.Space[Any], **settings: Any) -> Node:
-    if isinstance(space, spaces.Dict):
-        return {name: _field_for(part, **settings) for name, part in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_field_for(part, **settings) for part in space.spaces)
-    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        raise InvalidInput(
-            f"{type(space).__name__} spaces have no fixed shape, so they cannot be stored. "
-            "Wrap the environment so that it gives Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
-        )
-    field = Field(space.dtype, space.shape or ())
-    if field.nbytes < 256:  # too small to gain
-        settings = {**settings, "compress": None}
-    return Field(field.dtype, field.shape, **settings)
 
 
 def fields(env: AnyEnv, *, compress: Literal["lz4"] | None = None) -> dict[str, Node]:
@@ -49,15 +34,10 @@ def fields(env: AnyEnv, *, compress: Literal["lz4"] | None = None) -> dict[str, 
     else:
         raise InvalidInput(f"expected a Gymnasium environment, such as gymnasium.make(...) returns, but got {env!r}.")
     return {
-        "obs": _field_for(observations, next=True, compress=compress),
-        "action": _field_for(actions),
+        "obs": field_for(observations, next=True, compress=compress),
+        "action": field_for(actions),
         "reward": Field("float32"),
     }
-
-
-def _snapshot(value: Any) -> Any:
-    """Environments may reuse their arrays in place."""
-    return value.copy() if isinstance(value, np.ndarray) else copy.deepcopy(value)
 
 
 def _put(batched: Any, index: int, single: Any) -> None:
@@ -78,17 +58,17 @@ class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
         self.writer.end_episode()
-        self._obs = _snapshot(obs)
+        self._obs = snapshot(obs)
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         if self._obs is None:
             raise InvalidInput("the episode has ended or not begun. Call reset() before step().")
-        row = {"obs": self._obs, "action": _snapshot(action)}
+        row = {"obs": self._obs, "action": snapshot(action)}
         if self._extras:
-            row.update(_snapshot(dict(self._extras(self.env))))
+            row.update(snapshot(dict(self._extras(self.env))))
         obs, reward, terminated, truncated, info = self.env.step(action)
-        self._obs = None if terminated or truncated else _snapshot(obs)
+        self._obs = None if terminated or truncated else snapshot(obs)
         row.update(reward=reward, next_obs=obs, terminated=terminated, truncated=truncated)
         try:
             self.ids = self.writer.add(row)
@@ -118,24 +98,24 @@ class _VectorRecorder(VectorWrapper):
         obs, info = self.env.reset(seed=seed, options=options)
         self.writer.end_episode(active=chosen)
         self._ended &= ~chosen
-        self._obs = _snapshot(obs)
+        self._obs = snapshot(obs)
         return obs, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if self._obs is None:
             raise InvalidInput("no episode has begun. Call reset() before step().")
-        row = {"obs": self._obs, "action": _snapshot(actions)}
+        row = {"obs": self._obs, "action": snapshot(actions)}
         if self._extras:
-            row.update(_snapshot(dict(self._extras(self.env))))
+            row.update(snapshot(dict(self._extras(self.env))))
         obs, reward, terminated, truncated, info = self.env.step(actions)
         active, ended, next_obs = ~self._ended, np.logical_or(terminated, truncated), obs
         if self._mode == AutoresetMode.SAME_STEP:
-            next_obs = _snapshot(obs) if ended.any() else obs
+            next_obs = snapshot(obs) if ended.any() else obs
             for index in np.flatnonzero(ended):
                 _put(next_obs, int(index), info["final_obs"][index])
         else:
             self._ended = ended | (self._ended & (self._mode == AutoresetMode.DISABLED))
-        self._obs = _snapshot(obs)
+        self._obs = snapshot(obs)
         row.update(reward=reward, next_obs=next_obs, terminated=terminated, truncated=truncated)
         try:
             self.ids = self.writer.add(row, active=active)
@@ -175,7 +155,7 @@ def _explore(env: AnyEnv, action: Any, space: spaces.Space[Any], epsilon: float,
         return space.sample() if rng.random() < epsilon else action
     chosen = np.flatnonzero(rng.random(env.num_envs) < epsilon)
     if len(chosen):
-        action = _snapshot(action) if isinstance(space, spaces.Dict | spaces.Tuple) else np.array(action)
+        action = snapshot(action) if isinstance(space, spaces.Dict | spaces.Tuple) else np.array(action)
         for index in chosen:
             _put(action, int(index), space.sample())
     return action

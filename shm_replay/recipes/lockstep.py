@@ -165,7 +165,7 @@ class Lockstep(AgentWriter):
             if (schema := self._schema_of(agent)) is None:
                 continue
             policy, place = self._places[agent]
-            index = (*[slice(None)] * len(leading), place)
+            index = (slice(None), place) if leading else (place,)
             values = conform_row(schema, row, f"agent {agent!r} in {self._buffer.address}", verb, leading)
             for leaf, value in zip(schema.leaves, values, strict=True):
                 if leaf.path not in self._shared:
