@@ -8,12 +8,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from shm_replay._core import native
 from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import _padded_to, concatenate, leaves_of
 from shm_replay.replay.schema import name_of, nest
 from shm_replay.replay.values import Array
+
+_BYTES_WORTH_RECYCLING = 1 << 15  # fresh memory for large arrays costs more in page faults than the copy does
 
 
 class Combined(Batch):
@@ -25,7 +28,7 @@ class Combined(Batch):
     __slots__ = ("_origin", "parts")
 
     def __init__(self, whole: Batch, parts: tuple[Batch, ...], origin: tuple[str, ...] = ()) -> None:
-        Batch.__init__(self, whole._arrays, whole.ids, whole.weights, whole._headers, whole._format)
+        super().__init__(whole._arrays, whole.ids, whole.weights, whole._headers, whole._format)
         self.parts = parts
         self._origin = origin  # the buffers that a Mixture drew the parts from
 
@@ -51,8 +54,31 @@ class Combined(Batch):
         return f"<Combined batch of {sizes}: {', '.join(self._leaves())}>"
 
 
+def _stacked(nodes: list[Any]) -> Any:
+    first = nodes[0]
+    if type(first) is dict:
+        return {name: _stacked([node[name] for node in nodes]) for name in first}
+    if type(first) is not np.ndarray:
+        return first and tuple(map(_stacked, map(list, zip(*nodes, strict=True))))  # None is a place left out
+    if first.nbytes < _BYTES_WORTH_RECYCLING:
+        return np.concatenate(nodes)
+    return np.concatenate(nodes, out=native.empty((sum(map(len, nodes)), *first.shape[1:]), first.dtype))
+
+
 def by_rows(parts: tuple[Batch, ...], origin: tuple[str, ...] = ()) -> Combined:
-    return Combined(concatenate([part for part in parts if len(part.ids)] or parts), parts, origin)
+    """For parts that are known to be alike. Checking that at each batch costs as much as drawing small rows."""
+    filled = [part for part in parts if len(part.ids)] or parts
+    form = filled[0]._format
+    if len(filled) == 1 or form.episodes or form.time_major:
+        return Combined(concatenate(filled), parts, origin)
+    whole = Batch(
+        _stacked([part._arrays for part in filled]),
+        np.concatenate([part.ids for part in filled]),
+        np.concatenate([part.weights for part in filled]),
+        [headers for part in filled for headers in part._headers],
+        form,
+    )
+    return Combined(whole, parts, origin)
 
 
 def check_alike(batches: Sequence[Batch], user: str) -> None:
@@ -101,7 +127,7 @@ def combine(batches: Iterable[Batch], *, by: Literal["rows", "features", "list"]
         )
     check_alike(parts, "combine()")
     if by == "rows":
-        return by_rows(parts)
+        return Combined(concatenate(parts), parts)
     if by == "features" and first._format.concatenated:
         raise InvalidInput('concatenated episodes do not line up for by="features". Read padded sr.Episodes().')
     each = [leaves_of(part) for part in parts]

@@ -87,6 +87,11 @@ class MixIn:
         """As the reader's: fresh and replayed rows alike have their ids."""
         return self._reader.update_priorities(ids, priorities, timeout=timeout)
 
+    @property
+    def closed(self) -> bool:
+        """Whether its reader is. That remains the caller's to close."""
+        return self._reader.closed
+
 
 class Mixture:
     """Batches from several buffers, through one reader for each. Their fields and windows must be alike.
@@ -150,3 +155,8 @@ class Mixture:
                 checked = conform_priority(priorities, trees[reader._tree], reader._address, verb, own.shape, own)
                 updates.append((reader, batch.ids[own], checked[own]))
         return sum(reader.update_priorities(ids, values, timeout=waiter.remaining()) for reader, ids, values in updates)
+
+    @property
+    def closed(self) -> bool:
+        """Whether any of its readers is. They remain the caller's to close."""
+        return any(reader.closed for reader in self._readers)

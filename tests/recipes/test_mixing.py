@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay.recipes import MixIn, Mixture, one_hot
+from shm_replay.recipes import Independent, MixIn, Mixture, one_hot
 from tests.processes import PATIENCE
 from tests.rows import EXACT, STEP, X, assert_frequencies, play
 
@@ -122,6 +122,17 @@ def test_it_works_over_any_window(manager, window):
     np.testing.assert_equal(dict(batch), dict(reader.read(batch.ids)))
 
 
+def test_nested_and_large_fields(manager):
+    fields = {"obs": {"pixels": sr.Field("uint8", (200, 200)), "pair": (sr.Field("bool"), sr.Field("int64"))}}
+    buffer = manager.create("b", fields, capacity=8)
+    for x in range(8):
+        buffer.writer().add(obs={"pixels": np.full((200, 200), x), "pair": (True, x)})
+    reader = buffer.reader(fields=["obs/pixels", "obs/pair/1"])
+    mix = MixIn(reader, replay_ratio=0.5)
+    for batch in [mix.sample(4) for _ in range(4)]:
+        np.testing.assert_equal(dict(batch), dict(reader.read(batch.ids)))
+
+
 def test_what_mix_in_refuses(manager):
     buffer = filled(manager, range(4))
     for ratio in (-0.1, 1.1, float("nan"), "0.5"):
@@ -226,3 +237,13 @@ def test_what_a_mixture_refuses(manager):
     uniform = Mixture([reader])
     with pytest.raises(sr.InvalidInput, match="is uniform"):
         uniform.update_priorities(uniform.sample(2), 1)
+
+
+@pytest.mark.parametrize("scheme", [MixIn, lambda reader: Mixture([reader])])
+def test_a_closed_reader_is_not_mistaken_for_an_idle_policy(manager, scheme):
+    readers = {name: filled(manager, range(50), name).reader() for name in "ab"}
+    both = Independent({name: scheme(reader) for name, reader in readers.items()})
+    assert [batch.size for batch in both.sample(8, timeout=0).values()] == [8, 8]
+    readers["a"].close()
+    with pytest.raises(sr.Closed):
+        both.sample(8, timeout=0)
