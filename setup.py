@@ -39,6 +39,7 @@ class BuildCore(build_ext):
 
 core = Path("shm_replay/_core")
 flags = ["-std=gnu11", "-O3", "-Wall", "-Wextra", "-fvisibility=hidden", "-fno-math-errno"]
+flags += ["-ffp-contract=off", "-fno-trapping-math"]  # the same bits on every processor; comparisons can be vectorised
 flags += os.environ.get("SHM_REPLAY_CFLAGS", "").split()
 
 setup(

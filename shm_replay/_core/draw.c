@@ -1,6 +1,5 @@
 #include "draw.h"
 
-#include <float.h>
 #include <stdlib.h>
 
 #include "index.h"
@@ -185,9 +184,7 @@ static Status pick_from_list(Reader *reader, Draw *draw, u64 head, u64 span) {
 static inline void prefetch_pick(const Draw *draw, size_t at) {
     const Ring *ring = draw->gather.plan->ring;
     if (at >= draw->pick_count) return;
-    const char *row = (const char *)row_at(ring, MIN(draw->picks[at].slot, ring->capacity - 1));
-    __builtin_prefetch(row, 1); /* for writing, because of the hit that it will get */
-    for (size_t offset = 64; offset < MIN(ring->row_size + 56, 256); offset += 64) __builtin_prefetch(row + offset);
+    prefetch_row(ring, row_at(ring, MIN(draw->picks[at].slot, ring->capacity - 1)));
 }
 
 /* Copies a group of rows field by field, while the next group is on its way into the cache. */
@@ -255,11 +252,9 @@ static Status keep_newest(Reader *reader, Draw *draw, u64 head, u64 span, bool p
 static void weigh(const Reader *reader, Draw *draw, double beta) {
     if (reader->tree < 0) return; /* every mass was 1 */
     float least = reader->weighs_by_batch ? INFINITY : draw->least, *weights = draw->weights;
-    for (size_t at = 0; at < draw->gather.size; at++) least = MIN(least, weights[at]);
-    for (size_t at = 0; at < draw->gather.size; at++) {
-        float ratio = least / weights[at];
-        weights[at] = ratio >= FLT_MIN ? powf(ratio, (float)beta) : (float)pow((double)least / weights[at], beta);
-    }
+    u32 lowest = bits_of(least); /* as bits, which compare alike, and can be compared in vectors */
+    for (size_t at = 0; at < draw->gather.size; at++) lowest = MIN(lowest, bits_of(weights[at]));
+    powers->weights(weights, draw->gather.size, float_of(lowest), beta);
 }
 
 static void count_hits(Reader *reader, const Draw *draw) {

@@ -119,8 +119,8 @@ Status index_update(Handle *handle, int index, const u64 *ids, const float *prio
         u64 slot = slots[at] = (u32)slot_of(ring, ids[at]);
         __builtin_prefetch(row_at(ring, slot), 1);
         __builtin_prefetch(tree_leaf(tree, slot), 1);
-        masses[at] = tree_mass(tree, priorities[at]);
     }
+    powers->masses(priorities, total, tree->epsilon, tree->alpha, masses);
 
     Status status = lock_acquire(handle, patient);
     if (status == OK) {

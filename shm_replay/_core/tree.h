@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "ring.h"
+#include "power.h"
 
 /* A row that was drawn and is yet to be checked. A tag of 0 accepts whichever row is in the slot. */
 typedef struct {
@@ -11,12 +11,8 @@ typedef struct {
     float mass;
 } Pick;
 
-/* Positive masses stay within 2^-80 and 2^80, so that no sum overflows and no share vanishes in a float. */
 static inline float tree_mass(const Tree *tree, float priority) {
-    float base = priority + tree->epsilon;
-    if (base == 0 && tree->alpha > 0) return 0;
-    float mass = powf(base, tree->alpha);
-    return mass > 0x1p80f ? 0x1p80f : mass > 0x1p-80f ? mass : 0x1p-80f;
+    return mass_for(priority, tree->epsilon, tree->alpha);
 }
 
 static inline Node *tree_leaf(const Tree *tree, u64 slot) { return &tree->nodes[0][slot / FAN]; }

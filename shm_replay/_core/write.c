@@ -13,7 +13,7 @@
 #include "stream.h"
 
 /* A killed writer wastes the tickets that it holds, so it takes few at a time. */
-enum { MOST_TICKETS = 256, FRUITLESS_LAPS = 16 };
+enum { MOST_TICKETS = 256, FRUITLESS_LAPS = 16, PREFETCHED_ROW = 8192 };
 
 /* What a new row's header will say. */
 typedef struct {
@@ -153,6 +153,17 @@ static inline u64 claim(Writer *writer, bool *counted) {
     return 0;
 }
 
+static inline void write_header(const Writer *writer, Row *row, u32 tag, u32 stream, const float *priorities) {
+    /* Relaxed: slot_publish releases all of it. */
+    const Ring *ring = writer->handle.ring;
+    Word *words = priorities_of(ring, row);
+    for (int tree = 0, trees = ring->tree_count; tree < trees; tree++)
+        STORE(words[tree], tagged(tag, bits_of(priorities[tree])), relaxed);
+    STORE(row->hits, tagged(tag, 0), relaxed);
+    STORE(row->writer, writer->label, relaxed);
+    STORE(row->stream, writer->first_stream + stream, relaxed);
+}
+
 /* Stores writer->values, and returns the row's id, or 0 if no slot could be had. */
 static inline u64 store_row(Writer *writer, const Header *header) {
     Ring *ring = writer->handle.ring;
@@ -162,15 +173,9 @@ static inline u64 store_row(Writer *writer, const Header *header) {
     if (!id) return 0;
     FAULT_POINT("claim");
 
-    /* Relaxed: slot_publish releases all of it. */
     Row *row = row_of(ring, id);
-    u32 tag = tag_of(ring, id);
     __builtin_prefetch((char *)row + ring->row_size + 256, 1);
-    STORE(row->hits, tagged(tag, 0), relaxed);
-    STORE(row->writer, writer->label, relaxed);
-    STORE(row->stream, writer->first_stream + header->stream, relaxed);
-    for (int tree = 0; tree < ring->tree_count; tree++)
-        STORE(priorities_of(ring, row)[tree], tagged(tag, bits_of(header->priorities[tree])), relaxed);
+    write_header(writer, row, tag_of(ring, id), header->stream, header->priorities);
     if (ring->episodic) {
         Links *links = links_of(row);
         STORE(links->next, OPEN | header->flags | writer->handle.number, relaxed);
@@ -294,6 +299,41 @@ static u64 store_step(Writer *writer, const Rows *rows, size_t at, Header header
     return !last || end_episode(writer, header.stream, 0) ? id : 0;
 }
 
+/* store_row for the commonest case, with all that stays the same taken out of the loop: rows from `at` on, of one
+ * stream, into consecutive slots of a plain ring. Returns how many, and stops at any slot that needs thought. */
+static size_t store_run(Writer *writer, const Rows *rows, size_t at, float *priorities, int64_t *ids) {
+    Handle handle = writer->handle;
+    const Ring *ring = handle.ring;
+    u64 first = next_ticket(writer), slot = slot_of(ring, first);
+    size_t most = MIN(MIN(writer->tickets_end - first, ring->capacity - slot), rows->count - at), done = 0;
+    const size_t row_size = ring->row_size, ahead = MAX(row_size, 1024);
+    const int columns = ring->column_count;
+    const u32 tag = tag_of(ring, first);
+    for (Row *row = row_at(ring, slot); done < most; done++, at++, row = (Row *)((char *)row + row_size)) {
+        u64 id = first + done, stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+        bool counted;
+        if (stamp >= id || !slot_take(&handle, slot + done, stamp, &counted)) break;
+        FAULT_POINT("claim");
+        /* The next swap waits until these stores are done, so their lines had better be here by then. */
+        for (size_t line = 0; row_size <= PREFETCHED_ROW && line < row_size; line += 64)
+            __builtin_prefetch((char *)row + ahead + line, 1);
+        if (stamp) note_eviction(&handle, row, id);
+        for (int tree = 0; tree < ring->tree_count; tree++)
+            if (rows->priorities[tree]) priorities[tree] = rows->priorities[tree][at];
+        write_header(writer, row, tag, 0, priorities);
+        for (int index = 0; index < columns; index++) {
+            const Column *column = &ring->columns[index];
+            copy_value((char *)row + column->offset, rows->values[index] + at * column->size, column->size);
+            FAULT_POINT("copy");
+        }
+        slot_publish(&handle, row, id, counted, true);
+        FAULT_POINT("publish");
+        ids[at] = (int64_t)id;
+    }
+    writer->ticket = first + done;
+    return done;
+}
+
 /* The rows that these steps need, and how many more it would take to close the episodes that they leave open. */
 static u64 rows_needed(const Writer *writer, const Rows *rows, u64 steps, u64 *spare) {
     const Ring *ring = writer->handle.ring;
@@ -339,21 +379,26 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
     if (admitted != OK) return admitted;
     writer->rows_left = steps;
 
-    float priorities[MAX_TREES], highest[MAX_TREES];
-    for (int tree = 0; tree < ring->tree_count; tree++) {
-        priorities[tree] = default_priority(ring, tree);
-        highest[tree] = 0;
-    }
+    float priorities[MAX_TREES];
+    for (int tree = 0; tree < ring->tree_count; tree++) priorities[tree] = default_priority(ring, tree);
+    bool is_plain =
+        !(ring->episodic || ring->has_packed || ring->reservoir || ring->back_pressure || ring->keeps_newest) &&
+        writer->stream_count == 1 && !rows->active;
     Header header = {.priorities = priorities};
     u64 added = 0;
     for (size_t at = 0; at < rows->count; at++) {
+        if (is_plain) {
+            size_t run = store_run(writer, rows, at, priorities, ids);
+            added += run, writer->rows_left -= run;
+            if (run) {
+                at += run - 1;
+                continue;
+            }
+        }
         ids[at] = -1;
         if (!rows->active || rows->active[at]) {
             for (int tree = 0; tree < ring->tree_count; tree++)
-                if (rows->priorities[tree]) {
-                    priorities[tree] = rows->priorities[tree][at];
-                    highest[tree] = MAX(highest[tree], priorities[tree]);
-                }
+                if (rows->priorities[tree]) priorities[tree] = rows->priorities[tree][at];
             u64 id;
             if (ring->episodic) {
                 id = store_step(writer, rows, at, header);
@@ -372,7 +417,12 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
     Status status = writer->rows_left ? NO_SLOT : OK;
     gap->row = added;
     finish_call(writer);
-    for (int tree = 0; tree < ring->tree_count; tree++) raise_default_priority(ring, tree, highest[tree]);
+    for (int tree = 0; tree < ring->tree_count; tree++) {
+        u32 highest = 0;
+        for (size_t at = 0; rows->priorities[tree] && at < rows->count; at++)
+            if (!rows->active || rows->active[at]) highest = MAX(highest, bits_of(rows->priorities[tree][at]));
+        if (highest) raise_default_priority(ring, tree, float_of(highest));
+    }
     count(&writer->handle, ADDED, added);
     return status;
 }
