@@ -204,7 +204,7 @@ static Status try_finding(ReaderObject *self, void *call, bool Py_UNUSED(patient
     u64 added = is_paced(handle->ring) ? seats_total(handle->ring, ADDED) : 0;
     Status status =
         take_find(handle, &self->taker, taking->window, taking->ids, &taking->count, taking->least, taking->head_start);
-    if (status == NO_WINDOW && is_paced(handle->ring)) pace_ask_for_more(handle->ring, added);
+    if ((status == NO_WINDOW || !taking->count) && is_paced(handle->ring)) pace_ask_for_more(handle->ring, added);
     return status == NO_WINDOW ? ALL_TAKEN : status;
 }
 
@@ -263,7 +263,6 @@ static PyObject *reader_unmark(ReaderObject *self, PyObject *args) {
     PyObject *timeout;
     if (!parse_marks(self, args, &taking, &timeout) || !handle_enter(&self->base)) return NULL;
     take_undo(&self->reader.handle, taking.window, taking.ids, taking.count);
-    self->taker.count = self->taker.next = 0;
     handle_exit(&self->base);
     Py_RETURN_NONE;
 }

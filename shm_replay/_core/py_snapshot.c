@@ -50,10 +50,10 @@ static PyObject *copy_block(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static int parse_past(PyObject *tuple, void *address) {
-    unsigned long long capacity, head, span, fresh;
-    if (!PyArg_ParseTuple(tuple, "KKKK", &capacity, &head, &span, &fresh)) return 0;
-    *(Past *)address = (Past){capacity, head, span, fresh};
-    if (capacity && span <= capacity && span <= head && head <= fresh && fresh <= VALUE_BITS) return 1;
+    unsigned long long head, span, fresh;
+    if (!PyArg_ParseTuple(tuple, "KKK", &head, &span, &fresh)) return 0;
+    *(Past *)address = (Past){head, span, fresh};
+    if (span <= head && head <= fresh && fresh <= VALUE_BITS) return 1;
     return PyErr_SetString(PyExc_ValueError, "no ring ever stood like this"), 0;
 }
 

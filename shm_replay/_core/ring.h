@@ -124,6 +124,7 @@ typedef struct {
     alignas(128) Word asked_for; /* see pace.h */
     _Atomic int64_t forgiven;
     Word starved_at; /* the head when a learner last found too little to take */
+    Word returns;    /* how often taken rows were given back */
 } Control;
 
 /* The hit counts of the rows last evicted. Tails are not logged and can be every other row, hence the size. */

@@ -61,8 +61,7 @@ static bool is_finished(const Ring *ring, Row *row) {
 Status reserve_room(Handle *handle, u64 rows, u64 spare, bool insists, u64 *first, u64 *end) {
     Ring *ring = handle->ring;
     Control *control = ring->control;
-    if (rows + spare > ring->capacity) return NEVER_FITS;
-    for (;;) {
+    for (u64 stuck_at = 0;;) {
         Search search = {handle, -1, false};
         u64 head = atomic_load(&control->head), found = 0; /* pairs with the swap below */
         /* Rows are taken oldest first, so behind one that is awaited there are usually only more. We look on if
@@ -80,7 +79,10 @@ Status reserve_room(Handle *handle, u64 rows, u64 spare, bool insists, u64 *firs
         if (found < rows + spare) {
             bool is_stuck =
                 ring->back_pressure == FOR_EPISODES && looks_on && !search.saw_an_end && !others_write(&search);
-            if (atomic_load(&control->head) == head) return is_stuck ? NEVER_FITS : NO_ROOM;
+            /* An episode that is taken as we pass along it shows no end, so only a second look is sure. */
+            if (atomic_load(&control->head) == head && (!is_stuck || stuck_at == head))
+                return is_stuck ? NEVER_FITS : NO_ROOM;
+            stuck_at = is_stuck ? head : 0;
             continue;
         }
         work_on(handle, slot_of(ring, head)); /* before the tickets are ours, for others_are_writing */

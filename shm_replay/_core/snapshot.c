@@ -65,51 +65,25 @@ u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block) {
     return ticket;
 }
 
-static u64 rows_dropped(const Ring *ring, const Past *past) { return past->span - MIN(past->span, ring->capacity); }
-
 void restore_begin(Ring *ring, const Past *past) {
-    u64 span = past->span - rows_dropped(ring, past), head = (lap_of(ring, past->fresh) + 2) * ring->capacity;
-    head += ring->capacity == past->capacity ? slot_of(ring, past->head) : span;
+    u64 head = (lap_of(ring, past->fresh) + 2) * ring->capacity + slot_of(ring, past->head);
     /* Relaxed, as is all that follows: the segment is marked ready afterwards. */
     STORE(ring->control->head, head, relaxed);
     STORE(ring->control->first_ticket, head, relaxed);
-    STORE(ring->control->origin, head - span, relaxed);
+    STORE(ring->control->origin, head - past->span, relaxed);
 }
 
-/* How far the slot of a saved id is from the oldest one. */
-static u64 position_of(const Past *past, u64 id) {
-    return (id % past->capacity + past->capacity - (past->head - past->span) % past->capacity) % past->capacity;
-}
-
-/* The id that a saved row has here, or 0 if it does not fit. */
-static inline u64 new_id(const Ring *ring, const Past *past, u64 id) {
-    if (ring->capacity == past->capacity)
-        return past->span == past->capacity || position_of(past, id) < past->span ? id : 0;
-    u64 position = position_of(past, id), dropped = rows_dropped(ring, past);
-    return position < dropped || position >= past->span ? 0 : LOAD(ring->control->origin, relaxed) + position - dropped;
-}
-
-/* Joins a row to the one before it, if that is here. Links that find no row keep their saved ids, which name none. */
-static void restore_links(Handle *handle, const Past *past, Row *row, u64 saved_id, u64 id) {
+/* Gives an open link to us, and closes that of the row before if it was copied just before its writer did so. */
+static void restore_links(Handle *handle, Row *row, u64 id) {
     const Ring *ring = handle->ring;
     Links *links = links_of(row);
-    u64 next = LOAD(links->next, relaxed), step = LOAD(links->step, relaxed);
+    u64 next = LOAD(links->next, relaxed), step = LOAD(links->step, relaxed), previous = LOAD(links->previous, relaxed);
     if (next & OPEN) STORE(links->next, (next & ~VALUE_BITS) | handle->number, relaxed);
-    if (!(step & VALUE_BITS)) STORE(links->episode, id, relaxed);
-
-    u64 previous = LOAD(links->previous, relaxed);
-    previous = previous ? new_id(ring, past, previous) : 0;
     Row *before = row_of(ring, previous);
     if (!holds(before, previous)) return;
     u64 link = LOAD(links_of(before)->next, relaxed);
-    /* It may have been copied just before its writer linked it to this row. */
-    bool is_open = link & OPEN && LOAD(before->stream, relaxed) == LOAD(row->stream, relaxed);
-    if (!is_open && (link & (OPEN | VALUE_BITS)) != saved_id) return;
-    u64 flags = link & (LAST | CUT);
-    bool ends_by_a_cut = step & TAIL || (!ring->has_next && !(step & VALUE_BITS));
-    STORE(links_of(before)->next, (!flags && ends_by_a_cut ? LAST | CUT : flags) | id, relaxed);
-    STORE(links->previous, previous, relaxed);
-    if (step & VALUE_BITS) STORE(links->episode, LOAD(links_of(before)->episode, relaxed), relaxed);
+    bool is_cut = !(link & LAST) && (step & TAIL || (!ring->has_next && !(step & VALUE_BITS)));
+    if (link & OPEN) STORE(links_of(before)->next, (is_cut ? LAST | CUT : link & (LAST | CUT)) | id, relaxed);
 }
 
 static bool restore_packed(Handle *handle, const Block *block, Row *row, u64 id) {
@@ -163,11 +137,12 @@ Status restore_block(Handle *handle, const Past *past, const Block *block) {
     FAULT_POINT("restore");
     for (size_t at = ready; at < block->count; at++) {
         const char *saved = block->rows + at * ring->row_size, *notes = block->notes + at * note_size;
-        u64 saved_id;
-        memcpy(&saved_id, saved, sizeof saved_id);
-        if (!is_id(saved_id) || saved_id >= past->head) return DAMAGED;
-        u64 id = new_id(ring, past, saved_id);
-        if (!id) continue;
+        u64 id;
+        memcpy(&id, saved, sizeof id);
+        if (!is_id(id) || id >= past->head) return DAMAGED;
+        /* A slot beyond the span would never be looked at. */
+        if (slot_of(ring, slot_of(ring, past->head - 1) + ring->capacity - slot_of(ring, id)) >= past->span)
+            return DAMAGED;
         Row *row = row_of(ring, id);
         bool is_in_place = saved == (char *)row;
         if (!is_in_place && (in_ring || LOAD(row->stamp, relaxed))) return DAMAGED;
@@ -175,7 +150,7 @@ Status restore_block(Handle *handle, const Past *past, const Block *block) {
         if (!is_in_place) memcpy((char *)row + sizeof(Word), saved + sizeof(Word), ring->row_size - sizeof(Word));
         if (!retag(ring, row, tag_of(ring, id)) || (ring->has_packed && !restore_packed(handle, block, row, id)))
             return DAMAGED;
-        if (ring->episodic) restore_links(handle, past, row, saved_id, id);
+        if (ring->episodic) restore_links(handle, row, id);
         for (const Column *note = ring->notes; note < ring->notes + ring->note_count; notes += note++->size + 1)
             if (notes[note->size]) note_write(ring, note, id, notes);
         FAULT_POINT("restore");

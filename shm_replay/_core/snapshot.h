@@ -15,14 +15,13 @@ size_t block_note_size(const Ring *ring);
  * block is full: its sizes say on entry what it can hold. Returns the next ticket. Writes nothing to the ring. */
 u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block);
 
-/* How the saved ring stood. */
+/* How the saved ring, which has the same capacity, stood. */
 typedef struct {
-    u64 capacity, head, span;
+    u64 head, span;
     u64 fresh; /* above every id that was or will be issued by the ring that was saved */
 } Past;
 
-/* For a formatted ring that nobody else has mapped: begin, then the blocks in order, then finish. In another
- * capacity the newest rows are kept, and get fresh ids. */
+/* For a formatted ring that nobody else has mapped: begin, then the blocks in order, then finish. */
 void restore_begin(Ring *ring, const Past *past);
 /* DAMAGED for what no ring could have held. The block's rows may have been read straight into their slots. */
 Status restore_block(Handle *handle, const Past *past, const Block *block);

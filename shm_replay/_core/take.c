@@ -1,6 +1,7 @@
 #include "take.h"
 
 #include "lock.h"
+#include "room.h"
 
 /* The tag keeps the mark off the slot's next row. False if the row is gone, or was like that already. */
 static bool set_mark(const Ring *ring, u64 id, bool taken) {
@@ -47,6 +48,11 @@ static bool examine(Search *search, u64 ticket) {
     if (search->walk.is_early) return true;
     /* This window will never be whole, and must not hold the writers up for ever. */
     bool is_anchor = (LOAD(links_of(row)->step, relaxed) & VALUE_BITS) % search->window->stride == 0;
+    /* But the windows of earlier steps may need the row, so it goes only after them. */
+    u64 previous = LOAD(links_of(row)->previous, relaxed);
+    if (ring->back_pressure == FOR_STEPS && holds(row_of(ring, previous), previous) &&
+        is_awaited(ring, row_of(ring, previous)))
+        return true;
     if (ring->back_pressure && is_anchor && !search->walk.out_of_memory && set_mark(ring, id, true))
         count(search->handle, MISSED, 1);
     return may_come;
@@ -73,6 +79,8 @@ Status take_find(Handle *handle, Taker *taker, const Window *window, u64 *ids, s
     u64 head = atomic_load(&ring->control->head), span = ring_span(ring, head), oldest = head - span;
     u64 start = oldest + MIN(head_start, span / 2);
     Search search = {.handle = handle, .window = window, .walk.ring = ring, .ids = ids};
+    u64 returns = LOAD(ring->control->returns, acquire); /* pairs with take_undo */
+    if (taker->returns != returns) *taker = (Taker){.pending = taker->pending, .room = taker->room, .returns = returns};
 
     /* A ticket that has been lapped is dropped: its slot comes up again under the later one. */
     size_t kept = 0;
@@ -92,7 +100,7 @@ Status take_find(Handle *handle, Taker *taker, const Window *window, u64 *ids, s
     walk_free(&search.walk);
     if (search.walk.out_of_memory) return NO_MEMORY;
     if (search.found < *total && ring->back_pressure) STORE(ring->control->starved_at, head, relaxed); /* see room.c */
-    if (search.found < least) return NO_WINDOW;
+    if (search.found < least) return head_start ? take_find(handle, taker, window, ids, total, least, 0) : NO_WINDOW;
 
     for (size_t at = 1; at < search.found; at++)
         if (ids[at] < ids[at - 1]) qsort(ids, search.found, sizeof *ids, by_id); /* a row outlived its lap */
@@ -136,5 +144,6 @@ Status take_mark(Handle *handle, const Window *window, const u64 *ids, size_t to
 void take_undo(Handle *handle, const Window *window, const u64 *ids, size_t total) {
     Walk walk = {.ring = handle->ring};
     for (size_t at = 0; at < total; at++) set_marks(handle, &walk, window, ids[at], false);
+    atomic_fetch_add(&handle->ring->control->returns, 1); /* every taker has to look again; pairs with take_find */
     walk_free(&walk);
 }

@@ -11,6 +11,7 @@ typedef struct {
     u64 next;     /* the first ticket not looked at */
     u64 *pending; /* earlier tickets that have, or may yet have, a row to take; in order */
     size_t count, room;
+    u64 returns; /* Control.returns when the search last began from the oldest row */
 } Taker;
 
 /* Finds the oldest `*count` untaken windows, or fewer, and says how many. NO_WINDOW if not `least`.

@@ -334,17 +334,31 @@ static size_t store_run(Writer *writer, const Rows *rows, size_t at, float *prio
     return done;
 }
 
-/* The rows that these steps need, and how many more it would take to close the episodes that they leave open. */
-static u64 rows_needed(const Writer *writer, const Rows *rows, u64 steps, u64 *spare) {
+/* What a call needs under back-pressure, in rows. */
+typedef struct {
+    u64 rows;   /* its steps and tails */
+    u64 spare;  /* to cut the episodes that it leaves open */
+    u64 pinned; /* the newest steps of open episodes, which cannot be taken before it */
+} Need;
+
+static Need need_of(const Writer *writer, const Rows *rows, u64 steps) {
     const Ring *ring = writer->handle.ring;
-    *spare = 0;
+    Need need = {.rows = steps};
     for (u32 index = 0; ring->has_next && index < writer->stream_count; index++) {
-        bool open = writer->streams[index].episode;
-        for (size_t at = index; at < rows->count; at += writer->stream_count)
-            if (!rows->active || rows->active[at]) steps += !(open = !ends_episode(ring, rows, at));
-        *spare += open;
+        const Stream *stream = &writer->streams[index];
+        bool open = stream->episode;
+        need.pinned += open;
+        for (size_t at = index, before = SIZE_MAX; at < rows->count; at += writer->stream_count) {
+            if (rows->active && !rows->active[at]) continue;
+            need.rows +=
+                open && writer->cuts_at_gaps && differing_column(ring, rows, at, before, stream->expected) >= 0;
+            open = !ends_episode(ring, rows, at);
+            need.rows += !open;
+            before = at;
+        }
+        need.spare += open;
     }
-    return steps;
+    return need;
 }
 
 static Status take_room(Writer *writer, u64 rows, u64 spare, bool insists) {
@@ -370,11 +384,12 @@ Status writer_check(const Writer *writer, const Rows *rows, Gap *gap) {
 
 Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
     Ring *ring = writer->handle.ring;
-    u64 steps = steps_in(rows), spare;
+    u64 steps = steps_in(rows);
     Status admitted = writer_check(writer, rows, gap);
     if (admitted == OK && ring->back_pressure && steps) {
-        gap->row = rows_needed(writer, rows, steps, &spare);
-        admitted = take_room(writer, gap->row, spare, false);
+        Need need = need_of(writer, rows, steps);
+        bool can_fit = need.rows + need.spare + need.pinned <= ring->capacity;
+        admitted = can_fit ? take_room(writer, need.rows, need.spare, false) : NEVER_FITS;
     }
     if (admitted != OK) return admitted;
     writer->rows_left = steps;

@@ -13,8 +13,9 @@ import numpy as np
 
 from shm_replay._core import native
 from shm_replay.checkpoint import format
-from shm_replay.checkpoint.archive import Archive, SavedBuffer
+from shm_replay.checkpoint.archive import Archive
 from shm_replay.checkpoint.progress import progress_bar
+from shm_replay.checkpoint.resizing import NewestRows, RandomRows
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay import options
 from shm_replay.replay.spec import BufferSpec
@@ -50,26 +51,17 @@ def _fresh_ids(head: int) -> int:
     return head + 2**44 + secrets.randbelow(2**46)
 
 
-class _Resample:
-    """A reservoir for another capacity: a uniform choice of its rows, in consecutive slots."""
-
-    def __init__(self, saved: SavedBuffer, capacity: int) -> None:
-        self._capacity, self._unseen = capacity, sum(saved.blocks)
-        self._total = self._wanted = min(self._unseen, capacity)
-        self._rng = np.random.default_rng(saved.seed)
-
-    def past(self, fresh: int) -> tuple[int, int, int, int]:
-        """As if the rows came from a ring of yet another capacity, with ids from 1."""
-        return self._capacity + 1, 1 + self._total, self._total, fresh
-
-    def choose(self, rows: Array, notes: Array) -> tuple[Array, Array]:
-        places = self._rng.choice(self._unseen, len(rows), replace=False)
-        chosen = places < self._wanted
-        rows, notes = rows[chosen], notes[chosen] if len(notes) else notes
-        rows["id"] = 1 + self._total - self._wanted + np.arange(len(rows))
-        self._unseen -= len(chosen)
-        self._wanted -= len(rows)
-        return rows, notes
+def _resizer(
+    archive: Archive, source: str, spec: BufferSpec, row_type: np.dtype[Any], first_id: int
+) -> NewestRows | RandomRows:
+    saved = archive.buffers[source]
+    if spec.eviction == "reservoir":
+        return RandomRows(sum(saved.blocks), spec.capacity, first_id, saved.seed)
+    blocks = enumerate(saved.blocks)
+    ids = (
+        archive.array(format.block_member(source, block, "rows"), row_type, (count,))["id"] for block, count in blocks
+    )
+    return NewestRows(ids, spec.capacity, first_id)
 
 
 def _read_ahead(make: Callable[[int], _Block], count: int) -> Generator[_Block, None, None]:
@@ -101,7 +93,7 @@ def _places(archive: Archive, source: str, store: Store, row_type: np.dtype[Any]
 
 def restore(archive: Archive, source: str, store: Store, progress: bool) -> None:
     saved, ring = archive.buffers[source], store.ring
-    past = saved.spec.capacity, saved.head, saved.span, _fresh_ids(saved.head)
+    past = saved.head, saved.span, _fresh_ids(saved.head)
     row_type, note_type = format.row_dtype(store.spec, ring), format.note_dtype(store.spec)
 
     places = _places(archive, source, store, row_type)
@@ -115,17 +107,19 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
             archive.byte_array(member("packed")) if store.spec.compressed_bytes else nothing,
         )
 
-    resample = None
-    if store.spec.eviction == "reservoir" and store.spec.capacity != saved.spec.capacity:
-        resample = _Resample(saved, store.spec.capacity)
-        past = resample.past(_fresh_ids(saved.head))
+    resizer, capacity = None, store.spec.capacity
+    if capacity != saved.spec.capacity:
+        first_id = -(-past[2] // capacity) * capacity  # in slot 0
+        resizer = _resizer(archive, source, store.spec, row_type, first_id)
+        past = first_id + resizer.count, resizer.count, first_id + resizer.count
     native.begin_restoring(ring, past)
     blocks = contextlib.closing(_read_ahead(read, len(saved.blocks)))  # so that no thread outlives an error
     with progress_bar("loading", sum(saved.blocks), progress) as advance, blocks as each:
         for block, (rows, notes, packed) in enumerate(each):
             advance(len(rows))
-            if resample:
-                rows, notes = resample.choose(rows, notes)
+            if resizer:
+                kept_rows = resizer.renumber(rows)
+                rows, notes = rows[kept_rows], notes[kept_rows] if len(notes) else notes
             if not native.restore_block(ring, past, rows, notes, packed):
                 raise archive.damaged(f'block {block} of "{source}" holds a row that no buffer could have held')
 
@@ -134,7 +128,7 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
     )
     wrapped = saved.wrapped and not has_more_room
     # A reservoir with room to spare can only go on as if it had been offered just the rows that it has.
-    span = past[2]
+    span = past[1]
     offers = max(saved.offers, span) if span == store.spec.capacity else span
     native.finish_restoring(
         ring, wrapped, saved.writers, saved.streams, saved.highest, saved.counts, offers, saved.seed

@@ -94,9 +94,10 @@ class _Copier:
         """Each block's arrays are reused for the next."""
         yield self._first_block
         head, lead = self._end, len(self._rows)
+        can_be_overtaken = self._spec.eviction == "fifo" and not self._spec.back_pressure
         while self._ticket < head:
             # Behind the writers every row is already gone. Get ahead of them, by more each time they overtake us.
-            if self._spec.eviction == "fifo" and (oldest := self._oldest_ticket()) > self._ticket:
+            if can_be_overtaken and (oldest := self._oldest_ticket()) > self._ticket:
                 self._ticket, lead = min(oldest + min(lead, max(head - oldest, 0) // 2), head), 2 * lead
             yield self._copy()
         if self._spec.eviction == "reservoir":  # its rows are copied as they are by then, so its state must be too

@@ -143,7 +143,9 @@ class Reader(native.Reader):
                 tries += 1
                 found = self._find(cutter.core, count - have, max(least - have, 0), head_start, waiter.remaining())
                 batch = cutter.read(found)
-                won = self._mark(cutter.core, batch.ids, waiter.remaining())
+                # Under back-pressure, rows go only once they are taken, so a short batch means a rival.
+                is_contested = self._spec.back_pressure and batch.size < len(found)
+                won = None if is_contested else self._mark(cutter.core, batch.ids, waiter.remaining())
                 if won is not None:  # else another learner was first
                     parts.append(batch if won.all() else select(batch, won))
                     have += parts[-1].size

@@ -140,6 +140,84 @@ def test_takes_that_back_pressure_cannot_protect(manager, back_pressure, window)
         buffer.reader(window).take(1, timeout=0)
 
 
+def test_gaps_and_open_streams_count_towards_the_room_that_a_call_needs(manager):
+    buffer = manager.create("b", STEP, capacity=8, episodic=True, back_pressure="steps")
+    writer, zeros = buffer.writer(on_gap="cut", timeout=0), np.zeros(6)
+    with pytest.raises(sr.NoSpace, match="Nothing was stored"):
+        writer.extend(obs=zeros, next_obs=zeros + 1, action=zeros, reward=zeros, terminated=zeros, truncated=zeros)
+    play(writer, range(8), end=None)
+    assert buffer.reader().take(8, at_least=0).size == 6
+    with pytest.raises(sr.NoSpace):
+        play(writer, range(7, 15), end=None)
+
+
+def test_steps_that_start_no_window_are_kept_for_the_windows_before_them(manager):
+    buffer = manager.create("b", STEP, capacity=12, episodic=True, back_pressure="steps")
+    writer, reader = buffer.writer(timeout=0), buffer.reader(sr.Sequences(3, full=True))
+    for start in (0, 10):
+        play(writer, range(start, start + 6))
+    for call in (lambda: reader.take(7, timeout=0), lambda: play(writer, range(20, 26))):
+        with pytest.raises(sr.Timeout):
+            call()
+    assert reader.take(6, timeout=0)["obs"][:, 0].tolist() == [0, 1, 2, 10, 11, 12]
+    assert reader.take(1, at_least=0).size == 0
+    assert len(play(writer, range(20, 31))) == 10
+
+
+def between_finding_and_copying(reader, action):
+    """Has `action` run once, in the middle of the reader's next take."""
+    cutter = reader._parts[1]
+
+    def read(ids):
+        del cutter.read
+        action()
+        return cutter.read(ids)
+
+    cutter.read = read
+
+
+def test_a_take_that_is_lapped_as_it_copies_still_gets_its_rows(manager):
+    buffer = manager.create("b", X, capacity=100)
+    writer, reader = buffer.writer(), buffer.reader()
+    writer.extend(x=np.arange(100))
+    between_finding_and_copying(reader, lambda: writer.extend(x=np.arange(100, 200)))
+    assert reader.take(60, timeout=0)["x"].tolist() == list(range(100, 160))
+
+
+@pytest.mark.parametrize("back_pressure", [None, "steps"])
+def test_a_take_that_times_out_leaves_its_rows_to_others(manager, back_pressure):
+    buffer = manager.create("b", X, capacity=4, back_pressure=back_pressure)
+    writer, slow, quick = buffer.writer(), buffer.reader(), buffer.reader()
+    writer.extend(x=np.arange(4))
+    between_finding_and_copying(slow, lambda: (quick.take(2), writer.extend(x=[4])))
+    with pytest.raises(sr.Timeout):
+        slow.take(4, timeout=0)
+    assert quick.take(4, at_least=0)["x"].tolist() == [2, 3, 4]
+
+
+def test_a_polling_taker_does_not_stall_a_rate_limit(manager):
+    buffer = manager.create("b", X, capacity=100, rate_limit=sr.RateLimit(2, 10))
+    writer, reader = buffer.writer(timeout=0), buffer.reader()
+    for x in range(50):
+        assert reader.take(5, at_least=0).size == 0
+        writer.add(x=x)
+        assert reader.take(5, at_least=0)["x"] == x
+
+
+@pytest.mark.parametrize("capacity", [10, 20])
+def test_an_episode_that_spans_laps_survives_a_checkpoint(manager, tmp_path, capacity):
+    buffer = manager.create("b", STEP, capacity=10, episodic=True, back_pressure="episodes")
+    slow, fast, reader = buffer.writer(timeout=0), buffer.writer(timeout=0), buffer.reader(sr.Episodes())
+    for obs in range(3):
+        play(slow, [obs, obs + 1], end="terminated" if obs == 2 else None)
+        for _ in range(3 if obs < 2 else 0):
+            play(fast, [50, 51])
+            reader.take(1, timeout=0)
+    buffer.save(tmp_path / "b")
+    loaded = manager.load("c", tmp_path / "b", capacity=capacity)
+    assert loaded.reader(sr.Episodes()).take(5, at_least=0)["next_obs"].tolist() == [[1, 2, 3]]
+
+
 STEPS_EACH = 120 * selfchecking.PERIOD
 
 
