@@ -14,10 +14,13 @@ typedef struct {
 } Block;
 static Block *spares[MOST_SPARES]; /* oldest first */
 static int spare_count;
+static size_t spare_bytes;
+#define MOST_SPARE_BYTES ((size_t)512 << 20)
 
 static Block *take_spare(int index) {
     Block *block = spares[index];
     memmove(spares + index, spares + index + 1, (size_t)(--spare_count - index) * sizeof *spares);
+    spare_bytes -= block->size;
     return block;
 }
 
@@ -27,7 +30,8 @@ void forget_spare_memory(void) {
 
 static void return_block(PyObject *capsule) {
     if (spare_count == MOST_SPARES) free(take_spare(0));
-    spares[spare_count++] = PyCapsule_GetPointer(capsule, NULL);
+    Block *block = spares[spare_count++] = PyCapsule_GetPointer(capsule, NULL);
+    for (spare_bytes += block->size; spare_bytes > MOST_SPARE_BYTES;) free(take_spare(0));
 }
 
 static Block *get_block(size_t size) {

@@ -89,7 +89,7 @@ class LambdaReturns:
         ids, episodes, steps, ends, done = map(np.concatenate, zip(*parts, strict=True))
         # An episode is written in order, so if a learner was killed at it, its last step still lacks a return.
         chosen = np.flatnonzero(np.isin(episodes, episodes[ends if everything else ends & ~done]))
-        chosen = chosen[np.argsort(episodes[chosen], kind="stable")]
+        chosen = chosen[np.lexsort((steps[chosen], episodes[chosen]))]
         return np.asarray(ids[chosen][_reaches_its_end(episodes[chosen], steps[chosen], ends[chosen])])
 
     def _annotate(self, ids: NDArray[np.int64]) -> int:

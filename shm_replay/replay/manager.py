@@ -75,6 +75,7 @@ class Manager:
         episodic: add the fields `terminated` and `truncated`, and link steps so that windows can be cut.
         annotations: names to `Field`s that learners write with `Reader.annotate`.
         compressed_bytes: the memory for all compressed values. When it is used up, the oldest rows go.
+            By default about a quarter of their uncompressed size.
         rate_limit: make samplers or learners wait when they get ahead of the others.
         back_pressure: writers wait rather than evict "steps", or "episodes", that no learner has taken.
         seed: of a reservoir's lottery.

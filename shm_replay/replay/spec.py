@@ -19,6 +19,7 @@ EPISODE_STRIDE = 2**64 - 1  # of which only a first step's index is a multiple
 _WAITS_FOR = ("steps", "episodes")  # in the order of BackPressure in ring.h
 _CHUNK_BYTES = 128
 _LEAST_ROWS_IN_BUDGET = 4
+_SMALL_BUDGET = 16 << 20  # by default, a buffer that needs no more than this has room even if nothing compresses
 
 
 class BufferSpec:
@@ -105,14 +106,12 @@ class BufferSpec:
             if budget is not None:
                 raise InvalidInput('compressed_bytes is for fields with compress="lz4", and there is none.')
             return None
-        if budget is None:
-            raise InvalidInput(
-                f'field "{packed[0].name}" is compressed, so the buffer needs compressed_bytes: '
-                "the memory that all compressed values may take together."
-            )
         # LZ4 can grow a value a little, and even such rows must fit, or add could fail halfway.
         worst = sum(-(-(leaf.field.nbytes * 256 // 255 + 17) // native.CHUNK_PAYLOAD) for leaf in packed)
         least = _LEAST_ROWS_IN_BUDGET * worst * _CHUNK_BYTES
+        if budget is None:
+            uncompressed = self.capacity * worst * _CHUNK_BYTES
+            return max(least, min(uncompressed, _SMALL_BUDGET), uncompressed // 4)
         name = f"compressed_bytes, which must hold {_LEAST_ROWS_IN_BUDGET} rows that do not compress,"
         return options.whole(budget, name, least, MAX_BUFFER_BYTES)
 

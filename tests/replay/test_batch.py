@@ -1,12 +1,14 @@
 """A batch is the caller's."""
 
 import gc
+import os
 import pickle
 
 import numpy as np
 import pytest
 
 import shm_replay as sr
+from shm_replay._core import native
 from tests import selfchecking
 from tests.rows import EXACT, X
 
@@ -40,6 +42,17 @@ def test_memory_is_reused_only_when_every_view_is_gone(buffer):
     assert (np.asarray(view) == expected).all()
     del view
     assert reader.sample(32)["obs"].ctypes.data == address
+
+
+def test_spare_memory_is_bounded():
+    def address_space():
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+
+    arrays = [native.empty((200 << 20,), np.dtype("uint8")) for _ in range(10)]
+    held = address_space()
+    del arrays
+    assert held - address_space() > 1400 << 20
 
 
 def test_changing_it_changes_nothing_stored(buffer):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
+from shm_replay.replay.spec import BufferSpec
 from tests.rows import EXACT, assert_frequencies
 
 
@@ -45,3 +46,11 @@ def test_stacks_of_compressed_frames_equal_raw_ones(manager):
         buffer.writer().extend(obs=video[:-1], next_obs=video[1:], reward=ends, terminated=ends, truncated=ends * 0)
         batches.append(buffer.reader(sr.Transitions(3, frame_stack=4), seed=0).sample(200))
     np.testing.assert_equal(dict(batches[0]), dict(batches[1]))
+
+
+def test_the_default_budget(manager):
+    fields = {"frame": sr.Field("uint8", 4000, compress="lz4")}
+    small = manager.create("small", fields, capacity=50)
+    small.writer().extend(frame=frames(120, 4000))
+    assert len(small) == 50
+    assert 0.25 < BufferSpec(fields, capacity=10**6).nbytes / (4000 * 10**6) < 0.31

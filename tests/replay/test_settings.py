@@ -64,7 +64,6 @@ def test_refused(make, said):
         (X, {"eviction": "lifo"}, "fifo"),
         (X, {"annotations": X}, "taken"),
         (X, {"compressed_bytes": 10**6}, "there is none"),
-        ({"x": sr.Field("uint8", 999, compress="lz4")}, {}, "needs compressed_bytes"),
         ({"x": sr.Field("uint8", 999, compress="lz4")}, {"compressed_bytes": 999}, "must hold 4 rows"),
         (STEP, {}, "episodic=True"),
         ({**STEP, "next_obs": sr.Field("int64")}, {"episodic": True}, "Do not declare"),
