@@ -1,4 +1,4 @@
-# QMIX on mpe2's simple_spread. Needs the `examples` extra. See docs/examples.md.
+# QMIX on mpe2's simple_spread. Needs the `examples` and `pettingzoo` extras. See docs/examples.md.
 name: qmix
 seed: 0
 
