@@ -7,10 +7,21 @@ static bool is_untaken_step(const Ring *ring, u64 id) {
     return holds(row, id) && is_step(ring, row) && !is_taken(row);
 }
 
-bool is_awaited(const Ring *ring, Row *row) {
+/* `clear` slots from that of `head` on are known to hold nothing that is awaited, which cuts the walk short. */
+static bool is_needed(const Ring *ring, Row *row, u64 head, u64 clear) {
+    if (!ring->episodic) return !is_taken(row);
     if (ring->back_pressure == FOR_EPISODES) return is_untaken_step(ring, LOAD(links_of(row)->episode, relaxed));
-    return is_step(ring, row) ? !is_taken(row) : is_untaken_step(ring, LOAD(links_of(row)->previous, relaxed));
+    /* A window needs the steps after its anchor, and a learner can come to take one of those first. */
+    for (u64 hops = 0; hops < ring->capacity; hops++) {
+        if (is_step(ring, row) && !is_taken(row)) return true;
+        u64 id = LOAD(links_of(row)->previous, relaxed);
+        if (!holds(row = row_of(ring, id), id)) break;
+        if (slot_of(ring, slot_of(ring, id) + ring->capacity - slot_of(ring, head)) < clear) break;
+    }
+    return false;
 }
+
+bool is_awaited(const Ring *ring, Row *row) { return is_needed(ring, row, 0, 0); }
 
 static bool others_are_writing(const Handle *handle) {
     const Ring *ring = handle->ring;
@@ -23,6 +34,7 @@ static bool others_are_writing(const Handle *handle) {
 
 typedef struct {
     Handle *handle;
+    u64 head, clear;  /* see is_needed */
     int others_write; /* -1 until it matters, as asking costs system calls */
     bool saw_an_end;  /* of an awaited episode, which a learner can therefore take */
 } Search;
@@ -42,7 +54,7 @@ static bool is_free(Search *search, u64 ticket) {
         stamp = LOAD(row->stamp, acquire);
     }
     if (!is_id(stamp)) return !stamp || !is_alive(ring, stamp);
-    if (!is_awaited(ring, row)) return true;
+    if (!is_needed(ring, row, search->head, search->clear)) return true;
     search->saw_an_end |= ring->episodic && LOAD(links_of(row)->next, relaxed) & LAST;
     return false;
 }
@@ -62,14 +74,15 @@ Status reserve_room(Handle *handle, u64 rows, u64 spare, bool insists, u64 *firs
     Ring *ring = handle->ring;
     Control *control = ring->control;
     for (u64 stuck_at = 0;;) {
-        Search search = {handle, -1, false};
         u64 head = atomic_load(&control->head), found = 0; /* pairs with the swap below */
+        Search search = {.handle = handle, .head = head, .others_write = -1};
         /* Rows are taken oldest first, so behind one that is awaited there are usually only more. We look on if
          * this one may be stuck: a learner has found too little to take, or its episode is unfinished. */
         bool looks_on = insists || LOAD(control->starved_at, relaxed) == head;
         *first = *end = head;
         for (u64 ticket = head; ticket - head < ring->capacity && found < rows + spare; ticket++) {
             if (is_free(&search, ticket)) {
+                search.clear += search.clear == ticket - head;
                 if (++found == rows) *end = ticket + 1;
             } else if (!looks_on) {
                 looks_on = ring->back_pressure == FOR_EPISODES && !is_finished(ring, row_of(ring, ticket));

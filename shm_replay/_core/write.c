@@ -376,21 +376,24 @@ static inline u64 steps_in(const Rows *rows) {
     return steps;
 }
 
-Status writer_check(const Writer *writer, const Rows *rows, Gap *gap) {
+static inline Status admit(const Writer *writer, const Rows *rows, Gap *gap, Need *need) {
     const Ring *ring = writer->handle.ring;
     if (ring->has_next && !writer->cuts_at_gaps && find_gap(writer, rows, gap)) return GAP;
+    if (ring->back_pressure) {
+        *need = need_of(writer, rows, steps_in(rows));
+        if (need->rows + need->spare + need->pinned > ring->capacity) return NEVER_FITS;
+    }
     return is_paced(ring) ? pace_writer(ring, gap->row = steps_in(rows)) : OK;
 }
+
+Status writer_check(const Writer *writer, const Rows *rows, Gap *gap) { return admit(writer, rows, gap, &(Need){0}); }
 
 Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
     Ring *ring = writer->handle.ring;
     u64 steps = steps_in(rows);
-    Status admitted = writer_check(writer, rows, gap);
-    if (admitted == OK && ring->back_pressure && steps) {
-        Need need = need_of(writer, rows, steps);
-        bool can_fit = need.rows + need.spare + need.pinned <= ring->capacity;
-        admitted = can_fit ? take_room(writer, need.rows, need.spare, false) : NEVER_FITS;
-    }
+    Need need = {0};
+    Status admitted = admit(writer, rows, gap, &need);
+    if (admitted == OK && need.rows) admitted = take_room(writer, need.rows, need.spare, false);
     if (admitted != OK) return admitted;
     writer->rows_left = steps;
 

@@ -39,7 +39,7 @@ typedef struct {
 } Gap;
 
 Status writer_open(Writer *writer, Ring *ring, u32 stream_count, bool cuts_at_gaps);
-/* What writer_add would refuse these rows for, short of back-pressure. Stores nothing. */
+/* What writer_add would refuse these rows for, as far as that does not depend on others. Stores nothing. */
 Status writer_check(const Writer *writer, const Rows *rows, Gap *gap);
 /* Fills in `ids`, with -1 for rows that are inactive or lose a reservoir's lottery.
  * On GAP nothing was stored, and `gap` says where it is; nor

@@ -16,6 +16,8 @@ def _is_number(value: object) -> bool:
 
 def whole(value: object, name: str, low: int, high: int | None = None) -> int:
     """Whole floats count, because people write 1e6."""
+    if type(value) is int and low <= value and (high is None or value <= high):
+        return value  # the checks below take a microsecond
     if isinstance(value, numbers.Real) and _is_number(value) and value % 1 == 0:
         integer = int(value) if isinstance(value, numbers.Integral) else int(float(value))
         if low <= integer and (high is None or integer <= high):

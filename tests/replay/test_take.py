@@ -81,8 +81,9 @@ def test_back_pressure_holds_writers_until_rows_are_taken(manager):
     assert len(buffer) == 3
     reader.take(1)
     writer.extend(x=[3, 4])
-    with pytest.raises(sr.NoSpace, match="capacity of 4"):
-        writer.extend(x=np.arange(5))
+    for call in writer.extend, writer._check_extend:  # routing checks every buffer before it writes to any
+        with pytest.raises(sr.NoSpace, match="capacity of 4"):
+            call(x=np.arange(5))
     assert (reader.take(4)["x"].tolist(), stats(buffer)["missed"]) == ([1, 2, 3, 4], 0)
 
 
@@ -162,6 +163,18 @@ def test_steps_that_start_no_window_are_kept_for_the_windows_before_them(manager
     assert reader.take(6, timeout=0)["obs"][:, 0].tolist() == [0, 1, 2, 10, 11, 12]
     assert reader.take(1, at_least=0).size == 0
     assert len(play(writer, range(20, 31))) == 10
+
+
+def test_a_taken_step_is_kept_while_an_earlier_window_needs_it(manager):
+    buffer = manager.create("b", STEP, capacity=6, episodic=True, back_pressure="steps")
+    writer, reader = buffer.writer(timeout=0), buffer.reader(sr.Transitions(3))
+    ids = play(writer, range(4))
+    reader._mark(reader._parts[1].core, ids[1:], None)  # as when the first step's window came just too late
+    with pytest.raises(sr.Timeout):
+        reader.take(2, timeout=0)
+    with pytest.raises(sr.Timeout):
+        play(writer, range(10, 14))
+    assert reader.take(1, timeout=0)["next_obs"] == 3
 
 
 def between_finding_and_copying(reader, action):
@@ -256,7 +269,12 @@ def test_each_row_goes_to_one_of_several_processes(manager, children, back_press
     learners = [children.start(take_until_told, buffer, window, count) for count in (2, 7, 16)]
     for writer in [children.start(write_all, buffer, index) for index in range(3)]:
         writer.result()
-    eventually(lambda: stats(buffer)["taken"] >= (3 * STEPS_EACH if back_pressure else 1))
+    eventually(
+        lambda: (
+            stats(buffer)["taken"] + stats(buffer)["missed"] >= (3 * STEPS_EACH if back_pressure else 1)
+            and stats(buffer)["taken"]
+        )
+    )
     for learner in learners:
         learner.send()
     numbers = [number for learner in learners for number in learner.result()]
