@@ -1,14 +1,17 @@
-"""Each buffer behind the same three jobs, used as its documentation advises."""
+"""A buffer behind the benchmark's three jobs: ours, and the numpy baseline. The others are in peers.py."""
 
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 import shm_replay as sr
 from benchmarks.timing import Job
 from benchmarks.workloads import ALPHA, BATCH, BETA, EXTEND, Workload
+
+Rows = dict[str, Any]
 
 
 @dataclass
@@ -19,7 +22,7 @@ class Contender:
 
     def fill(self, workload: Workload) -> None:
         for start in range(0, workload.capacity, 1000):
-            self.store(**workload.rows(np.arange(start, start + 1000)))
+            self.store(**workload.rows(np.arange(start, min(start + 1000, workload.capacity))))
 
     def jobs(self, workload: Workload) -> dict[str, Job]:
         rows = workload.rows(np.arange(EXTEND))
@@ -32,12 +35,23 @@ class Contender:
             "extend": lambda: store(**rows),
         }
 
+    def unpack(self, batch: Any) -> Rows:
+        """What `cycle` returned, under the workload's names."""
+        return batch
 
-def ours(workload: Workload, stack: contextlib.ExitStack) -> Contender:
+
+Maker = Callable[[Workload, contextlib.ExitStack], Contender]
+
+
+def _open(workload: Workload, stack: contextlib.ExitStack, **options: Any) -> tuple[sr.Writer, sr.Reader]:
     fields = {name: sr.Field(*column) for name, column in workload.columns.items()}
     manager = stack.enter_context(sr.Manager())
-    buffer = manager.create("rows", fields, capacity=workload.capacity, priority=sr.Prioritized(ALPHA))
-    writer, reader = stack.enter_context(buffer.writer()), stack.enter_context(buffer.reader(seed=0))
+    buffer = manager.create("rows", fields, capacity=workload.capacity, **options)
+    return stack.enter_context(buffer.writer()), stack.enter_context(buffer.reader(seed=0))
+
+
+def ours(workload: Workload, stack: contextlib.ExitStack) -> Contender:
+    writer, reader = _open(workload, stack, priority=sr.Prioritized(ALPHA))
 
     def cycle(priorities: np.ndarray) -> sr.Batch:
         batch = reader.sample(BATCH, beta=BETA)
@@ -45,6 +59,11 @@ def ours(workload: Workload, stack: contextlib.ExitStack) -> Contender:
         return batch
 
     return Contender(writer.extend, writer.add, cycle)
+
+
+def ours_uniform(workload: Workload, stack: contextlib.ExitStack) -> Contender:
+    writer, reader = _open(workload, stack)
+    return Contender(writer.extend, writer.add, lambda _: reader.sample(BATCH))
 
 
 def plain_numpy(workload: Workload, _: contextlib.ExitStack) -> Contender:
@@ -74,30 +93,3 @@ def plain_numpy(workload: Workload, _: contextlib.ExitStack) -> Contender:
         return {name: array.take(places, axis=0) for name, array in arrays.items()}
 
     return Contender(store, add, cycle)
-
-
-def _cpprb(class_name: str) -> Callable[[Workload, contextlib.ExitStack], Contender]:
-    def make(workload: Workload, _: contextlib.ExitStack) -> Contender:
-        import cpprb
-
-        layout = {
-            name: {"dtype": np.dtype(dtype), "shape": shape or 1} for name, (dtype, shape) in workload.columns.items()
-        }
-        buffer = getattr(cpprb, class_name)(workload.capacity, layout, alpha=ALPHA)
-
-        def cycle(priorities: np.ndarray) -> dict[str, np.ndarray]:
-            batch = buffer.sample(BATCH, beta=BETA)
-            buffer.update_priorities(batch["indexes"], priorities)
-            return batch
-
-        return Contender(buffer.add, buffer.add, cycle)
-
-    return make
-
-
-CONTENDERS = {
-    "shm_replay": ours,
-    "numpy": plain_numpy,
-    "cpprb": _cpprb("PrioritizedReplayBuffer"),
-    "cpprb MP": _cpprb("MPPrioritizedReplayBuffer"),
-}
