@@ -254,7 +254,7 @@ static void weigh(const Reader *reader, Draw *draw, double beta) {
     float least = reader->weighs_by_batch ? INFINITY : draw->least, *weights = draw->weights;
     u32 lowest = bits_of(least); /* as bits, which compare alike, and can be compared in vectors */
     for (size_t at = 0; at < draw->gather.size; at++) lowest = MIN(lowest, bits_of(weights[at]));
-    powers->weights(weights, draw->gather.size, float_of(lowest), beta);
+    kernels->weights(weights, draw->gather.size, float_of(lowest), beta);
 }
 
 static void count_hits(Reader *reader, const Draw *draw) {

@@ -120,7 +120,7 @@ Status index_update(Handle *handle, int index, const u64 *ids, const float *prio
         __builtin_prefetch(row_at(ring, slot), 1);
         __builtin_prefetch(tree_leaf(tree, slot), 1);
     }
-    powers->masses(priorities, total, tree->epsilon, tree->alpha, masses);
+    kernels->masses(priorities, total, tree->epsilon, tree->alpha, masses);
 
     Status status = lock_acquire(handle, patient);
     if (status == OK) {

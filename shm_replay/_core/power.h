@@ -1,5 +1,5 @@
-/* Powers of many floats at once, in the widest vectors that this processor has. libm has no such function whose
- * results equal its own scalar ones, and they must: a mass is computed alone or in a batch, and seeds repeat. */
+/* A power that vectorises. libm has none whose results in vectors equal its scalar ones, and they must: a mass
+ * is computed alone or in a batch, and seeds repeat. */
 #pragma once
 
 #include "ring.h"
@@ -41,15 +41,3 @@ static inline __attribute__((always_inline)) float mass_for(float priority, floa
     u32 keeps = -(u32)((priority + epsilon != 0) | (alpha == 0)); /* a mask, which vectorises where a branch does not */
     return float_of(bits_of((float)power(base, alpha, 80)) & keeps);
 }
-
-typedef struct {
-    const char *name;
-    void (*masses)(const float *priorities, size_t count, float epsilon, float alpha, float *masses);
-    /* Turns masses into (least / mass) ^ beta. */
-    void (*weights)(float *masses, size_t count, float least, double beta);
-} Powers;
-
-/* The best that this processor can run, unless a test has chosen another. */
-extern const Powers *powers;
-/* All that it can run, narrowest first, and then null. */
-const Powers *powers_available(int index);

@@ -3,7 +3,7 @@
 #include "py_common.h"
 
 #include "pages.h"
-#include "power.h"
+#include "kernels.h"
 
 PyTypeObject *ring_type, *plan_type;
 
@@ -70,10 +70,10 @@ static PyObject *huge_pages_function(PyObject *Py_UNUSED(module), PyObject *args
 }
 
 /* For tests: makes the nth available variant the one in use, and returns its name, or None if there is none. */
-static PyObject *use_powers(PyObject *Py_UNUSED(module), PyObject *argument) {
-    const Powers *chosen = powers_available((int)PyLong_AsLong(argument));
+static PyObject *use_kernels(PyObject *Py_UNUSED(module), PyObject *argument) {
+    const Kernels *chosen = kernels_available((int)PyLong_AsLong(argument));
     if (PyErr_Occurred()) return NULL;
-    return chosen ? PyUnicode_FromString((powers = chosen)->name) : Py_NewRef(Py_None);
+    return chosen ? PyUnicode_FromString((kernels = chosen)->name) : Py_NewRef(Py_None);
 }
 
 static PyObject *empty(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -86,7 +86,7 @@ static PyObject *empty(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyMethodDef functions[] = {
     {"is_present", is_present_function, METH_VARARGS, NULL},
     {"ask_for_huge_pages", huge_pages_function, METH_VARARGS, NULL},
-    {"use_powers", use_powers, METH_O, NULL},
+    {"use_kernels", use_kernels, METH_O, NULL},
     {"empty", empty, METH_VARARGS, NULL},
     {0},
 };

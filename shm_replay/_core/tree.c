@@ -1,24 +1,9 @@
 #include "tree.h"
 
 #include "random.h"
+#include "vectors.h"
 
-/* Four lanes, which every x86-64 and AArch64 processor has. A node is four of these. */
-typedef float Floats __attribute__((vector_size(16), may_alias));
-typedef int32_t Ints __attribute__((vector_size(16), may_alias));
-
-#if defined(__clang__) || __GNUC__ >= 12
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Ints){__VA_ARGS__})
-#endif
-
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-static inline Floats lesser(Floats a, Floats b) { return _mm_min_ps(a, b); }
-#else
-#include <arm_neon.h>
-static inline Floats lesser(Floats a, Floats b) { return vminq_f32(a, b); }
-#endif
+enum { PICKS_AT_ONCE = 256, CACHED_NODES = 32 };
 
 static inline float sum_of(const float *values) {
     const Floats *part = (const Floats *)values;
@@ -74,49 +59,46 @@ void tree_refresh(Tree *tree, u32 *changed, size_t count) {
     }
 }
 
-/* Lays the children end to end, lane by lane, and finds the one under a random point. */
-static inline u32 child_under(const Node *node, u32 bits) {
-    const Floats *part = (const Floats *)node->mass, zero = {0};
-    Floats one = part[0], two = one + part[1], three = two + part[2], lane = three + part[3];
-    Floats end = lane + SHUFFLE(zero, lane, 0, 4, 5, 6);
-    end += SHUFFLE(zero, end, 0, 1, 4, 5);
-    Floats start = SHUFFLE(zero, end, 0, 4, 5, 6);
-    Floats point = SHUFFLE(end, end, 3, 3, 3, 3) * ((float)(int32_t)(bits >> 8 | 1) * 0x1p-24f);
-    Ints passed = (start + one <= point) + (start + two <= point) + (start + three <= point) + (end <= point);
-    passed += SHUFFLE(passed, passed, 2, 3, 0, 1);
-    u32 place = (u32) - (passed[0] + passed[1]);
-    return place % 4 * 4 + place / 4 % 4;
-}
+/* Takes up to CHOICES picks from nodes of one level to their children. Each level has new random bits, as one
+ * float could not address a leaf among millions. */
+static inline void descend(const Tree *tree, int level, u64 *random, Pick *picks, size_t count) {
+    const Node *nodes[CHOICES], *below = level ? tree->nodes[level - 1] : NULL;
+    u32 bits[CHOICES], children[CHOICES], last = level ? (u32)tree->count[level - 1] - 1 : 0;
+    for (size_t at = 0; at < CHOICES; at += 2) memcpy(&bits[at], &(u64){random_bits(random)}, sizeof(u64));
+    for (size_t at = 0; at < CHOICES; at++) nodes[at] = &tree->nodes[level][at < count ? picks[at].slot : 0];
+    kernels->children(nodes, bits, children);
 
-/* Each level takes new random bits: one float could not address a leaf among millions. */
-static inline u32 choose_child(const Node *node, u32 bits, u64 *random) {
-    u32 child = child_under(node, bits);
-    /* Rounding can put the point on an empty child, about once in ten million. */
-    for (int tries = 0; !(node->mass[child] > 0) && tries < 8; tries++)
-        child = child_under(node, (u32)random_bits(random));
-    return child;
+    for (size_t at = 0; at < count; at++) {
+        const Node *node = nodes[at];
+        u32 child = children[at];
+        /* Rounding can put the point on an empty child, about once in ten million. */
+        for (int tries = 0; !(node->mass[child] > 0) && tries < 8; tries++)
+            child = child_under(node, (u32)random_bits(random));
+        u32 index = picks[at].slot * FAN + child;
+        if (level) {
+            picks[at].slot = index = MIN(index, last); /* only a damaged tree points past its end */
+            if (last < CACHED_NODES) continue;
+            __builtin_prefetch(below[index].mass);
+            __builtin_prefetch(below[index].least);
+        } else {
+            picks[at] = (Pick){.slot = index, .tag = node->tag[child], .mass = node->mass[child]};
+        }
+    }
 }
 
 void tree_draw(const Tree *tree, u64 *shared_random, Pick *picks, size_t count) {
-    u64 random = *shared_random, bits = 0;
+    u64 random = *shared_random;
     for (size_t at = 0; at < count; at++) picks[at].slot = 0;
-    /* The whole batch goes down a level at a time, so that its cache misses overlap. */
-    for (int level = tree->levels - 1; level >= 0; level--) {
-        const Node *nodes = tree->nodes[level], *below = level ? tree->nodes[level - 1] : NULL;
-        u32 last = level ? (u32)tree->count[level - 1] - 1 : 0;
-        for (size_t at = 0; at < count; at++) {
-            bits = at % 2 ? bits >> 32 : random_bits(&random);
-            Pick *pick = &picks[at];
-            const Node *node = &nodes[pick->slot];
-            u32 child = choose_child(node, (u32)bits, &random), index = pick->slot * FAN + child;
-            if (level) {
-                pick->slot = MIN(index, last); /* only a damaged tree points past its end */
-                __builtin_prefetch(below[pick->slot].mass);
-                __builtin_prefetch(below[pick->slot].least);
-            } else {
-                *pick = (Pick){.slot = index, .tag = node->tag[child], .mass = node->mass[child]};
+    /* Many picks go down a level at a time, so that their cache misses overlap, but no more than the cache keeps. */
+    for (size_t first = 0; first < count; first += PICKS_AT_ONCE) {
+        size_t end = MIN(first + PICKS_AT_ONCE, count);
+        for (int level = tree->levels - 1; level >= 0; level--)
+            for (size_t at = first; at < end; at += CHOICES) {
+                if (end - at >= CHOICES)
+                    descend(tree, level, &random, picks + at, CHOICES); /* a constant, for the loops to unroll */
+                else
+                    descend(tree, level, &random, picks + at, end - at);
             }
-        }
     }
     *shared_random = random;
 }

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "kernels.h"
 #include "power.h"
 
 /* A row that was drawn and is yet to be checked. A tag of 0 accepts whichever row is in the slot. */

@@ -1,4 +1,4 @@
-"""The core's own powers: right, and the same bits in every vector width and one at a time."""
+"""The vector code gives right weights, and the same draws and bits in every width and one at a time."""
 
 import itertools
 
@@ -12,9 +12,9 @@ from tests.rows import X
 
 @pytest.fixture
 def variants():
-    count = len(list(itertools.takewhile(bool, map(native.use_powers, itertools.count()))))
+    count = len(list(itertools.takewhile(bool, map(native.use_kernels, itertools.count()))))
     yield range(count)
-    native.use_powers(count - 1)
+    native.use_kernels(count - 1)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_weights_are_right_and_the_same_however_they_are_computed(manager, varia
     masses = np.where(masses > 0, np.maximum(masses, 2.0**-80), np.inf)
     np.testing.assert_allclose(one_at_a_time.weights, (masses[one_at_a_time["x"]] / masses.min()) ** -beta, rtol=1e-6)
     for variant in variants:
-        native.use_powers(variant)
+        native.use_kernels(variant)
         buffer.reader().update_priorities(ids, priorities)
         batch = buffer.reader(seed=0).sample(5003, beta=beta)
         assert (batch.ids.tobytes(), batch.weights.tobytes()) == (
