@@ -23,6 +23,8 @@ static Status take_seat(Handle *handle, Ring *ring, u32 index, u64 holder) {
     }
     STORE(seat->pid, (u32)getpid(), relaxed);
     *handle = (Handle){.ring = ring, .seat = seat, .number = number};
+    show(handle, WAITING_SINCE, 0);
+    show(handle, FETCHED, 0);
     return OK;
 }
 
@@ -47,7 +49,12 @@ void reap_the_dead(Ring *ring) {
     for (u32 index = 0, used = seats_used(ring); index < used; index++) {
         u64 holder = LOAD(ring->seats[index].number, acquire); /* pairs with the swap in take_seat */
         Handle heir;
-        if (!holder || is_alive(ring, holder) || take_seat(&heir, ring, index, holder) != OK) continue;
+        if (!holder || is_alive(ring, holder)) continue;
+        u32 pid = LOAD(ring->seats[index].pid, relaxed); /* only for watchers, as is the role */
+        if (take_seat(&heir, ring, index, holder) != OK) continue;
+        show(&heir, DEAD_PID, pid);
+        show(&heir, DEAD_ROLE, LOAD(heir.seat->role, relaxed));
+        show(&heir, DIED_AT, milliseconds());
         settle(&heir);
         handle_close(&heir);
     }

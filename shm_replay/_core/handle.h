@@ -1,6 +1,8 @@
 /* A writer's or reader's identity in a buffer, and clearing up after the dead ones. */
 #pragma once
 
+#include <time.h>
+
 #include "ring.h"
 
 typedef struct {
@@ -25,6 +27,17 @@ static inline u32 seats_used(const Ring *ring) {
 /* Relaxed, and no read-modify-write: a seat has one writer, and these only feed statistics. */
 static inline void count(Handle *handle, int counter, u64 amount) {
     STORE(handle->seat->counts[counter], LOAD(handle->seat->counts[counter], relaxed) + amount, relaxed);
+}
+
+/* See SIGNS in ring.h. */
+static inline u64 sign_of(const Seat *seat, int sign) { return LOAD(seat->signs[sign], relaxed); }
+static inline void show(Handle *handle, int sign, u64 value) { STORE(handle->seat->signs[sign], value, relaxed); }
+
+/* Coarse, which makes it cost a few nanoseconds. */
+static inline u64 milliseconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return (u64)time.tv_sec * 1000 + (u64)time.tv_nsec / 1000000;
 }
 
 /* Seen by a reaper because every shared change that follows is a sequentially consistent swap. */

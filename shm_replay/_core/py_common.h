@@ -66,7 +66,8 @@ typedef struct HandleObject {
     RingObject *ring;      /* null once closed */
     pthread_mutex_t mutex; /* serialises calls; no Python code runs and nobody waits long while it is held */
     unsigned fork_count;
-    bool seated; /* in this process */
+    bool seated;    /* in this process */
+    Handle *handle; /* the writer's or the reader's */
     Status (*sit)(struct HandleObject *self, bool forked);
     void (*leave)(struct HandleObject *self);
 } HandleObject;
@@ -90,8 +91,9 @@ static inline bool is_wait(Status status) {
     return status == TOO_FEW || status == NO_WINDOW || status == LOCKED || status == TOO_EARLY || status == NO_ROOM ||
            status == ALL_TAKEN;
 }
-/* Sleeps a little, or raises if the wait is over. `*waiter` starts as null and is the caller's to release. */
+/* Sleeps a little, or raises if the wait is over. `*waiter` starts as null and if set goes to handle_end_wait. */
 bool handle_wait(HandleObject *self, Status status, PyObject *timeout, PyObject **waiter);
+void handle_end_wait(HandleObject *self, PyObject *waiter);
 PyObject *handle_close_method(HandleObject *self, PyObject *unused);
 PyObject *handle_is_closed(HandleObject *self, void *unused);
 void handle_discard(HandleObject *self);

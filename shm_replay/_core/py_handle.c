@@ -10,10 +10,22 @@ PyObject *handle_fail(HandleObject *self, Status status, size_t row, int column)
     return NULL;
 }
 
+/* Called without the mutex. The GIL keeps a close out; after a fork the seat is the parent's. */
+static bool has_seat(const HandleObject *self) { return self->ring && self->seated && self->fork_count == fork_count; }
+
+void handle_end_wait(HandleObject *self, PyObject *waiter) {
+    if (has_seat(self)) show(self->handle, WAITING_SINCE, 0);
+    Py_DECREF(waiter);
+}
+
 bool handle_wait(HandleObject *self, Status status, PyObject *timeout, PyObject **waiter) {
     if (status == AGAIN) return PyErr_CheckSignals() == 0;
     if (!is_wait(status)) return handle_fail(self, status, 0, 0);
     if (!*waiter && !(*waiter = PyObject_CallMethod((PyObject *)self, "_waiter", "(O)", timeout))) return false;
+    if (has_seat(self)) {
+        show(self->handle, WAITS_FOR, status);
+        if (!sign_of(self->handle->seat, WAITING_SINCE)) show(self->handle, WAITING_SINCE, milliseconds());
+    }
     PyObject *result = PyObject_CallFunction(*waiter, "i", status);
     Py_XDECREF(result);
     return result;

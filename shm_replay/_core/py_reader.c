@@ -1,8 +1,6 @@
 /* Reader: sampling, and what learners write back. */
 #include "py_common.h"
 
-#include <time.h>
-
 #include "draw.h"
 #include "index.h"
 #include "note.h"
@@ -16,8 +14,8 @@ typedef struct {
     HandleObject base;
     Reader reader;
     Taker taker;
-    int updated_tree; /* a reader that draws uniformly can still update priorities */
-    int64_t next_reap;
+    int updated_tree;            /* a reader that draws uniformly can still update priorities */
+    u64 now, next_reap, aged_at; /* in milliseconds; `now` is when the present try began */
 } ReaderObject;
 
 static Status sit(HandleObject *base, bool forked) {
@@ -54,6 +52,7 @@ static int reader_init(ReaderObject *self, PyObject *args, PyObject *keywords) {
                             .includes_newest = includes_newest,
                             .episode_first = episode_first,
                             .weighs_by_batch = weighs_by_batch};
+    self->base.handle = &self->reader.handle;
     self->base.sit = sit;
     self->base.leave = leave;
     return handle_init(&self->base, ring);
@@ -66,12 +65,23 @@ static void reader_dealloc(ReaderObject *self) {
 }
 
 static void reap_if_due(ReaderObject *self) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
-    if (now < self->next_reap) return;
-    self->next_reap = now + REAP_EVERY_MILLISECONDS;
+    self->now = milliseconds();
+    if (self->now < self->next_reap) return;
+    self->next_reap = self->now + REAP_EVERY_MILLISECONDS;
     WITHOUT_GIL_IF(true, reap_the_dead(self->reader.handle.ring));
+}
+
+/* A row's age is how many came after it. One batch for each tick of the clock is enough, and costs nothing. */
+static void note_ages(ReaderObject *self, const u64 *ids, size_t count) {
+    Handle *handle = &self->reader.handle;
+    const Ring *ring = handle->ring;
+    if (self->aged_at == self->now || ring->reservoir || !count) return;
+    self->aged_at = self->now;
+    u64 newest = LOAD(ring->control->head, relaxed) - 1, sum = 0; /* relaxed: the rows' stamps were acquired */
+    /* Modulo the capacity, because a load moves the head on by whole laps. */
+    for (size_t at = 0; at < count; at++) sum += slot_of(ring, newest - ids[at]);
+    show(handle, AGES, sign_of(handle->seat, AGES) + sum);
+    show(handle, AGED, sign_of(handle->seat, AGED) + count);
 }
 
 typedef Status Attempt(ReaderObject *self, void *call, bool patient);
@@ -86,7 +96,7 @@ static inline bool persist(ReaderObject *self, Attempt *attempt, void *call, boo
         handle_exit(&self->base);
         if (status == OK || !handle_wait(&self->base, status, timeout, &waiter)) break;
     }
-    Py_XDECREF(waiter);
+    if (waiter) handle_end_wait(&self->base, waiter);
     return status == OK;
 }
 
@@ -103,6 +113,7 @@ static Status try_sampling(ReaderObject *self, void *call, bool patient) {
     Status status = draw_batch(&self->reader, draw, sampling->beta, patient);
     /* How long a reader had to wait must not change what a seed draws. */
     if (status != OK && !draw->rounds) self->reader.random = sampling->random;
+    if (status == OK) note_ages(self, draw->ids, draw->gather.size);
     return status;
 }
 
@@ -237,8 +248,10 @@ static PyObject *reader_find(ReaderObject *self, PyObject *args) {
 
 static Status try_marking(ReaderObject *self, void *call, bool patient) {
     Taking *taking = call;
-    return take_mark(&self->reader.handle, taking->window, taking->ids, taking->count, patient, taking->won,
-                     &taking->contested);
+    Status status = take_mark(&self->reader.handle, taking->window, taking->ids, taking->count, patient, taking->won,
+                              &taking->contested);
+    if (status == OK && !taking->contested) note_ages(self, taking->ids, taking->count);
+    return status;
 }
 
 static bool parse_marks(ReaderObject *self, PyObject *args, Taking *taking, PyObject **timeout) {
@@ -267,6 +280,14 @@ static PyObject *reader_unmark(ReaderObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *reader_show_fetched(ReaderObject *self, PyObject *argument) {
+    u64 version = PyLong_AsUnsignedLongLong(argument);
+    if (PyErr_Occurred() || !handle_enter(&self->base)) return NULL;
+    show(&self->reader.handle, FETCHED, version);
+    handle_exit(&self->base);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
     {"_sample", METHOD(reader_sample), METH_FASTCALL, NULL},
     {"_update", METHOD(reader_update), METH_FASTCALL, NULL},
@@ -274,6 +295,7 @@ static PyMethodDef methods[] = {
     {"_mark", METHOD(reader_mark), METH_VARARGS, NULL},
     {"_unmark", METHOD(reader_unmark), METH_VARARGS, NULL},
     {"_annotate", METHOD(reader_annotate), METH_VARARGS, NULL},
+    {"_show_fetched", METHOD(reader_show_fetched), METH_O, NULL},
     {"_close", METHOD(handle_close_method), METH_NOARGS, NULL},
     {0},
 };

@@ -5,7 +5,9 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "index.h"
 #include "pages.h"
+#include "random.h"
 #include "slot.h"
 
 #define MAX_COLUMN_SIZE ((size_t)1 << 36)
@@ -192,6 +194,36 @@ static PyObject *ring_seats(RingObject *self, PyObject *Py_UNUSED(unused)) {
     return table;
 }
 
+static PyObject *ring_signs(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    if (!check_mapped(self, false)) return NULL;
+    npy_intp shape[] = {seats_used(&self->ring), SIGNS};
+    PyObject *table = PyArray_SimpleNew(2, shape, NPY_UINT64);
+    u64 *cell = table ? PyArray_DATA((PyArrayObject *)table) : NULL;
+    for (Seat *seat = self->ring.seats; table && seat < self->ring.seats + shape[0]; seat++)
+        for (int sign = 0; sign < SIGNS; sign++) *cell++ = sign_of(seat, sign);
+    return table;
+}
+
+/* Looks at one slot in each of `count` equal stretches. In a full ring they are the same slots every time, so that a
+ * watcher maps no new pages. NaN stands for a row that has no place in the tree. */
+static PyObject *ring_some_priorities(RingObject *self, PyObject *args) {
+    const Ring *ring = &self->ring;
+    int tree;
+    unsigned wanted;
+    if (!PyArg_ParseTuple(args, "iI", &tree, &wanted) || !check_mapped(self, false)) return NULL;
+    if (tree < 0 || tree >= ring->tree_count) return PyErr_Format(PyExc_ValueError, "no such tree");
+    u64 head = LOAD(ring->control->head, relaxed), span = ring_span(ring, head), count = MIN(span, wanted), random = 0;
+    u64 first = span == ring->capacity ? 0 : head - span;
+    PyObject *array = new_vector(NPY_FLOAT32, count);
+    float *values = array ? PyArray_DATA((PyArrayObject *)array) : NULL;
+    for (u64 at = 0; array && at < count; at++) {
+        u64 start = at * span / count, end = (at + 1) * span / count;
+        Row *row = row_of(ring, first + start + random_below(&random, end - start));
+        if (!index_read(ring, tree, LOAD(row->stamp, relaxed), &values[at])) values[at] = NAN; /* which checks the id */
+    }
+    return array;
+}
+
 static PyObject *ring_evictions(RingObject *self, PyObject *Py_UNUSED(unused)) {
     npy_intp shape[] = {EVICTION_LOG, 2};
     PyObject *table = check_mapped(self, false) ? PyArray_SimpleNew(2, shape, NPY_UINT64) : NULL;
@@ -227,6 +259,8 @@ static PyMethodDef methods[] = {
     {"row_layout", METHOD(ring_row_layout), METH_NOARGS, NULL},
     {"evictions", METHOD(ring_evictions), METH_NOARGS, NULL},
     {"seats", METHOD(ring_seats), METH_NOARGS, NULL},
+    {"signs", METHOD(ring_signs), METH_NOARGS, NULL},
+    {"some_priorities", METHOD(ring_some_priorities), METH_VARARGS, NULL},
     {0},
 };
 static PyGetSetDef attributes[] = {{"size", (getter)ring_size, NULL, NULL, NULL}, {0}};

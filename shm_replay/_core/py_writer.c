@@ -59,6 +59,7 @@ static int writer_init(WriterObject *self, PyObject *args, PyObject *keywords) {
         if (!parse_input(PyList_GetItem(inputs, self->input_count++), &ring->ring, input)) return -1;
         self->flat &= input->key != Py_None;
     }
+    self->base.handle = &self->writer.handle;
     self->base.sit = sit;
     self->base.leave = leave;
     return handle_init(&self->base, ring);
@@ -227,7 +228,7 @@ static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
         if (status != OK && !is_wait(status)) handle_fail(&self->base, status, gap.row, gap.column);
         if (!is_wait(status) || !handle_wait(&self->base, status, Py_None, &waiter)) break;
     }
-    Py_XDECREF(waiter);
+    if (waiter) handle_end_wait(&self->base, waiter);
     if (status != OK) return Py_DecRef(array), NULL;
     return array ? array : PyLong_FromLongLong(one_id);
 }
@@ -318,7 +319,7 @@ static PyObject *cut(WriterObject *self, PyObject *mask) {
         handle_exit(&self->base);
         if (status == OK || !handle_wait(&self->base, status, Py_None, &waiter)) break;
     }
-    Py_XDECREF(waiter);
+    if (waiter) handle_end_wait(&self->base, waiter);
     return status == OK ? Py_NewRef(Py_None) : NULL;
 }
 

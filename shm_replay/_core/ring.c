@@ -1,7 +1,7 @@
 #include "ring.h"
 
 enum { CONTROL_ROOM = 4096, WORDS_IN_A_LINE = 8 };
-_Static_assert(sizeof(Control) <= CONTROL_ROOM && sizeof(Seat) == 128 && sizeof(Chunk) == 128, "the format");
+_Static_assert(sizeof(Control) <= CONTROL_ROOM && sizeof(Seat) == 256 && sizeof(Chunk) == 128, "the format");
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "atomics that use a lock do not work across processes");
 
 static u64 groups(u64 count, u64 size) { return (count + size - 1) / size; }

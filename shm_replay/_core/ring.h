@@ -99,6 +99,20 @@ enum {
 };
 enum { WRITING = 1, READING };
 
+/* What a seat shows to watchers. Every access is relaxed and pairs with nothing, as the run never reads it back.
+ * Times are milliseconds on the monotonic clock. The order is that of Seat in debug/seats.py. */
+enum {
+    WAITS_FOR,     /* a Status, or 0 */
+    WAITING_SINCE, /* 0 unless a call is waiting */
+    FETCHED,       /* of weights: the version last copied out */
+    AGES,          /* the sum of the ages of AGED rows that were drawn or taken; both carry over */
+    AGED,
+    DEAD_PID, /* the last holder that died in this seat, and when that was noticed */
+    DEAD_ROLE,
+    DIED_AT,
+    SIGNS
+};
+
 /* What one open handle shares. Only its holder writes it; `steps` and `counts` carry over to the next one. */
 typedef struct {
     alignas(128) Word number; /* 0 if free, else serial << SEAT_BITS | index */
@@ -106,6 +120,7 @@ typedef struct {
     Word working; /* 1 + the slot last touched, for as long as a write may be unfinished */
     Word steps;   /* steps stored less steps evicted, modulo 2^64 */
     Word counts[COUNTERS];
+    Word signs[SIGNS];
 } Seat;
 
 typedef struct {

@@ -4,14 +4,16 @@ It has a slot for each publisher, one for the newest version, which is never evi
 The manager makes the segment empty. The first to know the arrays' shapes lays it out, under a lock on a byte.
 """
 
+import contextlib
+import os
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.errors import Closed, InvalidInput
+from shm_replay.errors import Closed, InvalidInput, ReplayError
 from shm_replay.replay import options
 from shm_replay.replay.cutter import Cutter, make_cutter
 from shm_replay.replay.schema import Field, fields_like
@@ -24,6 +26,7 @@ from shm_replay.shm.names import Identity
 from shm_replay.shm.segment import Segment
 
 _LAYOUT_BYTE = native.MANAGER_BYTE + 1
+WAITING_BYTE = 1 << 62  # plus its pid, locked by a process that waits: before the first version there are no seats
 _PUBLISHED = "\0published"  # a field that no array is called
 MAX_PUBLISHERS = 64
 
@@ -67,6 +70,7 @@ class Weights:
         self._open_segment: Segment | None = segment
         self._mapped: tuple[Store, Cutter] | None = None
         self._writer: Writer | None = None
+        self._follower: _Follower | None = None
 
     @property
     def name(self) -> str:
@@ -98,6 +102,22 @@ class Weights:
         """The newest whole version, or None if it is not newer than that. Never waits."""
         if type(newer_than) is not int:
             newer_than = options.whole(newer_than, "newer_than", 0)
+        snapshot = self._copy_newest(newer_than)
+        if snapshot is not None and self._writable:
+            self._show_fetched(snapshot.version)
+        return snapshot
+
+    def _show_fetched(self, version: int) -> None:
+        """Only watchers care, so it never fails, and leaves half of the seats to publishers."""
+        with contextlib.suppress(ReplayError):
+            if self._follower is None and (mapped := self._mapped):
+                if len(mapped[0].ring.signs()) >= native.MAX_SEATS // 2:
+                    return
+                self._follower = _Follower(mapped[0].ring, 0, -1, True, False, False, False, False)
+            if follower := self._follower:
+                follower._show_fetched(version)
+
+    def _copy_newest(self, newer_than: int = 0) -> Snapshot | None:
         if (mapped := self._map()) is None:
             return None
         store, cutter = mapped
@@ -111,8 +131,13 @@ class Weights:
     def wait(self, *, newer_than: int = 0, timeout: float | None = None) -> Snapshot:
         """As `latest`, but waits until there is such a version."""
         waiter = self._waiter(options.seconds(timeout))
-        while (snapshot := self.latest(newer_than=newer_than)) is None:
-            waiter.pause(lambda: f"a version after {newer_than}" if newer_than else "the first version")
+        if (snapshot := self.latest(newer_than=newer_than)) is not None:
+            return snapshot
+        with contextlib.closing(native.Presence()) as presence:
+            with contextlib.suppress(OSError):  # only watchers care
+                presence.hold(self._segment.fd, WAITING_BYTE + os.getpid())
+            while (snapshot := self.latest(newer_than=newer_than)) is None:
+                waiter.pause(lambda: f"a version after {newer_than}" if newer_than else "the first version")
         return snapshot
 
     @staticmethod
@@ -160,13 +185,20 @@ class Weights:
         """For the manager, as it closes."""
         if mapped := self._map():
             mapped[0].ring.mark_closed()
-        self._mapped = self._writer = self._open_segment = None
+        self._mapped = self._writer = self._follower = self._open_segment = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _attach, (self._identity,)
 
     def __repr__(self) -> str:
         return f"<Weights {self.address}>"
+
+
+class _Follower(native.Reader):
+    """A seat in the weights' ring, which shows the version that this process has fetched."""
+
+    def _fail(self, *_: int) -> NoReturn:
+        raise ReplayError("there is no seat to be had.")
 
 
 class _Publisher(Writer):

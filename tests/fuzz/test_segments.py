@@ -17,7 +17,7 @@ from tests.fuzz.specimens import SPECIMENS, exercise, refusable
 from tests.rows import files_of
 
 PREAMBLE, HINT, LENGTH_AT, PAGE = 24, (14, 15), 16, 4096
-CONTROL_ROOM, SEAT = 4096, 128
+CONTROL_ROOM, SEAT = 4096, 256
 
 
 class Target:
