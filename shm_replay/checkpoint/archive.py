@@ -5,6 +5,7 @@ import math
 import os
 import struct
 import zipfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -93,7 +94,7 @@ class Archive:
         except OSError as error:
             raise InvalidInput(f"{self.path} cannot be read: {error.strerror}.") from None
         try:
-            self._size = os.fstat(self._file.fileno()).st_size
+            self.nbytes = os.fstat(self._file.fileno()).st_size
             self._members = self._list_members()
             self.buffers, self.weights = self._read_manifest()
         except BaseException:
@@ -146,7 +147,7 @@ class Archive:
             raise self.damaged(f"{name} is missing")
         if member.compress_type != zipfile.ZIP_STORED:
             raise self.damaged(f"{name} is compressed (if you packed the file again, do so without compression)")
-        if not 0 <= member.header_offset <= self._size - member.file_size:
+        if not 0 <= member.header_offset <= self.nbytes - member.file_size:
             raise self.damaged(f"{name} is cut short")
         return member.file_size
 
@@ -196,6 +197,11 @@ class Archive:
         start = self._data_offset(name, format.npy_header(dtype, (count,)), count * dtype.itemsize)
         first, last = (self._bytes_at(name, start + row * dtype.itemsize, 8) for row in (0, count - 1))
         return int.from_bytes(first, "little"), int.from_bytes(last, "little")
+
+    def row_starts(self, name: str, dtype: np.dtype[Any], count: int, rows: Iterable[int], size: int) -> bytes:
+        """The first `size` bytes of these rows of a block, not checked against its checksum."""
+        start = self._data_offset(name, format.npy_header(dtype, (count,)), count * dtype.itemsize)
+        return b"".join(self._bytes_at(name, start + row * dtype.itemsize, size) for row in rows)
 
     def byte_array(self, name: str) -> Array:
         """A vector of bytes, of whichever length."""

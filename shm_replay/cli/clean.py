@@ -2,6 +2,7 @@
 
 import click
 
+from shm_replay.cli.reports import json_option, write_json
 from shm_replay.cli.text import printable
 from shm_replay.errors import NameInUse, quoted
 from shm_replay.shm import run
@@ -11,16 +12,23 @@ from shm_replay.shm.memory import pretty_bytes
 @click.command("clean")
 @click.argument("names", metavar="[RUN]...", nargs=-1)
 @click.option("--dry-run", is_flag=True, help="Say what would be removed; remove nothing.")
-def command(names: tuple[str, ...], dry_run: bool) -> None:
+@json_option
+def command(names: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
     """Remove dead runs from shared memory: those named, or else all of yours.
 
     A live run is never touched. To keep a dead run's data, use `shm-replay save` first.
     """
     removed, alive = run.remove_dead_runs(list(dict.fromkeys(names)) or None, dry_run=dry_run)
-    for name, nbytes in removed.items():
-        click.echo(printable(f"{'Would remove' if dry_run else 'Removed'} {name} ({pretty_bytes(nbytes)})."))
+    if as_json:
+        runs = [{"name": name, "bytes": nbytes} for name, nbytes in removed.items()]
+        write_json({"removed": runs, "alive": alive, "dry_run": dry_run})
+    else:
+        for name, nbytes in removed.items():
+            click.echo(printable(f"{'Would remove' if dry_run else 'Removed'} {name} ({pretty_bytes(nbytes)})."))
     if names and alive:
         raise NameInUse(f"still alive, and so left alone: {quoted(alive)}. Stop a run before cleaning it.")
+    if as_json:
+        return
     if not removed:
         click.echo("There are no dead runs.")
     if alive:

@@ -5,6 +5,7 @@ from typing import Literal
 
 import click
 
+from shm_replay.cli.reports import json_option, write_json
 from shm_replay.cli.text import printable
 
 
@@ -15,6 +16,7 @@ from shm_replay.cli.text import printable
 @click.option("--format", type=click.Choice(["npz", "text"]), help="By default, as the name of FILE says.")
 @click.option("--columns", metavar="NAME,...", help="Only these columns, in this order.")
 @click.option("--header/--no-header", default=None, help="By default text has one unless its columns are standard.")
+@json_option
 def command(
     source: str,
     file: str,
@@ -22,6 +24,7 @@ def command(
     format: Literal["npz", "text"] | None,
     columns: str | None,
     header: bool | None,
+    as_json: bool,
 ) -> None:
     """Write steps to an .npz or a text file, episode by episode.
 
@@ -33,4 +36,7 @@ def command(
     steps = export_file(
         source, file, name=name, format=format, columns=chosen, header=header, progress=sys.stderr.isatty()
     )
+    if as_json:
+        write_json({"source": source, "path": file, "steps": steps})
+        return
     click.echo(printable(f"Exported {steps:,} step{'s' * (steps != 1)} to {file}."))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
+from shm_replay.cli.reports import json_option, write_json
 from shm_replay.cli.text import printable
 from shm_replay.errors import Closed, InvalidInput, NotFound
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 @click.option("--capacity", type=float, metavar="ROWS", help="Checkpoint: the capacity. By default the file just fits.")
 @click.option("--name", help="Checkpoint: the buffer's name.  [default: policy_0]")
 @click.option("--force", is_flag=True, help="Checkpoint: replace an existing file.")
+@json_option
 def command(
     file: str,
     target: str,
@@ -42,6 +44,7 @@ def command(
     capacity: float | None,
     name: str | None,
     force: bool,
+    as_json: bool,
 ) -> None:
     """Read steps from an .npz or a text file.
 
@@ -56,19 +59,35 @@ def command(
 
     mapping, progress = _columns(columns, renames), sys.stderr.isatty()
 
-    def fill(buffer: "Buffer") -> str:
+    def fill(buffer: "Buffer") -> tuple[str, dict[str, object]]:
         steps = import_file(
             buffer, file, columns=mapping, on_gap=on_gap, keep_last=keep_last, timeout=timeout, progress=progress
         )
         stored = f", which keeps the last {len(buffer):,}" if keep_last and len(buffer) < steps else ""
-        return printable(f"Imported {steps:,} step{'s' * (steps != 1)} into {target}{stored}.")
+        fields = {
+            name_of(path): {"dtype": field.dtype.name, "shape": field.shape} for path, field in walk(buffer.fields)
+        }
+        return printable(f"Imported {steps:,} step{'s' * (steps != 1)} into {target}{stored}."), {
+            "source": file,
+            "target": target,
+            "steps": steps,
+            "name": buffer.name,
+            "stored": len(buffer),
+            "capacity": buffer.capacity,
+            "episodic": buffer.episodic,
+            "fields": fields,
+        }
 
     if not target.lower().endswith(".npz"):
         if force or (episodic, capacity, name) != (None, None, None):
             raise click.UsageError(
                 "--episodic, --flat, --capacity, --name and --force describe a new checkpoint, whose name ends in .npz."
             )
-        click.echo(fill(_live_buffer(target)))
+        report, facts = fill(_live_buffer(target))
+        if as_json:
+            write_json(facts)
+        else:
+            click.echo(report)
         return
     _check_new(file, target, force)
     rows = None if capacity is None else options.whole(capacity, "--capacity", 1)
@@ -81,8 +100,11 @@ def command(
             priority=found.priority,
             episodic=found.episodic,
         )
-        report = fill(buffer)
+        report, facts = fill(buffer)
         buffer.save(target, progress=progress)
+    if as_json:
+        write_json(facts)
+        return
     click.echo(report)
     kind = f"{'episodic' if found.episodic else 'flat'}, {'prioritized' if found.priority else 'uniform'}"
     click.echo(f"{buffer.name}: {kind}, capacity {buffer.capacity:,}")

@@ -1,11 +1,13 @@
 """`shm-replay save`: write a checkpoint of a run or of one buffer."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 import shm_replay as sr
+from shm_replay.cli.reports import json_option, write_json
 from shm_replay.cli.text import printable
 from shm_replay.shm.memory import pretty_bytes
 
@@ -13,7 +15,8 @@ from shm_replay.shm.memory import pretty_bytes
 @click.command("save")
 @click.argument("source", metavar="RUN[/BUFFER]")
 @click.argument("path", type=click.Path(path_type=Path, readable=False))
-def command(source: str, path: Path) -> None:
+@json_option
+def command(source: str, path: Path, as_json: bool) -> None:
     """Write a checkpoint of a run, or of one of its buffers, to the file PATH.
 
     The run may be going on, or its manager may have been killed. It is only read. A file at PATH is replaced
@@ -25,6 +28,9 @@ def command(source: str, path: Path) -> None:
             saved = inspector.save(path, progress=progress)
     else:
         saved = sr.save_run(source, path, progress=progress)
+    if as_json:
+        write_json({"source": source, "path": str(path), **asdict(saved)})
+        return
     click.echo(printable(f"Saved {saved.steps:,} steps of {source} to {path} ({pretty_bytes(saved.bytes)})."))
     if saved.overwritten:
         click.echo(f"{saved.overwritten:,} more were overwritten before they could be copied.")

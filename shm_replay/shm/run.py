@@ -73,6 +73,9 @@ class Claim:
             unlink(*names.owned_by(self.run, token))
             if self.segment.has_its_name():  # else the name may be another manager's by now
                 unlink([self.segment.name], [])
+        self.release()
+
+    def release(self) -> None:
         self._presence.close()
         self.segment.close()
 
@@ -130,19 +133,24 @@ def remove_dead_runs(runs: Iterable[str] | None = None, *, dry_run: bool = False
     return removed, alive
 
 
-def token_of(run: str) -> str:
+def read_header(segment: Segment, run: str) -> tuple[str, int | None]:
+    """A run's token, and its manager's pid."""
     what = f'the run "{run}"'
-    try:
-        with Segment(names.run_segment(run), writable=False) as segment:
-            found = segment.describe(what)
-    except FileNotFoundError:
-        raise NotFound(f'there is no run "{run}". {choices(run, names.runs(), "runs")} {_REMOVED}') from None
+    found = segment.describe(what)
     if found is None:
         raise NotFound(f"{what} is still starting, or was killed as it started. Try again.")
-    token = found[0].get("token")
+    token, pid = found[0].get("token"), found[0].get("pid")
     if not isinstance(token, str) or not re.fullmatch(r"[0-9a-f]{12}", token):
         raise damaged(what, "it has no token")
-    return token
+    return token, pid if isinstance(pid, int) else None
+
+
+def token_of(run: str) -> str:
+    try:
+        with Segment(names.run_segment(run), writable=False) as segment:
+            return read_header(segment, run)[0]
+    except FileNotFoundError:
+        raise NotFound(f'there is no run "{run}". {choices(run, names.runs(), "runs")} {_REMOVED}') from None
 
 
 def find(address: str, kind: Kind) -> Identity:

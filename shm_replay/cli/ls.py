@@ -1,0 +1,50 @@
+"""`shm-replay ls`: the runs in shared memory, and their buffers."""
+
+import click
+
+from shm_replay.cli.columns import Column, flow, output_width, table
+from shm_replay.cli.reports import json_option, write, write_json
+from shm_replay.debug.runs import Report, outline, outline_all
+from shm_replay.shm.memory import pretty_bytes
+
+_COLUMNS = (
+    Column("name", is_text=True),
+    Column("state", is_text=True),
+    Column("pid", 3),
+    Column("stored", 1),
+    Column("capacity", 2),
+    Column("fill"),
+    Column("memory"),
+    Column("writers", 4),
+    Column("readers", 4),
+)
+
+
+@click.command("ls")
+@click.argument("sources", metavar="[RUN|CHECKPOINT]...", nargs=-1)
+@json_option
+def command(sources: tuple[str, ...], as_json: bool) -> None:
+    """List runs and their buffers: those named, or else all of yours, alive or dead."""
+    runs = [outline(source) for source in dict.fromkeys(sources)] if sources else outline_all()
+    if as_json:
+        write_json({"runs": runs})
+        return
+    width = output_width()
+    lines = table(_COLUMNS, [row for run in runs for row in _rows(run)], width) if runs else ["There are no runs."]
+    notes = [problem for run in runs for problem in run["problems"]]
+    if any(run["state"] == "dead" for run in runs):
+        notes.append("A dead run keeps its memory until `shm-replay clean` removes it.")
+    lines += [line for note in notes for line in flow(note.split(" "), width, " ")]
+    write("\n".join(lines) + "\n")
+
+
+def _rows(run: Report) -> list[list[str]]:
+    state = run["state"] + (" (!)" if run["problems"] else "")
+    rows = [[run["name"], state, str(run["pid"] or ""), "", "", "", pretty_bytes(run["bytes"]), "", ""]]
+    for buffer in run["buffers"]:
+        name = f"  {buffer['name']}" if run["state"] == "checkpoint" else f"{run['name']}/{buffer['name']}"
+        sizes = [f"{buffer['stored']:,}", f"{buffer['capacity']:,}", f"{buffer['fill']:.0%}"]
+        rows.append(
+            [name, "", "", *sizes, pretty_bytes(buffer["bytes"]), str(buffer["writers"]), str(buffer["readers"])]
+        )
+    return rows

@@ -1,0 +1,150 @@
+"""The reports that `top` shows: a run's outline, with rates from one look to the next. It reads and takes no lock."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from shm_replay._core import native
+from shm_replay.checkpoint import format
+from shm_replay.checkpoint.archive import Archive
+from shm_replay.debug.processes import Processes
+from shm_replay.debug.runs import Report, RunView, outline_checkpoint
+from shm_replay.debug.seats import Seat, read_seats
+from shm_replay.replay.spec import EPISODE_STRIDE
+from shm_replay.replay.store import COUNTERS, Store
+from shm_replay.replay.values import Array
+from shm_replay.shm import board
+
+PRIORITIES_READ = 1024  # of each tree, whatever the buffer's size
+_PERCENTILES = (0, 10, 50, 90, 100)
+_TAIL = 1 << 63  # as in ring.h
+_RATES = {
+    "adds": ("added",),
+    "samples": ("sampled", "taken"),
+    "batches": ("batches",),
+    "updates": ("updated",),
+    "dropped": ("dropped",),
+    "lock_waits": ("lock_waits",),
+}
+
+
+class Monitor:
+    def __init__(self, view: RunView) -> None:
+        self._view = view
+        self._processes = Processes()
+        self._seats: dict[str, list[Seat]] = {}
+        self._looked_at: float | None = None
+        self._workers: list[Report] = []
+        self._metrics: dict[str, float] = {}
+
+    def report(self) -> Report:
+        """The first report has no rates, and its ratios and ages are those of the whole run."""
+        view = self._view
+        view.refresh()
+        self._read_board()
+        outline, stores = view.outline(), view.buffers()
+        now, seats = time.monotonic(), {name: read_seats(store.ring) for name, store in stores.items()}
+        interval = None if self._looked_at is None else max(now - self._looked_at, 1e-9)
+        for buffer in outline["buffers"]:
+            name = buffer["name"]
+            # A buffer that was loaded since the last look has not made its counts in that time.
+            earlier = self._seats.setdefault(name, seats[name] if interval else [])
+            buffer |= _activity(_totals(seats[name]), _totals(earlier), interval)
+            buffer["priorities"] = _live_priorities(stores[name])
+        processes = self._processes.report(
+            seats=seats,
+            earlier=self._seats,
+            weights={
+                each: read_seats(each.store.ring) if each.store else [] for each in view.members["weights"].values()
+            },
+            workers=self._workers,
+            now=now,
+            interval=interval,
+            run_state=outline["state"],
+        )
+        self._seats, self._looked_at = seats, now
+        return outline | {"time": time.time(), "interval": interval, "processes": processes, "metrics": self._metrics}
+
+    def _read_board(self) -> None:
+        """Once the board has gone, or if it makes no sense, the last one stands."""
+        document = board.read(self._view.name, self._view.token) if self._view.token else None
+        try:
+            workers = [
+                {key: int(worker[key]) % 2**32 for key in ("pid", "index", "restarts")}
+                | {"role": str(worker["role"]), "state": str(worker["state"]), "metrics": _numbers(worker["metrics"])}
+                for worker in document["workers"]  # type: ignore[index]
+            ]
+            self._workers, self._metrics = workers, _numbers(document["metrics"])  # type: ignore[index]
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+            return
+
+
+def report_checkpoint(archive: Archive) -> Report:
+    outline = outline_checkpoint(archive)
+    for buffer in outline["buffers"]:
+        totals = dict(zip(COUNTERS, archive.buffers[buffer["name"]].counts, strict=True)) | {"ages": 0, "aged": 0}
+        buffer |= _activity(totals, _totals([]), None)
+        buffer["priorities"] = _saved_priorities(archive, buffer["name"])
+    return outline | {"time": time.time(), "interval": None, "processes": [], "metrics": {}}
+
+
+def _numbers(metrics: Any) -> dict[str, float]:
+    return {name: float(value) for name, value in metrics.items()}
+
+
+def _totals(seats: list[Seat]) -> dict[str, int]:
+    totals = {name: sum(seat.counts[name] for seat in seats) for name in COUNTERS}
+    return totals | {"ages": sum(seat.ages for seat in seats), "aged": sum(seat.aged for seat in seats)}
+
+
+def _activity(totals: Mapping[str, int], earlier: Mapping[str, int], interval: float | None) -> Report:
+    gained = {name: max(total - earlier[name], 0) for name, total in totals.items()}  # an undone take counts down
+    sums = {rate: sum(gained[name] for name in counters) for rate, counters in _RATES.items()}
+    return {
+        **{f"{rate}_per_second": total / interval if interval else None for rate, total in sums.items()},
+        "replay_ratio": sums["samples"] / sums["adds"] if sums["adds"] else None,
+        "sampled_age": gained["ages"] / gained["aged"] if gained["aged"] else None,
+        "counts": {name: totals[name] for name in COUNTERS},
+    }
+
+
+def _spread(priorities: Array) -> Report | None:
+    values = np.sort(priorities[~np.isnan(priorities)]).tolist()
+    if not values:
+        return None
+    return {"rows": len(values)} | {f"p{p}": values[round(p / 100 * (len(values) - 1))] for p in _PERCENTILES}
+
+
+def _live_priorities(store: Store) -> Report:
+    trees = enumerate(store.spec.trees)
+    return {name: _spread(store.ring.some_priorities(tree, PRIORITIES_READ)) for tree, name in trees}
+
+
+def _saved_priorities(archive: Archive, buffer: str) -> Report:
+    saved = archive.buffers[buffer]
+    spec, total = saved.spec, sum(saved.blocks)
+    if not spec.trees:
+        return {}
+    ring = spec.new_ring()
+    row_type, size = format.row_dtype(spec, ring), ring.row_layout()[0]
+    chosen = np.sort(np.random.default_rng(0).choice(total, min(total, PRIORITIES_READ), replace=False))
+    data, first = b"", 0
+    for block, count in enumerate(saved.blocks):
+        if rows := (chosen[(first <= chosen) & (chosen < first + count)] - first).tolist():
+            data += archive.row_starts(format.block_member(buffer, block, "rows"), row_type, count, rows, size)
+        first += count
+    heads = np.frombuffer(data, np.uint8).reshape(-1, size)
+
+    def column(name: str) -> Array:
+        dtype, offset = (row_type.fields or {})[name][:2]
+        return heads[:, offset : offset + dtype.itemsize].copy().view(dtype).reshape(-1)
+
+    steps = column("step") if spec.episodic else np.zeros(len(heads), np.uint64)
+    spreads = {}
+    for index, (name, tree) in enumerate(spec.trees.items()):
+        stride = np.uint64(EPISODE_STRIDE if tree.starts == "episode" else tree.starts)
+        has_place = (steps < np.uint64(_TAIL)) & ((steps & np.uint64(native.VALUE_BITS)) % stride == 0)
+        spreads[name] = _spread(column(f"priority_{index}")[has_place])
+    return spreads
