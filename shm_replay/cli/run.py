@@ -1,11 +1,14 @@
 """`shm-replay run`: train as a config describes."""
 
 import os
+import sys
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from shm_replay.cli.reports import write_json
 from shm_replay.errors import NameInUse
 from shm_replay.shm.memory import pretty_bytes
 
@@ -24,7 +27,11 @@ if TYPE_CHECKING:
 )
 @click.option("--resume", is_flag=True, help="Continue from the run's checkpoint.")
 @click.option("--dry-run", is_flag=True, help="Check the config and print its settings and memory; start nothing.")
-def command(config: Path, overrides: tuple[str, ...], resume: bool, dry_run: bool) -> None:
+@click.option("--json", "as_json", is_flag=True, help="With --dry-run: print the report as one line of JSON.")
+@click.option("--keep-on-failure", is_flag=True, help="If the run fails, leave its buffers in memory to be looked at.")
+def command(
+    config: Path, overrides: tuple[str, ...], resume: bool, dry_run: bool, as_json: bool, keep_on_failure: bool
+) -> None:
     """Start the buffers, samplers and learners that a YAML file describes.
 
     The run ends at its limit of time or steps, when a worker says so or fails, or on Ctrl-C.
@@ -34,8 +41,14 @@ def command(config: Path, overrides: tuple[str, ...], resume: bool, dry_run: boo
     from shm_replay.launch.resume import check_start
     from shm_replay.launch.supervisor import supervise
 
-    plan = load_plan(config, overrides)
-    if dry_run:
+    if as_json and not dry_run:
+        raise click.UsageError("--json goes with --dry-run. For a run's progress as JSON, read its metrics.jsonl.")
+    with redirect_stdout(sys.stderr) if as_json else nullcontext():  # targets may print as they are imported
+        plan = load_plan(config, overrides)
+    if as_json:
+        buffers = [{"name": buffer.name, "bytes": buffer.nbytes} for buffer in plan.buffers]
+        write_json({"settings": plan.resolved(), "buffers": buffers, "bytes": plan.nbytes})
+    elif dry_run:
         _print_plan(plan)
     check_start(plan, resume=resume, progress=os.isatty(2))
     if dry_run:
@@ -43,7 +56,7 @@ def command(config: Path, overrides: tuple[str, ...], resume: bool, dry_run: boo
         return
     try:
         with open_display() as display:
-            status = supervise(plan, display, resume=resume)
+            status = supervise(plan, display, resume=resume, keep_on_failure=keep_on_failure)
     except NameInUse as error:
         raise NameInUse(f"{error}\nTo run this config beside it, add --set name=ANOTHER.") from None
     raise SystemExit(status)

@@ -77,6 +77,13 @@ def read_file(path: Path) -> Node:
         raise ConfigError(f"{path}: this is a folder. Name a YAML file, such as {example}.") from None
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
+    if path.suffix.lower() == ".py":
+        example = next(iter(sorted(path.parent.glob("*.y*ml"))), None)
+        remedy = f"Try {example}." if example else "`shm-replay init DIR` writes one to start from."
+        raise ConfigError(
+            f"{path}: this is a Python file, but a config is a YAML file that names its functions, "
+            f'as in "samplers: [{{target: {path.name}:collect}}]". {remedy}'
+        )
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path}: a config may be at most 1 MB. Keep data in a file of its own and name it in args.")
     return _Builder(_decode(data), str(path), numbered=True).build()

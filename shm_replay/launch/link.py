@@ -26,7 +26,7 @@ class Link:
         self._reason: str | None = None
         self._reason_sent = False
         self._names: set[str] = set()
-        self._pending: dict[str, tuple[float, int]] = {}  # each name's sum and count since the last message
+        self._pending: dict[str, tuple[float, int, float]] = {}  # each name's sum, count and last, not yet sent
         self._pending_lock = threading.RLock()  # never held while sending; a signal handler may report too
         self._sending = threading.Lock()
         threading.Thread(target=self._listen, name="shm_replay stop", daemon=True).start()
@@ -45,8 +45,8 @@ class Link:
             if not self._names.issuperset(values):
                 self._admit(values)
             for name, value in values.items():
-                total, count = self._pending.get(name, (0.0, 0))
-                self._pending[name] = total + value, count + 1
+                total, count, _ = self._pending.get(name, (0.0, 0, 0.0))
+                self._pending[name] = total + value, count + 1, value
 
     def close(self, *, failure: str | None = None) -> None:
         """Send what is left, and the traceback that ended the worker if there is one."""

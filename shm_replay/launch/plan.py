@@ -1,5 +1,6 @@
 """From a config file to a plan: all that can be checked without starting or allocating anything."""
 
+import importlib.util
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from shm_replay.launch.document import Node, read_file
 from shm_replay.launch.folders import RunFolder
 from shm_replay.launch.overrides import apply_override
 from shm_replay.launch.problems import ConfigError, quote
-from shm_replay.launch.settings import MAX_WORKERS, RunSettings
+from shm_replay.launch.settings import MAX_WORKERS, CheckpointSettings, RunSettings
 from shm_replay.launch.targets import Target, argument_problem, importing_from
 from shm_replay.launch.validation import located, validate
 from shm_replay.launch.worker import ROLES, Job
@@ -26,6 +27,7 @@ class Plan:
     weights: tuple[str, ...]
     jobs: list[Job]
     folder: RunFolder | None  # only a run with checkpoints has one
+    metrics_folder: Path | None
     root: Node  # to give later refusals their place in the config
 
     @property
@@ -54,13 +56,23 @@ def load_plan(config: Path, overrides: Sequence[str] = ()) -> Plan:
         # Targets come first, because importing one may register the environment that a buffer names.
         jobs = _jobs(settings, root, folder, weights)
         buffers = [plan_buffer(name, buffer, root, settings.seed, folder) for name, buffer in settings.buffers.items()]
-    return Plan(settings, buffers, weights, jobs, _run_folder(settings), root)
+    return Plan(settings, buffers, weights, jobs, _run_folder(settings), _metrics_folder(settings, root), root)
 
 
 def _run_folder(settings: RunSettings) -> RunFolder | None:
     if settings.checkpoint is None:
         return None
     return RunFolder(Path(os.path.expanduser(settings.checkpoint.folder), settings.name).absolute())
+
+
+def _metrics_folder(settings: RunSettings, root: Node) -> Path | None:
+    if settings.metrics is None:
+        return None
+    if settings.metrics.tensorboard and importlib.util.find_spec("tensorboard") is None:
+        problem = "TensorBoard is not installed. Run `pip install tensorboard`, or set this to false."
+        raise ConfigError(root.describe(("metrics", "tensorboard"), problem))
+    folder = settings.metrics.folder or (settings.checkpoint or CheckpointSettings()).folder
+    return Path(os.path.expanduser(folder), settings.name).absolute()
 
 
 def _settings(root: Node) -> RunSettings:

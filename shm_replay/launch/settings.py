@@ -110,6 +110,12 @@ class CheckpointSettings(Section):
     seconds: Annotated[Real, Field(gt=0)] = 600.0
 
 
+class MetricsSettings(Section):
+    folder: Annotated[str, Field(pattern=r"^[^\x00]+$")] | None = None  # by default the checkpoint's, or "runs"
+    seconds: Annotated[Real, Field(gt=0)] = 5.0
+    tensorboard: Flag = False
+
+
 class RunSettings(Section):
     name: str
     seed: Annotated[Whole, Field(ge=0)] = 0
@@ -119,3 +125,4 @@ class RunSettings(Section):
     learners: list[GroupSettings] = Field(default_factory=list)
     stop: StopSettings = Field(default_factory=StopSettings)
     checkpoint: CheckpointSettings | None = None
+    metrics: MetricsSettings | None = MetricsSettings()

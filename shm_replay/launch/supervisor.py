@@ -14,10 +14,12 @@ from shm_replay.errors import ReplayError
 from shm_replay.launch.checkpoints import Checkpoints
 from shm_replay.launch.folders import temporary_workers_folder
 from shm_replay.launch.members import create_members, load_members
+from shm_replay.launch.metrics import MetricsLog
 from shm_replay.launch.plan import Plan
 from shm_replay.launch.process import WorkerProcess
-from shm_replay.launch.progress import Meter, Progress
+from shm_replay.launch.progress import Meter, Metrics, Progress
 from shm_replay.launch.restarts import Restarts, cause_of_death
+from shm_replay.launch.roster import Roster
 from shm_replay.launch.signals import Signals
 from shm_replay.launch.worker import Job
 
@@ -37,12 +39,14 @@ class Display(Protocol):
     def output(self, text: str) -> None: ...
 
 
-def supervise(plan: Plan, display: Display, *, resume: bool = False) -> int:
+def supervise(plan: Plan, display: Display, *, resume: bool = False, keep_on_failure: bool = False) -> int:
     """Run to the end, in the main thread, and return the exit status."""
-    return _Supervisor(plan, display, resume).run()
+    return _Supervisor(plan, display, resume).run(keep_on_failure)
 
 
 class _Supervisor:
+    _roster: Roster  # once there is a manager
+
     def __init__(self, plan: Plan, display: Display, resume: bool) -> None:
         self._plan = plan
         self._limits = plan.settings.stop
@@ -55,23 +59,34 @@ class _Supervisor:
         self._restarts = Restarts()
         self._signals = Signals()
         self._deadline: float | None = None  # the end of the grace period, once stopping
+        self._posted = Metrics()  # the display, the log and the roster each have intervals of their own
+        self._log: tuple[MetricsLog, Meter, float] | None = None
 
-    def run(self) -> int:
+    def run(self, keep_on_failure: bool) -> int:
         plan = self._plan
         with self._signals.caught(self._suspend), Manager(plan.settings.name) as manager, ExitStack() as stack:
             plan.check_room()  # only now, since replacing a dead run of this name has freed its memory
             folder = self._prepare(manager, stack)
-            meter = Meter(manager.name, plan.settings.buffers)
+            self._roster = Roster(manager.name, manager._token)
             if self._signals.first is None:
+                self._open_log(stack)  # first, as importing TensorBoard must not use up the run's time
+                meter = Meter(manager.name, plan.settings.buffers)
                 checkpoints = self._checkpoints()
                 stack.callback(self._end_workers)
                 self._start_all(folder, meter.steps() if self._resume else None)
                 self._watch(meter, checkpoints)
                 summary = meter.read(whole_run=True)
+                self._publish(last=True)
                 # A run that failed at once has nothing to keep, and its checkpoint would stand in the next try's way.
                 if checkpoints is not None and not (self._failed and meter.steps() == 0):
                     self._write_last(checkpoints)
                 self._display.summary(summary)
+                if self._failed and keep_on_failure:
+                    manager._abandon()
+                    self._display.note(
+                        f'kept the run "{manager.name}" in shared memory. Look at it with `shm-replay top '
+                        f"{manager.name}`, and remove it with `shm-replay clean {manager.name}`."
+                    )
         if self._failed:
             return 1
         return 128 + self._signals.first if self._signals.first else 0
@@ -88,6 +103,22 @@ class _Supervisor:
             return stack.enter_context(temporary_workers_folder())
         folder.prepare(resume=self._resume, note=self._display.note)
         return folder.workers
+
+    def _open_log(self, stack: ExitStack) -> None:
+        settings, folder = self._plan.settings, self._plan.metrics_folder
+        if settings.metrics is None or folder is None:
+            return
+        log = MetricsLog(folder, tensorboard=settings.metrics.tensorboard, resume=self._resume, note=self._display.note)
+        stack.callback(log.close)
+        self._log = log, Meter(settings.name, settings.buffers), settings.metrics.seconds
+
+    def _publish(self, *, last: bool = False) -> None:
+        if last or self._roster.is_due():
+            self._roster.post(self._posted.means())
+        if self._log is not None:
+            log, meter, period = self._log
+            if last or meter.since_read() >= period:
+                log.write(meter.read(only_new=True))
 
     def _checkpoints(self) -> Checkpoints | None:
         settings, folder = self._plan.settings, self._plan.folder
@@ -116,6 +147,7 @@ class _Supervisor:
             raise ReplayError(
                 f"could not start {job}: {error.strerror}. Lower the counts, or raise the limits (ulimit -n, -u)."
             ) from None
+        self._roster.started(job, self._running[-1].pid)
         return self._running[-1]
 
     def _end_workers(self) -> None:
@@ -142,6 +174,7 @@ class _Supervisor:
                 self._restart(job)
             if checkpoints is not None:
                 checkpoints.attend(may_start=self._deadline is None)
+            self._publish()
             if self._running and meter.seconds() - shown >= self._display.period:
                 shown = meter.seconds()
                 self._display.progress(meter.read())
@@ -152,7 +185,9 @@ class _Supervisor:
             self._display.output(text)
         for message in worker.messages():
             if "metrics" in message:
-                meter.add_metrics(message["metrics"])
+                for metrics in (meter.metrics, self._posted, *([self._log[1].metrics] if self._log else [])):
+                    metrics.add(message["metrics"])
+                self._roster.reported(worker.job, message["metrics"])
             elif "failure" in message:
                 self._dying[worker] = time.monotonic()
                 self._tell_failure(worker.job, self._shorten(message["failure"]))
@@ -165,6 +200,7 @@ class _Supervisor:
         worker.end()
         self._running.remove(worker)
         self._dying.pop(worker, None)
+        self._roster.ended(worker.job, failed=bool(code) or raised is not None)
         if code and raised is None:
             self._tell_failure(worker.job, cause_of_death(code))
         if code or raised is not None:
@@ -227,6 +263,7 @@ class _Supervisor:
         while self._running:
             worker = self._running.pop(0)
             worker.end()
+            self._roster.ended(worker.job, failed=True)
             self._display.note(f"killed {worker.job} ({worker.job.target}): {why}.")
 
     def _suspend(self) -> None:

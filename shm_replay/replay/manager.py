@@ -221,6 +221,15 @@ class Manager:
                 self._claim.remove(self._token)
                 self._presences.clear()
 
+    def _abandon(self) -> None:
+        """Give the run up but leave its names, as a killed manager does."""
+        with self._guard:
+            self._closed = True
+            atexit.unregister(self.close)
+            while self._presences:
+                self._presences.popitem()[1].close()
+            self._claim.release()
+
     def __enter__(self) -> Self:
         return self
 

@@ -133,3 +133,11 @@ def flood(context):
     with context.buffers["main"].writer() as writer:
         while True:
             writer.add(x=0)
+
+
+def score_and_fail(context):
+    with context.buffers["main"].writer() as writer:
+        writer.extend(x=[1, 2, 3])
+    context.report(score=1, broken=float("nan"))
+    context.report(score=5)
+    raise RuntimeError("on purpose")

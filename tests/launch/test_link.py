@@ -28,7 +28,7 @@ def test_reporting_goes_on_while_the_launcher_reads_nothing_and_loses_nothing():
             link.report(metrics)
         threading.Thread(target=lambda: (link.close(), channel.shutdown(socket.SHUT_WR))).start()
         sent = [json.loads(line)["metrics"]["0" * 100] for line in launcher.makefile()]
-        assert np.sum(sent, axis=0).tolist() == [1000, 1000]
+        assert np.sum(sent, axis=0).tolist() == [1000, 1000, len(sent)]
     """)
 
 
@@ -40,5 +40,5 @@ def test_a_refused_report_reports_nothing():
         link.report({"a": np.ones(1), "b": np.float32(2), "c": True})
         link.close()
         sent = json.loads(launcher.makefile().readline())
-        assert sent == {"metrics": {"a": [1, 1], "b": [2, 1], "c": [1, 1]}}
+        assert sent == {"metrics": {"a": [1, 1, 1], "b": [2, 1, 2], "c": [1, 1, 1]}}
     """)
