@@ -32,9 +32,10 @@ def _section(lines: list[str]) -> list[_Line]:
 
 
 def _title(report: Report) -> str:
-    parts = [report["name"], _STATES.get(report["state"], report["state"])]
+    state: str = report["state"]
+    parts = [report["name"], _STATES.get(state, state)]
     parts += [f"pid {report['pid']}"] * bool(report["pid"]) + [pretty_bytes(report["bytes"])] * bool(report["bytes"])
-    parts += [time.strftime("%H:%M:%S", time.localtime(report["time"]))] * (report["state"] != "checkpoint")
+    parts += [time.strftime("%H:%M:%S", time.localtime(report["time"]))] * (state != "checkpoint")
     parts += [f"weights {each['name']} v{each['version']:,}" for each in report["weights"] if each["version"]]
     return printable(" | ".join(parts))
 

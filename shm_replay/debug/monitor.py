@@ -138,7 +138,8 @@ def _saved_priorities(archive: Archive, buffer: str) -> Report:
     heads = np.frombuffer(data, np.uint8).reshape(-1, size)
 
     def column(name: str) -> Array:
-        dtype, offset = (row_type.fields or {})[name][:2]
+        assert row_type.fields is not None
+        dtype, offset = row_type.fields[name][:2]
         return heads[:, offset : offset + dtype.itemsize].copy().view(dtype).reshape(-1)
 
     steps = column("step") if spec.episodic else np.zeros(len(heads), np.uint64)

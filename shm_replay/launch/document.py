@@ -78,8 +78,8 @@ def read_file(path: Path) -> Node:
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None
     if path.suffix.lower() == ".py":
-        example = next(iter(sorted(path.parent.glob("*.y*ml"))), None)
-        remedy = f"Try {example}." if example else "`shm-replay init DIR` writes one to start from."
+        nearby = sorted(path.parent.glob("*.y*ml"))
+        remedy = f"Try {nearby[0]}." if nearby else "`shm-replay init DIR` writes one to start from."
         raise ConfigError(
             f"{path}: this is a Python file, but a config is a YAML file that names its functions, "
             f'as in "samplers: [{{target: {path.name}:collect}}]". {remedy}'
