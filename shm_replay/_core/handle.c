@@ -23,6 +23,7 @@ static Status take_seat(Handle *handle, Ring *ring, u32 index, u64 holder) {
     }
     STORE(seat->pid, (u32)getpid(), relaxed);
     *handle = (Handle){.ring = ring, .seat = seat, .number = number};
+    show(handle, WAITS_FOR, 0);
     show(handle, WAITING_SINCE, 0);
     show(handle, FETCHED, 0);
     return OK;

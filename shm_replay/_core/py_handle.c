@@ -14,7 +14,10 @@ PyObject *handle_fail(HandleObject *self, Status status, size_t row, int column)
 static bool has_seat(const HandleObject *self) { return self->ring && self->seated && self->fork_count == fork_count; }
 
 void handle_end_wait(HandleObject *self, PyObject *waiter) {
-    if (has_seat(self)) show(self->handle, WAITING_SINCE, 0);
+    if (has_seat(self)) {
+        show(self->handle, WAITS_FOR, 0);
+        show(self->handle, WAITING_SINCE, 0);
+    }
     Py_DECREF(waiter);
 }
 

@@ -127,7 +127,7 @@ def _add_buffer(found: dict[int, _Process], name: str, seats: list[Seat], earlie
         for counter in _PROGRESS:
             before = earlier[index].counts[counter] if index < len(earlier) else 0
             process.gained[counter] += max(seat.counts[counter] - before, 0)
-        if seat.alive and seat.waiting_since:
+        if seat.alive and seat.waits_for and seat.waiting_since:  # one alone is a wait that is beginning or ending
             seconds = max(now - seat.waiting_since / 1000, 0)
             process.waiting = {"for": _AWAITED.get(seat.waits_for, "something"), "in": name, "seconds": seconds}
 

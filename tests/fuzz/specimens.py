@@ -5,6 +5,9 @@ import contextlib
 import numpy as np
 
 import shm_replay as sr
+from shm_replay.cli.top_page import page
+from shm_replay.debug.monitor import Monitor
+from shm_replay.debug.runs import RunView
 from tests import selfchecking
 
 WIDTH = 24
@@ -70,6 +73,7 @@ def exercise(random, buffer, folder):
         view.rows()
         view.tail(3)
     if random.random() < 0.2:
+        page(Monitor(RunView(buffer._identity.run)).report(), width=80)
         with refusable():
             buffer.save(folder / "again.npz")
     for _ in range(2):
