@@ -72,7 +72,7 @@ typedef struct HandleObject {
 } HandleObject;
 
 extern PyType_Spec ring_spec, plan_spec, writer_spec, reader_spec, presence_spec;
-extern PyMethodDef snapshot_functions[];
+extern PyMethodDef snapshot_functions[], audit_functions[];
 extern PyTypeObject *ring_type, *plan_type;
 
 /* py_module.c */

@@ -125,8 +125,9 @@ PyMODINIT_FUNC PyInit_native(void) {
     import_array();
     PyObject *module = PyModule_Create(&definition);
     bool ready = module && PyModule_AddFunctions(module, snapshot_functions) == 0 &&
-                 (ring_type = add_type(module, &ring_spec)) && (plan_type = add_type(module, &plan_spec)) &&
-                 add_type(module, &writer_spec) && add_type(module, &reader_spec) && add_type(module, &presence_spec);
+                 PyModule_AddFunctions(module, audit_functions) == 0 && (ring_type = add_type(module, &ring_spec)) &&
+                 (plan_type = add_type(module, &plan_spec)) && add_type(module, &writer_spec) &&
+                 add_type(module, &reader_spec) && add_type(module, &presence_spec);
     for (size_t index = 0; ready && index < sizeof constants / sizeof *constants; index++)
         ready = PyModule_AddIntConstant(module, constants[index].name, constants[index].value) == 0;
     if (!ready) Py_CLEAR(module);
