@@ -1,6 +1,6 @@
 """A read-only view of a buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,27 +8,35 @@ import numpy as np
 from shm_replay._core import native
 from shm_replay.checkpoint.atomic import PathLike
 from shm_replay.checkpoint.saving import Saved, save
+from shm_replay.debug import finding, following, mistakes, scanning, statistics, structure
+from shm_replay.debug.drawing import Drawer
+from shm_replay.debug.findings import Finding
+from shm_replay.debug.source import Source, is_file, open_source
 from shm_replay.errors import Closed
-from shm_replay.replay import options
+from shm_replay.replay import options, printing
 from shm_replay.replay.batch import Batch
-from shm_replay.replay.cutter import make_cutter
-from shm_replay.replay.store import Store, open_store
+from shm_replay.replay.reader import _MEMORY, MAX_BATCH_ROWS
+from shm_replay.replay.store import Store
 from shm_replay.replay.values import conform_ids
-from shm_replay.shm import run
+from shm_replay.replay.windows import Transitions, Window
 
 _EVICTIONS_REPORTED = 1000
 _PERCENTILES = (0, 10, 50, 90, 100)
 
 
 class Inspector:
-    """Maps the buffer "run/name" read-only and takes no lock, so it cannot change or hold up the run.
+    """Maps a buffer read-only and takes no lock, so it cannot change or hold up the run.
+
+    source: "run/name", a run's name, a Buffer, or the path of a checkpoint, which is loaded into shared memory.
+    name: which buffer, if the run or checkpoint has several.
 
     It goes on working after the manager has closed or died.
     """
 
-    def __init__(self, address: str) -> None:
-        self._address = address
-        self._open_store: Store | None = open_store(run.find(address, "buffer"), writable=False)
+    def __init__(self, source: Source, *, name: str | None = None) -> None:
+        self._is_checkpoint = is_file(source)
+        self._open_store: Store | None = open_source(source, name)
+        self._address = self._store.address
         self._nbytes = self._store.spec.nbytes
 
     @property
@@ -44,6 +52,7 @@ class Inspector:
         roles = seats[seats[:, 2] == 1, 0]
         counts = self._store.counts()
         stored = ring.steps()
+        manager = "closed" if ring.is_closed() else "alive" if ring.has_manager() else "dead"
         return {
             "stored": stored,
             "capacity": self._store.spec.capacity,
@@ -53,7 +62,7 @@ class Inspector:
             "evicted_hits": self._evicted_hits(),
             "writers": int((roles == native.WRITING).sum()),
             "readers": int((roles == native.READING).sum()),
-            "manager": "closed" if ring.is_closed() else "alive" if ring.has_manager() else "dead",
+            "manager": "checkpoint" if self._is_checkpoint else manager,
         }
 
     def _evicted_hits(self) -> dict[str, float] | None:
@@ -73,7 +82,7 @@ class Inspector:
         A stream's newest step has no `next_*` values yet, so it is left out unless `fields` omits those.
         """
         store = self._store
-        cutter = make_cutter(store, None, fields, only_complete=False)
+        cutter = scanning.step_cutter(store, fields)
         capacity = store.spec.capacity
         last = None if last is None else options.whole(last, "last", 0)
         if ids is not None:
@@ -81,8 +90,10 @@ class Inspector:
         wanted = capacity if last is None else min(last, capacity)
         limit = wanted
         while True:
-            known = np.sort(store.ring.ids(limit)) if ids is None else ids
-            known = known[max(len(known) - limit, 0) :] if ids is None or last is not None else known
+            if ids is not None:
+                known = ids if last is None else ids[max(len(ids) - limit, 0) :]
+            else:
+                known = np.sort(store.ring.ids(limit)) if limit >= capacity else scanning.newest_ids(store, limit)
             batch = cutter.read(known)
             if last is None or batch.size == wanted or len(known) < limit:
                 return batch
@@ -90,9 +101,84 @@ class Inspector:
                 return cutter.read(batch.ids[-wanted:])
             limit *= 2  # some of the newest could not be read
 
-    def tail(self, count: int = 10) -> Batch:
+    def tail(self, count: int = 10, *, fields: str | Sequence[str] | None = None) -> Batch:
         """The newest steps, oldest first."""
-        return self.rows(last=count)
+        return self.rows(last=options.whole(count, "count", 0), fields=fields)
+
+    def follow(
+        self, *, fields: str | Sequence[str] | None = None, last: int = 0, timeout: float | None = None
+    ) -> Iterator[tuple[Batch, int]]:
+        """The steps added from this call on, each once, as pairs of a batch and a count of steps missed.
+
+        Writers do not wait for it, so steps that they overwrite first are missed. It ends when the run does.
+
+        last: begin with this many of the steps already stored. timeout: seconds without a new step until Timeout.
+        """
+        store = self._store
+        cutter, timeout = scanning.step_cutter(store, fields), options.seconds(timeout)
+        head, _ = scanning.head_and_span(store)
+        earlier = scanning.newest_ids(store, options.whole(last, "last", 0), head)
+        return following.follow(lambda: self._store, cutter, head, earlier, timeout)
+
+    def episode(self, id: int, *, fields: str | Sequence[str] | None = None) -> Batch:
+        """The stored steps of one episode, finished or not. `id` is the episode's, or that of any of its steps."""
+        ids = finding.episode_ids(self._store, options.whole(id, "id", -(2**63), 2**63 - 1))
+        return self.rows(ids=ids, fields=fields)
+
+    def highest(
+        self, count: int = 10, *, fields: str | Sequence[str] | None = None, priority: str | None = None
+    ) -> Batch:
+        """The steps of highest priority, highest first. priority: which of several named trees."""
+        store = self._store
+        tree = scanning.choose_tree(store, priority)
+        cutter = scanning.step_cutter(store, fields, tree)
+        count = wanted = options.whole(count, "count", 0)
+        while True:
+            ids = finding.highest_ids(store, wanted + 64, tree)
+            readable = np.concatenate([ids[:0], *(batch.ids for batch in scanning.read_in_pieces(cutter, ids))])
+            if len(readable) >= count or len(ids) < wanted + 64:
+                return cutter.read(readable[:count])
+            wanted = 2 * wanted + 64  # the newest steps have the default priority, but no next values yet
+
+    def sample(
+        self,
+        batch_size: int,
+        window: Window | None = None,
+        *,
+        beta: float = 0.4,
+        seed: int | None = None,
+        fields: str | Sequence[str] | None = None,
+        priority: str | None = None,
+        uniform: bool = False,
+    ) -> Batch:
+        """Draw with a reader's odds and weights, but leave no trace. It never waits, and reads every row's priority."""
+        store = self._store
+        episode_first = isinstance(window, Transitions) and window.episode_first
+        uniform = options.flag(uniform, "uniform") or episode_first or not store.spec.trees
+        tree = 0 if uniform and priority is None else scanning.choose_tree(store, priority)
+        drawer = Drawer(store, window, fields, tree, uniform, options.random_state(seed))
+        size = options.whole(batch_size, "batch_size", 1, min(MAX_BATCH_ROWS, _MEMORY // drawer.row_bytes))
+        return drawer.draw(size, options.real(beta, "beta", 0))
+
+    def describe(
+        self, *, fields: str | Sequence[str] | None = None, progress: bool = False
+    ) -> dict[str, dict[str, Any]]:
+        """For each field: dtype, shape, rows, the min, max, mean and std of its finite elements, and nan and inf."""
+        return statistics.describe(self._store, fields, options.flag(progress, "progress"))
+
+    def check(self, *, watch: float = 5.0, progress: bool = False) -> list[Finding]:
+        """Look for damage and for the usual mistakes. Each finding is a dict: level, kind, message and cause.
+
+        watch: the seconds for which a sampler may add nothing. 0 does not look for silent samplers.
+        """
+        store, watch = self._store, options.real(watch, "watch", 0)
+        samplers = mistakes.Watch(store)
+        return [
+            *structure.check_structure(store),
+            *mistakes.check_values(store, options.flag(progress, "progress")),
+            *mistakes.check_priorities(store),
+            *samplers.findings(watch),
+        ]
 
     def save(self, path: PathLike, *, progress: bool = False) -> Saved:
         """Write a checkpoint, atomically, while writers and learners go on."""
@@ -109,3 +195,8 @@ class Inspector:
 
     def __repr__(self) -> str:
         return f"<Inspector of {self._address}>"
+
+    def __str__(self) -> str:
+        if self._open_store is None:
+            return repr(self)
+        return printing.buffer_text(self._address, self._store.spec, self._store.ring.steps())

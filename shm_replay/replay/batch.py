@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from shm_replay._core import native
 from shm_replay.errors import choices
+from shm_replay.replay.printing import batch_text
 from shm_replay.replay.schema import name_of, walk
 from shm_replay.replay.values import Array
 
@@ -126,3 +127,6 @@ class Batch(Mapping[str, Any]):
     def __repr__(self) -> str:
         arrays = ", ".join(f"{name}: {array.dtype}{list(array.shape)}" for name, array in self._leaves().items())
         return f"<Batch of {self.size}: {arrays}>"
+
+    def __str__(self) -> str:
+        return batch_text(self.size, self._leaves(), self.ids, self.weights)

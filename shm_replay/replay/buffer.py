@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from shm_replay.checkpoint.atomic import PathLike
 from shm_replay.checkpoint.saving import Saved, save
 from shm_replay.errors import Closed
+from shm_replay.replay.printing import buffer_text
 from shm_replay.replay.reader import Reader
 from shm_replay.replay.schema import Field
 from shm_replay.replay.store import Store, open_store
@@ -141,6 +142,9 @@ class Buffer:
     def __repr__(self) -> str:
         state = "closed" if self._open_store is None else f"{len(self):,} steps, capacity {self.capacity:,}"
         return f"<Buffer {self.address}: {state}>"
+
+    def __str__(self) -> str:
+        return repr(self) if self._open_store is None else buffer_text(self.address, self._spec, len(self))
 
 
 def _attach(identity: Identity) -> Buffer:

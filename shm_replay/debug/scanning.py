@@ -1,0 +1,119 @@
+"""Going over a buffer piece by piece, so that private memory does not grow with it."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shm_replay._core import native
+from shm_replay.errors import InvalidInput, quoted
+from shm_replay.replay.batch import Batch
+from shm_replay.replay.cutter import Cutter, make_cutter
+from shm_replay.replay.priorities import Prioritized, unknown_tree
+from shm_replay.replay.store import Store
+
+Ids: TypeAlias = NDArray[np.int64]
+Names: TypeAlias = str | Sequence[str] | None
+
+PIECE_SLOTS = 1 << 15
+PIECE_BYTES = 1 << 20
+NO_IDS: Ids = np.empty(0, np.int64)
+_CUT = 1 << 61  # in Links.next of ring.h
+
+
+def head_and_span(store: Store) -> tuple[int, int]:
+    state = native.ring_state(store.ring)
+    return min(state["head"], native.VALUE_BITS), state["span"]  # a damaged head must still fit an int64
+
+
+def step_cutter(store: Store, fields: Names, tree: int = 0) -> Cutter:
+    """Reads single steps, also the newest of a stream if no `next_*` is asked for."""
+    return make_cutter(store, None, fields, tree=tree, only_complete=False)
+
+
+def stored_names(store: Store) -> list[str]:
+    """The fields and annotations without the `next_*` values, which are the next rows' own."""
+    notes = [each for name in store.spec.notes for each in (name, f"has_{name}")]
+    return [leaf.name for leaf in store.spec.schema.columns] + notes
+
+
+def id_pieces(store: Store) -> Iterator[Ids]:
+    """The stored steps, slot by slot from the oldest."""
+    head, span = head_and_span(store)
+    for start in range(head - span, head, PIECE_SLOTS):
+        found = native.scan_slots(store.ring, np.arange(start, min(start + PIECE_SLOTS, head)))
+        yield found[found > 0]
+
+
+def read_in_pieces(cutter: Cutter, ids: Ids) -> Iterator[Batch]:
+    step = max(PIECE_BYTES // cutter.row_bytes, 1)
+    for start in range(0, len(ids), step):
+        if (batch := cutter.read(ids[start : start + step])).size:
+            yield batch
+
+
+def batches(store: Store, fields: Names, tree: int = 0) -> Iterator[Batch]:
+    cutter = step_cutter(store, fields, tree)
+    for ids in id_pieces(store):
+        yield from read_in_pieces(cutter, ids)
+
+
+def newest_ids(store: Store, count: int, head: int | None = None) -> Ids:
+    """The newest steps, oldest first; with `head`, of those before it."""
+    now, span = head_and_span(store)
+    count = min(count, store.spec.capacity)
+    kept, end, size = NO_IDS, now, min(2 * count + 16, PIECE_SLOTS)
+    is_ordered = store.spec.eviction == "fifo"
+    while count and end > now - span:
+        start = max(end - size, now - span)
+        found = native.scan_slots(store.ring, np.arange(start, end))
+        found = found[(found > (kept[0] if len(kept) == count else 0)) & (found < (head or 2**62))]
+        kept = np.sort(np.concatenate([found, kept]), kind="stable")[-count:]
+        # Rows that a load brought, or that outlived their lap, lie out of order, so the rest may hold newer ones.
+        if is_ordered and len(kept) == count and kept[0] >= start:
+            break
+        end, size = start, min(2 * size, PIECE_SLOTS)
+    return kept
+
+
+def newest_batches(store: Store, count: int, fields: Names) -> Iterator[Batch]:
+    """Only the ids are held all at once."""
+    return read_in_pieces(step_cutter(store, fields), newest_ids(store, count))
+
+
+def is_cut(batch: Batch) -> NDArray[np.bool_]:
+    """For each step of an episodic buffer, whether its writer ended the episode there, and not the environment."""
+    cut: NDArray[np.bool_] = np.concatenate([headers[:, 3] for headers, _ in batch._headers]) & np.uint64(_CUT) != 0
+    return cut
+
+
+def choose_tree(store: Store, name: str | None) -> int:
+    """The place of the named tree, or of the only one."""
+    trees = list(store.spec.trees)
+    if name is not None and name not in trees:
+        raise unknown_tree(name, store.spec.trees, store.address)
+    if name is None and len(trees) > 1:
+        raise InvalidInput(
+            f"{store.address} has the priority trees {quoted(trees)}. Choose one with priority= (--priority)."
+        )
+    return 0 if name is None else trees.index(name)
+
+
+def starts_window(batch: Batch, tree: Prioritized) -> NDArray[np.bool_]:
+    if tree.starts == 1:
+        return np.ones(batch.size, bool)
+    steps = batch.info["step"]
+    starts: NDArray[np.bool_] = (steps if tree.starts == "episode" else steps % tree.starts) == 0
+    return starts
+
+
+def masses(batch: Batch, tree: Prioritized | None) -> NDArray[np.float64]:
+    """As tree_mass in the core has them. Without a tree every row has 1."""
+    if tree is None:
+        return np.ones(batch.size)
+    with np.errstate(all="ignore"):  # a damaged priority can be anything
+        base = batch.info["priority"].astype(np.float64) + tree.epsilon
+        mass = np.clip(base**tree.alpha, 2.0**-80, 2.0**80)
+    has_mass = starts_window(batch, tree) & np.isfinite(mass) & ((base > 0) | (tree.alpha == 0))
+    return np.where(has_mass, mass, 0)

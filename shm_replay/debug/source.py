@@ -1,0 +1,67 @@
+"""Opening what is to be looked at, read-only: a buffer of a live or dead run, or of a checkpoint."""
+
+import os
+from dataclasses import replace
+from typing import TypeAlias
+
+from shm_replay.checkpoint.archive import Archive
+from shm_replay.errors import InvalidInput, NotFound, choices, quoted
+from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.manager import Manager
+from shm_replay.replay.store import Store, open_store
+from shm_replay.shm import names, run
+
+Source: TypeAlias = Buffer | str | os.PathLike[str]
+
+
+def is_file(source: object) -> bool:
+    """Whether this is meant as a path. "a/b" is an address, unless there is such a file."""
+    if not isinstance(source, str):
+        return isinstance(source, os.PathLike)
+    if os.path.isfile(source) or source.startswith(("/", ".", "~")) or source.count("/") > 1:
+        return True
+    return source.endswith(".npz") and source.partition("/")[0] not in names.runs()
+
+
+def buffers_of(source: str | os.PathLike[str]) -> list[str]:
+    """The names of the buffers in a checkpoint or a run, or the one that an address names."""
+    if is_file(source):
+        with Archive(os.path.expanduser(source)) as archive:
+            return list(archive.specs)
+    if "/" in (text := os.fspath(source)):
+        return [run.find(text, "buffer").name]
+    return names.members(text, run.token_of(names.check_name(text)), "buffer")
+
+
+def open_source(source: Source, name: str | None) -> Store:
+    if isinstance(source, Buffer):
+        _choose(source.address, [source.name], name)
+        return open_store(source._identity, writable=False)
+    if not isinstance(source, str | os.PathLike):
+        raise InvalidInput(f'an Inspector takes "run/name", a Buffer or a checkpoint\'s path, but got {source!r}.')
+    text = os.fspath(source)
+    name = _choose(text, buffers_of(source), name)
+    if is_file(source):
+        return _load(text, name)
+    return open_store(run.find(f"{text.partition('/')[0]}/{name}", "buffer"), writable=False)
+
+
+def _choose(source: str, known: list[str], name: str | None) -> str:
+    if name is None and not known:
+        raise NotFound(f"{source} has no buffers.")
+    if name is None and len(known) > 1:
+        raise InvalidInput(f"{source} has the buffers {quoted(known)}. Choose one with name= (--name).")
+    if name is not None and name not in known:
+        raise NotFound(f'{source} has no buffer "{name}". {choices(name, known, "buffers")}')
+    return name or known[0]
+
+
+def _load(path: str, name: str) -> Store:
+    """A checkpoint's rows are linked and packed as a ring has them, so a ring is what reads them.
+
+    Its run is closed at once. The memory lasts as long as our mapping, and no kill can leave it behind after that.
+    """
+    with Manager() as manager:
+        identity = manager.load(name, os.path.expanduser(path), source=name)._identity
+        store = open_store(identity, writable=False)
+    return replace(store, identity=replace(identity, run=path))  # so that messages name the file

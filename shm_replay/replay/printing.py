@@ -1,0 +1,58 @@
+"""What `print` shows of a buffer and of a batch."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from shm_replay.replay.spec import DEFAULT_TREE, BufferSpec
+from shm_replay.replay.values import Array
+from shm_replay.shm.memory import pretty_bytes
+
+_MOST_SPELLED = 8
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    rows = [[cell if cell.isprintable() else ascii(cell)[1:-1] for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def values_text(values: Array) -> str:
+    """A few values in full, and of many their range."""
+    if values.ndim == 0:
+        return f"{values.item():.4g}" if values.dtype.kind in "fc" else str(values.item())
+    if values.size <= _MOST_SPELLED:
+        return f"[{' '.join(values_text(np.asarray(each)) for each in values)}]"
+    if values.dtype == bool:
+        return f"{np.count_nonzero(values):,} of {values.size:,} true"
+    finite = values[np.isfinite(values)] if values.dtype.kind in "fc" else values
+    parts = [f"{values.size - finite.size:,} not finite"] if finite.size < values.size else []
+    if finite.size:
+        with np.errstate(all="ignore"):
+            real = np.abs(finite) if finite.dtype.kind == "c" else finite
+            low, high, mean = (
+                values_text(np.asarray(each)) for each in (real.min(), real.max(), real.mean(dtype="f8"))
+            )
+        parts.insert(0, f"{low} to {high}, mean {mean}")
+    return ", ".join(parts)
+
+
+def batch_text(size: int, arrays: Mapping[str, Array], ids: Array, weights: Array) -> str:
+    named = [*arrays.items(), (".ids", ids), (".weights", weights)]
+    rows = [(name, f"{array.dtype}{list(array.shape)}", values_text(np.asarray(array))) for name, array in named]
+    return "\n".join([f"Batch of {size:,}", *_aligned(rows)])
+
+
+def settings_rows(spec: BufferSpec) -> list[tuple[str, str]]:
+    """The settings that are in use, beyond the fields and the capacity."""
+    trees = [("priority" if name == DEFAULT_TREE else f"priority {name}", tree) for name, tree in spec.trees.items()]
+    plain = ("eviction", "min_size", "episodic", "compressed_bytes", "rate_limit", "back_pressure", "seed")
+    rows = [*(trees or [("priority", "uniform")]), *((name, getattr(spec, name)) for name in plain)]
+    return [(name, str(value)) for name, value in rows if value is not None]
+
+
+def buffer_text(address: str, spec: BufferSpec, steps: int) -> str:
+    fields = [(leaf.name, repr(leaf.field)) for leaf in spec.schema.columns]
+    notes = [(name, f"{field!r}, an annotation") for name, field in spec.notes.items()]
+    lines = _aligned([*fields, *notes, ("", ""), *settings_rows(spec)])
+    return "\n".join([f"{address}: {steps:,} steps, capacity {spec.capacity:,}, {pretty_bytes(spec.nbytes)}", *lines])
