@@ -9,7 +9,7 @@ from shm_replay.cli.text import printable
 from shm_replay.errors import ReplayError
 
 # A command's file imports what is slow inside its function, because --help loads them all.
-_COMMANDS = ("init", "run", "save", "import", "export", "clean")
+_COMMANDS = ("init", "run", "tail", "show", "check", "plot", "save", "import", "export", "clean")
 
 
 class _Commands(click.Group):

@@ -1,0 +1,102 @@
+"""What `show`, `tail`, `check` and `plot` share: options, and rows as text or JSON."""
+
+import json
+import math
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+import numpy as np
+
+from shm_replay.cli.text import printable
+from shm_replay.replay.batch import Batch
+from shm_replay.replay.printing import values_text
+from shm_replay.replay.spec import BufferSpec
+
+SOURCE_HELP = "SOURCE is a live or dead run, as RUN or RUN/BUFFER, or a checkpoint. It is only read."
+
+
+def _names(_context: click.Context, _option: click.Parameter, value: str | None) -> list[str] | None:
+    return None if value is None else [each.strip() for each in value.split(",")]
+
+
+name_option = click.option("--name", help="Which buffer of a run or checkpoint that has several.")
+fields_option = click.option("--fields", metavar="NAME,...", callback=_names, help="Only these fields.")
+priority_option = click.option("--priority", metavar="TREE", help="Which of several named priority trees.")
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN, infinity or complex number, so those become text."""
+    if isinstance(value, np.ndarray | np.generic):
+        is_plain = value.dtype.kind in "biu" or (value.dtype.kind == "f" and np.isfinite(value).all())
+        return value.tolist() if is_plain else _strict(value.tolist())
+    if isinstance(value, dict):
+        return {key: _strict(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(each) for each in value]
+    return (
+        str(value) if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)) else value
+    )
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(_strict(value), allow_nan=False)
+
+
+def records(batch: Batch) -> Iterator[dict[str, Any]]:
+    leaves = batch._leaves()
+    for row in range(batch.size):
+        info = {name: values[row] for name, values in batch.info.items()}
+        yield {"id": batch.ids[row], **info, "fields": {name: values[row] for name, values in leaves.items()}}
+
+
+def _width() -> int:
+    """A pipe or a file takes lines of any length."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() or "COLUMNS" in os.environ else sys.maxsize
+
+
+def paragraph(text: str, indent: str = "", hanging: str = "  ") -> str:
+    width = max(_width(), 20)
+    return textwrap.fill(
+        printable(text), width, initial_indent=indent, subsequent_indent=hanging, break_on_hyphens=False
+    )
+
+
+class Table:
+    """Prints rows as they come. Where the terminal is too narrow for columns, each row is a paragraph."""
+
+    def __init__(self, headings: Sequence[str]) -> None:
+        self._headings = [printable(each) for each in headings]
+        self._widths = [0] * len(headings)
+
+    def show(self, rows: Sequence[Sequence[str]]) -> None:
+        rows = [[printable(cell) for cell in row] for row in rows]
+        columns = zip(self._widths, zip(self._headings, *rows, strict=True), strict=True)
+        widths = [max(width, *map(len, column)) for width, column in columns]
+        if sum(widths) + 2 * len(widths) - 2 > _width():
+            lines = [paragraph("  ".join(map("{}={}".format, self._headings, row))) for row in rows]
+        else:
+            rows = rows if widths == self._widths else [self._headings, *rows]
+            lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        self._widths = widths
+        if lines:
+            click.echo("\n".join(lines))
+
+
+class RowPrinter:
+    def __init__(self, spec: BufferSpec) -> None:
+        self._info = [*(["episode", "step"] if spec.episodic else []), "writer"]
+        self._info += [*(["priority"] if spec.trees else []), "hits"]
+        self._table: Table | None = None
+
+    def show(self, batch: Batch) -> None:
+        leaves = batch._leaves()
+        columns = [batch.ids, *(batch.info[name] for name in self._info), *leaves.values()]
+        self._table = self._table or Table(["id", *self._info, *leaves])
+        for start in range(0, batch.size, 256):
+            rows = range(start, min(start + 256, batch.size))
+            self._table.show([[values_text(np.asarray(column[row])) for column in columns] for row in rows])

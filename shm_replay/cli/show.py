@@ -1,0 +1,88 @@
+"""`shm-replay show`: a buffer's settings and statistics, or chosen rows."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import click
+import numpy as np
+
+import shm_replay as sr
+from shm_replay.cli import looking
+from shm_replay.cli.text import number
+from shm_replay.debug import finding, scanning
+from shm_replay.replay.printing import settings_rows
+from shm_replay.shm.memory import pretty_bytes
+
+_ID = click.IntRange(-(2**63), 2**63 - 1)
+_STATES = {"alive": "alive", "dead": "its manager has died", "closed": "closed", "checkpoint": "a checkpoint"}
+_COUNTS = ("added", "evicted", "sampled", "batches", "taken", "updated", "dropped", "cuts", "writers", "readers")
+
+
+@click.command("show", epilog=looking.SOURCE_HELP)
+@click.argument("source")
+@click.option("--id", "ids", type=_ID, metavar="ID", multiple=True, help="Print this step; may be repeated.")
+@click.option("--episode", type=_ID, metavar="ID", help="Print this episode, or the one that has this step.")
+@click.option("--highest", type=click.IntRange(1), metavar="COUNT", help="Print the steps of highest priority.")
+@looking.priority_option
+@looking.fields_option
+@looking.name_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON: one object, or one for each step.")
+def command(
+    source: str,
+    ids: Sequence[int],
+    episode: int | None,
+    highest: int | None,
+    priority: str | None,
+    fields: list[str] | None,
+    name: str | None,
+    as_json: bool,
+) -> None:
+    """Print a buffer's settings and statistics, or chosen steps."""
+    if (chosen := bool(ids) + (episode is not None) + (highest is not None)) > 1:
+        raise click.UsageError("--id, --episode and --highest each choose the steps. Give one of them.")
+    if priority is not None and not chosen:
+        raise click.UsageError(
+            "--priority says whose priorities steps are printed with. Add --highest, --id or --episode."
+        )
+    with sr.Inspector(source, name=name) as view:
+        if not chosen:
+            return _summarize(view, fields, as_json)
+        store = view._store
+        tree = scanning.choose_tree(store, priority) if highest or priority is not None else 0
+        cutter = scanning.step_cutter(store, scanning.stored_names(store) if fields is None else fields, tree)
+        if highest is not None:
+            wanted = finding.highest_ids(store, highest, tree)
+        elif episode is not None:
+            wanted = finding.episode_ids(store, episode)
+        else:
+            wanted = finding.stored_ids(store, np.array(ids, np.int64))
+        printer = looking.RowPrinter(store.spec)
+        for batch in scanning.read_in_pieces(cutter, wanted):
+            if not as_json:
+                printer.show(batch)
+            for record in looking.records(batch) if as_json else ():
+                click.echo(looking.as_json(record))
+
+
+def _summarize(view: sr.Inspector, fields: list[str] | None, as_json: bool) -> None:
+    store, stats = view._store, view.stats()
+    described = view.describe(fields=fields, progress=os.isatty(2) and stats["bytes"] > 2**28)
+    if as_json:
+        report = {"buffer": store.address, "settings": store.spec.to_json(), "stats": stats, "fields": described}
+        return click.echo(looking.as_json(report))
+    size = f"{stats['stored']:,} steps, capacity {stats['capacity']:,}, {pretty_bytes(stats['bytes'])}"
+    click.echo(looking.paragraph(f"{store.address} ({_STATES[stats['manager']]}): {size}"))
+    click.echo(looking.paragraph(", ".join(f"{name} {value}" for name, value in settings_rows(store.spec))))
+    click.echo(looking.paragraph(", ".join(f"{name} {stats[name]:,}" for name in _COUNTS)) + "\n")
+    options = {leaf.name: leaf.field._options() for leaf in store.spec.schema.columns}
+    options |= {name: {"annotation": True} for name in store.spec.notes}
+    table = looking.Table(["field", "type", "min", "mean", "max", "std", "nan", "inf"])
+    table.show([_field_row(name, each, options.get(name, {})) for name, each in described.items()])
+
+
+def _field_row(name: str, figures: dict[str, Any], options: dict[str, Any]) -> list[str]:
+    words = [option if value is True else f"{option}={value}" for option, value in options.items()]
+    kind = " ".join([f"{figures['dtype']}{figures['shape'] or ''}", *words])
+    values = (figures[key] for key in ("min", "mean", "max", "std", "nan", "inf"))
+    return [name, kind, *("-" if value is None else number(value) for value in values)]

@@ -1,0 +1,38 @@
+"""`shm-replay tail`: a buffer's newest steps, and with -f those that follow."""
+
+import click
+
+import shm_replay as sr
+from shm_replay.cli import looking
+from shm_replay.debug import scanning
+
+
+@click.command("tail", epilog=looking.SOURCE_HELP)
+@click.argument("source")
+@click.option("-n", "--count", type=click.IntRange(0), default=10, show_default=True, help="How many steps.")
+@click.option("-f", "--follow", is_flag=True, help="Go on with new steps until the run ends.")
+@looking.fields_option
+@looking.name_option
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each step, with all its values.")
+def command(source: str, count: int, follow: bool, fields: list[str] | None, name: str | None, as_json: bool) -> None:
+    """Print a buffer's newest steps, oldest first."""
+    with sr.Inspector(source, name=name) as view:
+        store = view._store
+        fields = scanning.stored_names(store) if fields is None else fields
+        printer = looking.RowPrinter(store.spec)
+
+        def show(batch: sr.Batch) -> None:
+            if not as_json:
+                return printer.show(batch)
+            for record in looking.records(batch):
+                click.echo(looking.as_json(record))
+
+        if not follow:
+            for batch in scanning.newest_batches(store, count, fields):
+                show(batch)
+            return
+        for batch, missed in view.follow(fields=fields, last=count):
+            if missed:
+                click.echo(looking.as_json({"missed": missed}) if as_json else f"... {missed:,} missed")
+            show(batch)
+        click.echo(looking.paragraph(f"No more steps can come to {store.address}."), err=True)
