@@ -29,7 +29,7 @@ def command(context: click.Context, source: str, name: str | None, watch: float,
     except sr.Damaged as error:
         reports = [_unreadable(source, error)]
     else:
-        reports = [_check(source, each, watch) for each in names or [None]]
+        reports = [_check(source, each, watch) for each in names] or [_check(source, None, watch)]
     is_damaged = any(finding["level"] == "damage" for report in reports for finding in report["findings"])
     if as_json:
         click.echo(looking.as_json({"damaged": is_damaged, "buffers": reports}))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class _Values:
         self.is_constant = self.is_constant and bool((values == self.first).all())
         self.equals_next = self.equals_next and following is not None and np.array_equal(values, following)
         if values.dtype.kind in "fc" and not (finite := np.isfinite(values)).all():
-            is_bad = ~finite.reshape(batch.size, -1).all(axis=1)
+            is_bad: Any = ~finite.reshape(batch.size, -1).all(axis=1)
             if f"has_{self.name}" in batch:  # an annotation that is absent reads as its padding
                 is_bad &= batch[f"has_{self.name}"].reshape(batch.size, -1).all(axis=1)
             self.count_bad(batch, is_bad)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shm_replay.debug.finding import episode_ids
-from shm_replay.debug.scanning import batches, head_and_span, masses, read_in_pieces, step_cutter
+from shm_replay.debug.scanning import batches, masses, read_in_pieces, step_cutter
 from shm_replay.debug.statistics import finished_episodes, row_sums
 from shm_replay.errors import InvalidInput, NotFound, ReplayError, choices
 from shm_replay.replay.schema import Leaf
@@ -99,13 +99,17 @@ def _ages(axes: "Axes", points: dict[str, Array]) -> None:
     order = np.argsort(-points["id"])
     rows = points["rows"][order]
     ages, bins = np.cumsum(rows) - rows, min(_BINS, len(rows))
-    for name, label, style in (
-        ("mass", "of the next draws", {"color": _BLUE, "fill": True}),
-        ("hits", "of the draws so far", {"color": _ORANGE, "linewidth": 2}),
-    ):
+    for name, label, color in (("mass", "of the next draws", _BLUE), ("hits", "of the draws so far", _ORANGE)):
         counts, edges = np.histogram(ages, bins, (0, rows.sum()), weights=rows * points[name][order])
         if counts.any():
-            axes.stairs(100 * counts / counts.sum(), edges, label=label, **style)
+            axes.stairs(
+                100 * counts / counts.sum(),
+                edges,
+                label=label,
+                color=color,
+                fill=name == "mass",
+                linewidth=2 * (name == "hits"),
+            )
     axes.locator_params(axis="x", nbins=5)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     if axes.get_legend_handles_labels()[0]:
@@ -144,7 +148,7 @@ def overview(store: Store, field: str | None, tree: int) -> "Figure":
     _label(priorities, "Priorities", "priority", "rows")
     _label(rewards, "Rewards", reward or "", "rows")
     _returns(returns, store, reward)
-    if not head_and_span(store)[1] or not len(points["id"]):
+    if not len(points["id"]):
         _label(ages, "Ages")
         for axes in (priorities, ages, rewards):
             _nothing(axes, "no step is stored")
@@ -231,7 +235,8 @@ def episode(store: Store, id: int, field: str | None) -> "Figure":
     """The frames of `field` or of the first image; without one, the fields as curves."""
     ids = episode_ids(store, id)
     leaves = [_leaf(store, field)] if field else store.spec.schema.columns[:-2] or store.spec.schema.columns
-    title = f"{store.address}: {len(ids):,} steps of episode {id}"
+    first = step_cutter(store, ()).read(ids[-1:]).info["episode"]
+    title = f"{store.address}: {len(ids):,} steps of episode {first[0] if len(first) else id}"
     if image := next(filter(_is_image, leaves), None):
         return _frames(store, ids, image, title)
     return _curves(store, ids, leaves[:_MOST_CURVES], title)

@@ -101,4 +101,4 @@ def finished_episodes(store: Store, reward: str | None) -> Iterator[Finished]:
         ended, lengths = places[-batch.size :][is_last], batch.info["step"][is_last] + 1
         is_whole = (counts[ended] == lengths) & ~is_cut(batch)[is_last]
         yield Finished(ids[ended[is_whole]], lengths[is_whole], returns[ended[is_whole]])
-        ids, counts, returns = (np.delete(each, ended) for each in (ids, counts, returns))
+        ids, counts, returns = np.delete(ids, ended), np.delete(counts, ended), np.delete(returns, ended)

@@ -33,19 +33,22 @@ def values_text(values: Array) -> str:
             low, high, mean = (
                 values_text(np.asarray(each)) for each in (real.min(), real.max(), real.mean(dtype="f8"))
             )
-        parts.insert(0, f"{low} to {high}, mean {mean}")
+        parts.insert(0, f"{low} to {high}, mean {mean}" if real.min() < real.max() else low if parts else f"all {low}")
     return ", ".join(parts)
 
 
 def batch_text(size: int, arrays: Mapping[str, Array], ids: Array, weights: Array) -> str:
-    named = [*arrays.items(), (".ids", ids), (".weights", weights)]
+    named = [*arrays.items(), (".weights", weights), (".ids", ids)]
     rows = [(name, f"{array.dtype}{list(array.shape)}", values_text(np.asarray(array))) for name, array in named]
+    rows[-1] = (*rows[-1][:2], rows[-1][2].partition(", mean")[0])  # that of ids says nothing
     return "\n".join([f"Batch of {size:,}", *_aligned(rows)])
 
 
 def settings_rows(spec: BufferSpec) -> list[tuple[str, str]]:
     """The settings that are in use, beyond the fields and the capacity."""
-    trees = [("priority" if name == DEFAULT_TREE else f"priority {name}", tree) for name, tree in spec.trees.items()]
+    trees = [
+        ("priority" if name == DEFAULT_TREE else f"priority {name}", str(tree)) for name, tree in spec.trees.items()
+    ]
     plain = ("eviction", "min_size", "episodic", "compressed_bytes", "rate_limit", "back_pressure", "seed")
     rows = [*(trees or [("priority", "uniform")]), *((name, getattr(spec, name)) for name in plain)]
     return [(name, str(value)) for name, value in rows if value is not None]
