@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import shm_replay as sr
+from shm_replay.debug.structure import check_structure
 from tests import selfchecking
 from tests.processes import PATIENCE
 from tests.rows import EXACT, assert_frequencies
@@ -107,6 +108,7 @@ class Stage:
             return self.kind.write(writer, 9 * selfchecking.WRITER_SPAN + np.arange(CAPACITY + 50))
 
     def check_rows(self):
+        assert not [finding for finding in check_structure(self.view._store) if finding["level"] == "damage"]
         """Nothing is torn, and what was written back stays, on its own row."""
         rows = self.view.rows()
         assert_whole(rows)
