@@ -198,3 +198,18 @@ def test_a_damaged_checkpoint(manager, tmp_path):
     for content in (data, data[:100]):
         path.write_bytes(content)
         assert "damage unreadable" in call("check", path, status=1).stdout
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_damage_gives_findings_and_no_exception(manager):
+    buffer, _ = filled(manager, steps(90), capacity=70)
+    buffer.reader().sample(1)
+    view, rng = sr.Inspector(buffer), np.random.default_rng(0)
+    with memory_of(buffer) as memory:
+        whole = memory[:]
+        used = 4096 + 8 * np.flatnonzero(np.frombuffer(whole, np.uint64)[512:])
+        for _ in range(40):
+            for place in rng.choice(used, 4):
+                memory[place : place + 8] = rng.choice([rng.bytes(8), b"\xff" * 8]).ljust(8, b"\0")
+            view.check(watch=0), view.describe(), view.highest(), str(view.tail())
+            memory[:] = whole
