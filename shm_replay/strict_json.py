@@ -4,15 +4,22 @@ import json
 import math
 from typing import Any
 
-
-def to_json(value: Any) -> str:
-    """One line of printable ASCII. JSON has no NaN or infinity, so those become null."""
-    return json.dumps(_finite(value), allow_nan=False, default=str)
+import numpy as np
 
 
-def _finite(value: Any) -> Any:
+def to_json(value: Any, *, spell_out: bool = False) -> str:
+    """One line of printable ASCII. JSON has no NaN or infinity: they become null, or with `spell_out` text."""
+    return json.dumps(_plain(value, spell_out), allow_nan=False, default=str)
+
+
+def _plain(value: Any, spell_out: bool) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        is_finite = value.dtype.kind != "f" or np.isfinite(value).all()
+        return value.tolist() if is_finite else _plain(value.tolist(), spell_out)
     if isinstance(value, dict):
-        return {key: _finite(child) for key, child in value.items()}
+        return {key: _plain(child, spell_out) for key, child in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(child) for child in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return [_plain(child, spell_out) for child in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value) if spell_out else None
+    return value

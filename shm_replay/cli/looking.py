@@ -1,7 +1,5 @@
 """What `show`, `tail`, `check` and `plot` share: options, and rows as text or JSON."""
 
-import json
-import math
 import os
 import shutil
 import sys
@@ -16,6 +14,7 @@ from shm_replay.cli.text import printable
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.printing import values_text
 from shm_replay.replay.spec import BufferSpec
+from shm_replay.strict_json import to_json
 
 SOURCE_HELP = "SOURCE is a live or dead run, as RUN or RUN/BUFFER, or a checkpoint. It is only read."
 
@@ -29,22 +28,9 @@ fields_option = click.option("--fields", metavar="NAME,...", callback=_names, he
 priority_option = click.option("--priority", metavar="TREE", help="Which of several named priority trees.")
 
 
-def _strict(value: Any) -> Any:
-    """JSON has no NaN, infinity or complex number, so those become text."""
-    if isinstance(value, np.ndarray | np.generic):
-        is_plain = value.dtype.kind in "biu" or (value.dtype.kind == "f" and np.isfinite(value).all())
-        return value.tolist() if is_plain else _strict(value.tolist())
-    if isinstance(value, dict):
-        return {key: _strict(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(each) for each in value]
-    return (
-        str(value) if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)) else value
-    )
-
-
 def as_json(value: Any) -> str:
-    return json.dumps(_strict(value), allow_nan=False)
+    """Finding a NaN is often the point of looking, so it must not become null."""
+    return to_json(value, spell_out=True)
 
 
 def records(batch: Batch) -> Iterator[dict[str, Any]]:

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import IO, Literal
 
-from shm_replay.checkpoint.archive import Archive
 from shm_replay.checkpoint.atomic import replacing
 from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.datasets.formats import FilePath, is_checkpoint, path_text
@@ -15,14 +14,12 @@ from shm_replay.datasets.npz import write_npz
 from shm_replay.datasets.snapshot import Snapshot, ordered_ids, priority_columns
 from shm_replay.datasets.table import CHUNK_BYTES
 from shm_replay.datasets.text import check_header, write_text
-from shm_replay.errors import InvalidInput, NotFound, choices, quoted
+from shm_replay.debug.source import open_source
+from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.manager import Manager
 from shm_replay.replay.schema import Field, is_within
 from shm_replay.replay.spec import BufferSpec
-from shm_replay.replay.store import Store, open_store
-from shm_replay.shm import run
 
 _FORMATS = {".npz": "npz", ".tsv": "text", ".txt": "text"}
 _PRIORITY = Field("float32")
@@ -54,7 +51,7 @@ def export_file(
     if is_checkpoint(target):
         raise InvalidInput(f"{target} is a checkpoint, which a data file cannot stand in for. Choose another name.")
     with contextlib.ExitStack() as stack:
-        store = _open_source(source, name, progress, stack)
+        store = open_source(source, name, progress=progress)
         chosen = _choose(store.spec, columns, is_text)
         header = is_text and (tuple(chosen) != STANDARD if header is None else header)
         if header:
@@ -104,38 +101,6 @@ def _format(path: str, format: object) -> str:
             'or choose format="npz" or "text" (--format).'
         )
     return found
-
-
-def _open_source(source: object, name: str | None, progress: bool, stack: contextlib.ExitStack) -> Store:
-    if not isinstance(source, Buffer | str | os.PathLike):
-        raise InvalidInput(f'export_file takes a Buffer, "run/name" or a checkpoint\'s path, but got {source!r}.')
-    if not isinstance(source, Buffer):
-        path = path_text(source)
-        is_address = isinstance(source, str) and source.count("/") == 1 and not source.startswith(("/", ".", "~"))
-        if os.path.isfile(path) or not is_address:
-            return _load(path, name, progress, stack)
-    if name is not None:
-        raise InvalidInput("name (--name) chooses among a checkpoint's buffers, but this is a buffer. Leave it out.")
-    if isinstance(source, Buffer):
-        return source._store
-    try:
-        return open_store(run.find(path, "buffer"), writable=False)
-    except NotFound as error:
-        raise NotFound(f"{path} is neither a checkpoint file nor a buffer: {error}") from None
-
-
-def _load(path: str, name: str | None, progress: bool, stack: contextlib.ExitStack) -> Store:
-    """A checkpoint's rows are linked and packed as a ring has them, so a ring is what reads them."""
-    if not os.path.exists(path):
-        raise NotFound(f'there is no checkpoint {path}. Name a checkpoint file, or a buffer as "RUN/NAME".')
-    with Archive(path) as archive:
-        names = list(archive.specs)
-    if name is None and len(names) != 1:
-        raise InvalidInput(f"{path} has the buffers {quoted(names)}. Choose one with name= (--name).")
-    if name is not None and name not in names:
-        raise NotFound(f'{path} has no buffer "{name}". {choices(name, names, "buffers")}')
-    name = name or names[0]
-    return stack.enter_context(Manager()).load(name, path, source=name, progress=progress)._store
 
 
 def _choose(spec: BufferSpec, columns: Sequence[str] | None, is_text: bool) -> dict[str, str]:

@@ -33,16 +33,16 @@ def buffers_of(source: str | os.PathLike[str]) -> list[str]:
     return names.members(text, run.token_of(names.check_name(text)), "buffer")
 
 
-def open_source(source: Source, name: str | None) -> Store:
+def open_source(source: Source, name: str | None, *, progress: bool = False) -> Store:
     if isinstance(source, Buffer):
         _choose(source.address, [source.name], name)
         return open_store(source._identity, writable=False)
     if not isinstance(source, str | os.PathLike):
-        raise InvalidInput(f'an Inspector takes "run/name", a Buffer or a checkpoint\'s path, but got {source!r}.')
+        raise InvalidInput(f'expected "run/name", a Buffer or a checkpoint\'s path, but got {source!r}.')
     text = os.fspath(source)
     name = _choose(text, buffers_of(source), name)
     if is_file(source):
-        return _load(text, name)
+        return _load(text, name, progress)
     return open_store(run.find(f"{text.partition('/')[0]}/{name}", "buffer"), writable=False)
 
 
@@ -56,12 +56,12 @@ def _choose(source: str, known: list[str], name: str | None) -> str:
     return name or known[0]
 
 
-def _load(path: str, name: str) -> Store:
+def _load(path: str, name: str, progress: bool) -> Store:
     """A checkpoint's rows are linked and packed as a ring has them, so a ring is what reads them.
 
     Its run is closed at once. The memory lasts as long as our mapping, and no kill can leave it behind after that.
     """
     with Manager() as manager:
-        identity = manager.load(name, os.path.expanduser(path), source=name)._identity
+        identity = manager.load(name, os.path.expanduser(path), source=name, progress=progress)._identity
         store = open_store(identity, writable=False)
     return replace(store, identity=replace(identity, run=path))  # so that messages name the file

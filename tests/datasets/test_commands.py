@@ -48,7 +48,7 @@ def test_mistakes(cli, flat, tmp_path):
     assert "new checkpoint" in cli(f"import steps.tsv {flat.address} --episodic", 2)
     assert "OLD=NEW" in cli("import steps.tsv new.npz --map obs", 2)
     assert "--format" in cli(f"export {flat.address} out.csv", 1)
-    assert "neither a checkpoint file nor a buffer" in cli(f"export {flat.address}x out.npz", 1)
+    assert "has no buffer" in cli(f"export {flat.address}x out.npz", 1)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.tsv", "steps.tsv"]
 
 
