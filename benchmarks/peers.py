@@ -1,6 +1,7 @@
 """Other libraries' buffers, each used as its documentation advises. Each is imported only when it is made."""
 
 import contextlib
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -92,20 +93,22 @@ def tianshou(workload: Workload, _: contextlib.ExitStack) -> Contender:
 
 
 def torchrl(workload: Workload, _: contextlib.ExitStack) -> Contender:
+    """TensorDicts in the plain prioritized class, which is faster than the class made for them."""
     torch = _torch()
     import torchrl._torchrl  # noqa: F401  (says why the trees do not load, where the sampler only says that they did not)
     from tensordict import TensorDict
-    from torchrl.data import LazyTensorStorage, TensorDictPrioritizedReplayBuffer
+    from torchrl.data import LazyTensorStorage, PrioritizedReplayBuffer
 
+    logging.getLogger("torchrl").setLevel(logging.WARNING)  # it announces each storage among our tables
     storage = LazyTensorStorage(workload.capacity)
-    buffer = TensorDictPrioritizedReplayBuffer(alpha=ALPHA, beta=BETA, storage=storage, batch_size=BATCH)
+    buffer = PrioritizedReplayBuffer(alpha=ALPHA, beta=BETA, storage=storage, batch_size=BATCH)
 
     def tensors(rows: Rows) -> Any:
         return TensorDict({name: torch.as_tensor(values) for name, values in rows.items()}, rows["action"].shape)
 
     def cycle(priorities: np.ndarray) -> Any:
-        batch = buffer.sample()
-        buffer.update_priority(batch["index"], torch.from_numpy(priorities))
+        batch, info = buffer.sample(return_info=True)
+        buffer.update_priority(info["index"], torch.from_numpy(priorities))
         return batch
 
     return Converted(

@@ -21,7 +21,7 @@ def main() -> None:
     load = [sys.executable, "-c", "import ctypes, sys, torch; ctypes.CDLL(sys.argv[1])", extension]
     if subprocess.run(load, capture_output=True).returncode == 0:
         return
-    print("Compiling TorchRL's extension for this PyTorch (a minute or two, once)", flush=True)
+    print("Compiling TorchRL's extension for this PyTorch (about two minutes, once)", flush=True)
     includes = [torch / "include", torch / "include/torch/csrc/api/include", sysconfig.get_path("include")]
     command = [os.environ.get("CXX", "c++"), "-std=c++20", "-O3", "-DNDEBUG", "-shared", "-fPIC", "-w"]
     command += [f"-I{path}" for path in includes]

@@ -106,7 +106,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     entries = [entry for entry in ENTRIES if not (arguments.no_peers and entry.package)]
-    benchmark = Benchmark(entries, rounds=3, turn=0.01) if arguments.quick else Benchmark(entries, rounds=11, turn=0.06)
+    benchmark = Benchmark(entries, rounds=3, turn=0.01) if arguments.quick else Benchmark(entries, rounds=9, turn=0.06)
     for name in arguments.workloads:
         capacity = WORKLOADS[name].capacity // (20 if arguments.quick else 1)
         print(f"Measuring {name}, {capacity:,} rows", file=sys.stderr)
