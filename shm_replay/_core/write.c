@@ -3,10 +3,10 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "admit.h"
 #include "chunks.h"
 #include "dirty.h"
 #include "index.h"
-#include "pace.h"
 #include "reservoir.h"
 #include "room.h"
 #include "slot.h"
@@ -235,37 +235,6 @@ static bool end_episode(Writer *writer, u32 index, u64 flags) {
     return true;
 }
 
-static inline bool ends_episode(const Ring *ring, const Rows *rows, size_t at) {
-    return rows->values[ring->column_count - 2][at] || rows->values[ring->column_count - 1][at];
-}
-
-/* The first column in which row `at` is not what row `before` (or, if that is -1, `expected`) announced. */
-static int differing_column(const Ring *ring, const Rows *rows, size_t at, size_t before, const char *expected) {
-    for (int index = 0; index < ring->column_count; index++) {
-        size_t size = ring->columns[index].size;
-        if (!ring->columns[index].has_next) continue;
-        const char *announced = before == SIZE_MAX ? expected : rows->next_values[index] + before * size;
-        if (memcmp(rows->values[index] + at * size, announced, size)) return index;
-        expected += size;
-    }
-    return -1;
-}
-
-static bool find_gap(const Writer *writer, const Rows *rows, Gap *gap) {
-    const Ring *ring = writer->handle.ring;
-    for (u32 index = 0; index < writer->stream_count; index++) {
-        bool open = writer->streams[index].episode;
-        for (size_t at = index, before = SIZE_MAX; at < rows->count; at += writer->stream_count) {
-            if (rows->active && !rows->active[at]) continue;
-            *gap = (Gap){at, open ? differing_column(ring, rows, at, before, writer->streams[index].expected) : -1};
-            if (gap->column >= 0) return true;
-            open = !ends_episode(ring, rows, at);
-            before = at;
-        }
-    }
-    return false;
-}
-
 static inline void point_at_row(Writer *writer, const Rows *rows, size_t at) {
     const Ring *ring = writer->handle.ring;
     for (int index = 0; index < ring->column_count; index++)
@@ -334,33 +303,6 @@ static size_t store_run(Writer *writer, const Rows *rows, size_t at, float *prio
     return done;
 }
 
-/* What a call needs under back-pressure, in rows. */
-typedef struct {
-    u64 rows;   /* its steps and tails */
-    u64 spare;  /* to cut the episodes that it leaves open */
-    u64 pinned; /* the newest steps of open episodes, which cannot be taken before it */
-} Need;
-
-static Need need_of(const Writer *writer, const Rows *rows, u64 steps) {
-    const Ring *ring = writer->handle.ring;
-    Need need = {.rows = steps};
-    for (u32 index = 0; ring->has_next && index < writer->stream_count; index++) {
-        const Stream *stream = &writer->streams[index];
-        bool open = stream->episode;
-        need.pinned += open;
-        for (size_t at = index, before = SIZE_MAX; at < rows->count; at += writer->stream_count) {
-            if (rows->active && !rows->active[at]) continue;
-            need.rows +=
-                open && writer->cuts_at_gaps && differing_column(ring, rows, at, before, stream->expected) >= 0;
-            open = !ends_episode(ring, rows, at);
-            need.rows += !open;
-            before = at;
-        }
-        need.spare += open;
-    }
-    return need;
-}
-
 static Status take_room(Writer *writer, u64 rows, u64 spare, bool insists) {
     u64 first, end;
     Status status = reserve_room(&writer->handle, rows, spare, insists, &first, &end);
@@ -368,22 +310,6 @@ static Status take_room(Writer *writer, u64 rows, u64 spare, bool insists) {
     writer->ticket = writer->unmarked = first;
     writer->tickets_end = end;
     return OK;
-}
-
-static inline u64 steps_in(const Rows *rows) {
-    u64 steps = rows->count;
-    for (size_t at = 0; rows->active && at < rows->count; at++) steps -= !rows->active[at];
-    return steps;
-}
-
-static inline Status admit(const Writer *writer, const Rows *rows, Gap *gap, Need *need) {
-    const Ring *ring = writer->handle.ring;
-    if (ring->has_next && !writer->cuts_at_gaps && find_gap(writer, rows, gap)) return GAP;
-    if (ring->back_pressure) {
-        *need = need_of(writer, rows, steps_in(rows));
-        if (need->rows + need->spare + need->pinned > ring->capacity) return NEVER_FITS;
-    }
-    return is_paced(ring) ? pace_writer(ring, gap->row = steps_in(rows)) : OK;
 }
 
 Status writer_check(const Writer *writer, const Rows *rows, Gap *gap) { return admit(writer, rows, gap, &(Need){0}); }
