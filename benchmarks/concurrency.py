@@ -10,7 +10,7 @@ import numpy as np
 
 import shm_replay as sr
 from benchmarks.scaling import SMALL, add, cycle, full_buffer
-from benchmarks.timing import Job, figure, machine, print_table
+from benchmarks.timing import Job, figure, machine, print_table, race
 from benchmarks.workloads import BATCH
 
 SECONDS, ROUNDS = 0.5, 5
@@ -79,17 +79,14 @@ def hold_times(buffer: sr.Buffer) -> list[list[str]]:
     """Upper bounds of the time under the lock: calls that do little else."""
     reader, writer = buffer.reader(fields=[], seed=0), buffer.writer()
     priorities, rows = np.ones(BATCH, np.float32), SMALL.rows(np.arange(10_000))
+    (drawing,) = race({"cycle": lambda: reader.update_priorities(reader.sample(BATCH).ids, priorities)}).values()
     times = []
     for _ in range(200):
-        start = time.perf_counter()
-        ids = reader.sample(BATCH).ids
-        reader.update_priorities(ids, priorities)
-        middle = time.perf_counter()
         writer.extend(rows)
         written = time.perf_counter()
         reader.sample(1)
-        times.append((middle - start, (time.perf_counter() - written) / 10_000))
-    drawing, folding = np.median(times, axis=0) * 1e6
+        times.append((time.perf_counter() - written) / 10_000)
+    folding = np.median(times) * 1e6
     return [
         [f"drawing and updating {BATCH}, with no fields", figure(drawing)],
         ["folding in a new row", f"{folding:.4f}"],

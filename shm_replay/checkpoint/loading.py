@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-import secrets
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -48,7 +48,7 @@ def spec_with(saved: BufferSpec, overrides: Mapping[str, Any]) -> BufferSpec:
 
 def _fresh_ids(head: int) -> int:
     """Far beyond what the saved run can have issued since, and at random, to differ from any other load's."""
-    return head + 2**44 + secrets.randbelow(2**46)
+    return head + 2**44 + int.from_bytes(os.urandom(6)) % 2**46
 
 
 def _resizer(
