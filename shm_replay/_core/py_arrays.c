@@ -77,6 +77,32 @@ PyObject *new_vector(int type, size_t count) {
     return PyArray_SimpleNew(1, &size, type);
 }
 
+PyObject *join_arrays(PyObject *Py_UNUSED(module), PyObject *list) {
+    Py_ssize_t count = PyList_Size(list);
+    PyArrayObject *first = (PyArrayObject *)PyList_GetItem(list, 0);
+    if (!first) return NULL;
+    bool alike = PyArray_CheckExact((PyObject *)first) && PyArray_NDIM(first) && PyArray_NDIM(first) <= MAX_DIMS &&
+                 PyArray_ISNUMBER(first);
+    Shape shape = {.count = alike ? PyArray_NDIM(first) : 0};
+    for (int axis = 0; axis < shape.count; axis++) shape.sizes[axis] = PyArray_DIM(first, axis);
+    npy_intp rows = 0;
+    for (Py_ssize_t at = 0; alike && at < count; at++) {
+        PyObject *part = PyList_GetItem(list, at);
+        alike = PyArray_CheckExact(part) && PyArray_NDIM((PyArrayObject *)part);
+        if (alike) rows += shape.sizes[0] = PyArray_DIM((PyArrayObject *)part, 0);
+        alike = alike && exact_array(part, PyArray_TYPE(first), &shape, NULL);
+    }
+    if (!alike) return PyErr_Format(PyExc_TypeError, "expected contiguous arrays that differ only in length");
+    shape.sizes[0] = rows;
+    PyObject *whole = new_array(PyArray_DESCR(first), &shape);
+    char *to = whole ? PyArray_DATA((PyArrayObject *)whole) : NULL;
+    for (Py_ssize_t at = 0; whole && at < count; at++) {
+        PyArrayObject *part = (PyArrayObject *)PyList_GetItem(list, at);
+        to = mempcpy(to, PyArray_DATA(part), (size_t)PyArray_NBYTES(part));
+    }
+    return whole;
+}
+
 bool parse_shape(PyObject *tuple, Shape *shape) {
     Py_ssize_t count = PyTuple_Size(tuple);
     if (count > MAX_DIMS + 1) PyErr_SetString(PyExc_ValueError, "too many dimensions");

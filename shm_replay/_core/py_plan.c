@@ -140,7 +140,28 @@ PyObject *plan_arrays(const PlanObject *self, size_t rows, size_t steps, char **
     return list;
 }
 
+static size_t fetch_plain(Gather *gather, const u64 *ids, u64 *kept_ids) {
+    enum { GROUP = 32 };
+    const Ring *ring = gather->plan->ring;
+    size_t kept = 0, group = ring->row_size > 512 ? 1 : GROUP;
+    for (size_t at = 0; at < gather->size;) {
+        Row *rows[GROUP];
+        size_t count = 0, after[GROUP];
+        for (; at < gather->size && count < group; at++) {
+            if (at + 8 < gather->size) __builtin_prefetch(row_of(ring, ids[at + 8]));
+            if (!holds(rows[count] = row_of(ring, ids[at]), ids[at])) continue;
+            kept_ids[kept + count] = ids[at];
+            after[count++] = at + 1;
+        }
+        size_t held = gather_plain(gather, rows, kept_ids + kept, count, kept);
+        if (held < count) at = after[held]; /* that row went, but those after it may not have */
+        kept += held;
+    }
+    return kept;
+}
+
 static size_t fetch_each(Gather *gather, const u64 *ids, u64 *kept_ids, u64 random) {
+    if (gather->plan->plain) return fetch_plain(gather, ids, kept_ids);
     size_t kept = 0;
     for (size_t at = 0; at < gather->size; at++) {
         if (at + 8 < gather->size) __builtin_prefetch(row_of(gather->plan->ring, ids[at + 8]));

@@ -261,14 +261,16 @@ static bool parse_marks(ReaderObject *self, PyObject *args, Taking *taking, PyOb
            ((taking->ids = (u64 *)exact_ids(ids, &taking->count)) || PyErr_Format(PyExc_TypeError, "expected ids"));
 }
 
-/* Returns which rows were won, or None if another learner was first. */
+/* Returns True if all rows were won, False if another learner was first, and else which were. */
 static PyObject *reader_mark(ReaderObject *self, PyObject *args) {
     Taking taking;
     PyObject *timeout = Py_None, *won;
     if (!parse_marks(self, args, &taking, &timeout) || !(won = new_vector(NPY_BOOL, taking.count))) return NULL;
     taking.won = PyArray_DATA((PyArrayObject *)won);
     if (!persist(self, try_marking, &taking, is_long(&taking), timeout)) return Py_DecRef(won), NULL;
-    return taking.contested ? (Py_DecRef(won), Py_NewRef(Py_None)) : won;
+    if (!taking.contested && memchr(taking.won, false, taking.count)) return won;
+    Py_DECREF(won);
+    return PyBool_FromLong(!taking.contested);
 }
 
 static PyObject *reader_unmark(ReaderObject *self, PyObject *args) {

@@ -16,8 +16,6 @@ from shm_replay.replay.joining import _padded_to, concatenate, leaves_of
 from shm_replay.replay.schema import name_of, nest
 from shm_replay.replay.values import Array
 
-_BYTES_WORTH_RECYCLING = 1 << 15  # fresh memory for large arrays costs more in page faults than the copy does
-
 
 class Combined(Batch):
     """A batch that was made of the batches `parts`. `source` says which of them each id came from.
@@ -56,13 +54,11 @@ class Combined(Batch):
 
 def _stacked(nodes: list[Any]) -> Any:
     first = nodes[0]
+    if type(first) is np.ndarray:
+        return native.join(nodes)
     if type(first) is dict:
         return {name: _stacked([node[name] for node in nodes]) for name in first}
-    if type(first) is not np.ndarray:
-        return first and tuple(map(_stacked, map(list, zip(*nodes, strict=True))))  # None is a place left out
-    if first.nbytes < _BYTES_WORTH_RECYCLING:
-        return np.concatenate(nodes)
-    return np.concatenate(nodes, out=native.empty((sum(map(len, nodes)), *first.shape[1:]), first.dtype))
+    return first and tuple(map(_stacked, map(list, zip(*nodes, strict=True))))  # None is a place left out
 
 
 def by_rows(parts: tuple[Batch, ...], origin: tuple[str, ...] = ()) -> Combined:
@@ -73,8 +69,8 @@ def by_rows(parts: tuple[Batch, ...], origin: tuple[str, ...] = ()) -> Combined:
         return Combined(concatenate(filled), parts, origin)
     whole = Batch(
         _stacked([part._arrays for part in filled]),
-        np.concatenate([part.ids for part in filled]),
-        np.concatenate([part.weights for part in filled]),
+        native.join([part.ids for part in filled]),
+        native.join([part.weights for part in filled]),
         [headers for part in filled for headers in part._headers],
         form,
     )

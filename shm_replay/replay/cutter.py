@@ -47,7 +47,9 @@ class Cutter:
         while True:
             arrays, count, _ = self.core.fetch(ids, 0, int(ids[0]) % 2**64 if len(ids) else 0)
             if count == len(ids):
-                return self.batch([*arrays, np.ones(count, np.float32)])
+                weights = np.empty(count, np.float32)
+                weights.fill(1)  # np.ones takes several times as long
+                return self.batch([*arrays, weights])
             ids = arrays[-1][:count]  # again, so that the arrays are no larger than their rows, on any axis
 
 

@@ -145,9 +145,9 @@ class Reader(native.Reader):
                 batch = cutter.read(found)
                 # Under back-pressure, rows go only once they are taken, so a short batch means a rival.
                 is_contested = self._spec.back_pressure and batch.size < len(found)
-                won = None if is_contested else self._mark(cutter.core, batch.ids, waiter.remaining())
-                if won is not None:  # else another learner was first
-                    parts.append(batch if won.all() else select(batch, won))
+                won = not is_contested and self._mark(cutter.core, batch.ids, waiter.remaining())
+                if won is not False:  # else another learner was first
+                    parts.append(batch if won is True else select(batch, won))
                     have += parts[-1].size
                     if parts[-1].size == len(found):
                         return concatenate(parts)
