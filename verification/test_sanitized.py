@@ -33,7 +33,8 @@ def python(package, reports, *arguments):
         *(sys.executable, "-c", *arguments),
         PYTHONSAFEPATH="1",  # or the working directory, with the usual build, would come first in every child
         PYTHONPATH=str(package),
-        LD_PRELOAD=succeed("gcc", "-print-file-name=libasan.so").strip(),
+        # ASan must find C++'s throw as it starts, or it aborts at the first exception inside matplotlib.
+        LD_PRELOAD=succeed("gcc", "-print-file-name=libasan.so").strip() + " libstdc++.so.6",
         ASAN_OPTIONS=f"{ASAN_OPTIONS} log_path='{reports}/report'",
         UBSAN_OPTIONS="print_stacktrace=1",
     )

@@ -32,7 +32,7 @@ void live(Actor *actor, void (*life)(Actor *));
 void be_writer(Actor *actor);
 void be_learner(Actor *actor);
 
-/* audit.c: for when nobody else is running. */
+/* final_audit.c: for when nobody else is running. */
 void audit(Ring *ring);
 
 /* rows.c: every byte of a row follows from its number. */
