@@ -8,7 +8,8 @@ import numpy as np
 from shm_replay.debug.finding import episode_ids
 from shm_replay.debug.scanning import batches, masses, read_in_pieces, step_cutter
 from shm_replay.debug.statistics import finished_episodes, row_sums
-from shm_replay.errors import InvalidInput, NotFound, ReplayError, choices
+from shm_replay.errors import InvalidInput, NotFound, choices
+from shm_replay.extras import importing
 from shm_replay.replay.schema import Leaf
 from shm_replay.replay.store import Store
 from shm_replay.replay.values import Array
@@ -30,10 +31,8 @@ def _plain(text: str) -> str:
 
 
 def _figure(title: str, width: float, height: float) -> "Figure":
-    try:
+    with importing("plot"):
         from matplotlib.figure import Figure
-    except ImportError:
-        raise ReplayError("plots need matplotlib, which is not installed. Run `pip install matplotlib`.") from None
     figure = Figure(figsize=(width, height), dpi=100, layout="constrained")
     figure.suptitle(_plain(title), fontweight="bold")
     return figure

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from shm_replay.errors import InvalidInput
+from shm_replay.extras import importing
 from shm_replay.integrations._spaces import field_for, snapshot
 from shm_replay.recipes.agents import AgentWriter, Row, unknown
 from shm_replay.recipes.delayed import DelayedRewards
@@ -16,17 +17,9 @@ from shm_replay.recipes.routing import Routing
 from shm_replay.replay import options
 from shm_replay.replay.schema import ENDINGS, Field, Node, Schema, nest, walk
 
-try:
+with importing("pettingzoo"):
     from pettingzoo import AECEnv, ParallelEnv  # type: ignore[import-untyped]
     from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper  # type: ignore[import-untyped]
-except ModuleNotFoundError as missing:
-    if (missing.name or "").partition(".")[0] != "pettingzoo":
-        raise
-    raise ModuleNotFoundError(
-        "this integration needs PettingZoo. Install it with `pip install pettingzoo`, or install shm_replay with "
-        "its `pettingzoo` extra.",
-        name="pettingzoo",
-    ) from None
 
 __all__ = ["fields", "record"]
 
