@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import concatenate, select
 from shm_replay.replay.priorities import conform_priority, no_priorities
 from shm_replay.replay.reader import Reader
+from shm_replay.replay.values import as_array
 
 
 def _as_reader(reader: object, user: str) -> Reader:
@@ -135,10 +136,11 @@ class Mixture:
         ]
         return by_rows(tuple(parts), self._origin)
 
-    def update_priorities(self, batch: Combined, priorities: Any, *, timeout: float | None = None) -> int:
+    def update_priorities(self, batch: Mapping[str, Any], priorities: Any, *, timeout: float | None = None) -> int:
         """Send each row's priority to its buffer, passing over uniform ones. Returns how many were applied."""
         verb = "update_priorities"
-        if not isinstance(batch, Combined) or batch._origin != self._origin:
+        drawn: Any = batch  # a Combined, or the same as tensors
+        if getattr(drawn, "_origin", None) != self._origin:
             raise InvalidInput(
                 f"a Mixture's {verb}() takes a batch that it drew, but got {reprlib.repr(batch)}. "
                 "Pass the whole batch: an id alone does not say which buffer it is from."
@@ -146,15 +148,15 @@ class Mixture:
         if not any(reader._spec.trees for reader in self._readers):
             raise no_priorities(f"each of {', '.join(self._origin)}", verb)
         waiter = self._readers[0]._new_waiter(options.seconds(timeout))
-        source, updates = batch.source, []
+        ids, source, updates = as_array(drawn.ids), as_array(drawn.source), []
         for place, reader in enumerate(self._readers):  # all are checked before any is written
             if trees := list(reader._spec.trees.values()):
                 if reader._tree < 0:
                     raise reader._which_tree()
                 own = source == place
                 checked = conform_priority(priorities, trees[reader._tree], reader._address, verb, own.shape, own)
-                updates.append((reader, batch.ids[own], checked[own]))
-        return sum(reader.update_priorities(ids, values, timeout=waiter.remaining()) for reader, ids, values in updates)
+                updates.append((reader, ids[own], checked[own]))
+        return sum(reader.update_priorities(*update, timeout=waiter.remaining()) for reader, *update in updates)
 
     @property
     def closed(self) -> bool:

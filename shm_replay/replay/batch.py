@@ -1,5 +1,6 @@
 """What sampling returns."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +53,16 @@ class BatchFormat:
 
 Headers = list[tuple[NDArray[np.uint64], HeaderFormat]]  # several if batches were joined
 
+known_to_jax: set[type] = set()
+
+
+def introduce_to_jax(kind: type) -> None:
+    """Each new batch asks, since JAX may be imported at any time and must not be imported by us."""
+    if sys.modules.get("jax") and kind not in known_to_jax:
+        from shm_replay.replay.pytree import register
+
+        register(kind)
+
 
 class Batch(Mapping[str, Any]):
     """Field names to C-contiguous arrays, nested as the schema is. It is the caller's, to keep or change.
@@ -76,6 +87,8 @@ class Batch(Mapping[str, Any]):
         self._headers = headers
         self._format = batch_format
         self._info: dict[str, Array] | None = None
+        if "jax" in sys.modules:  # saves the call, on the hottest path
+            introduce_to_jax(type(self))
 
     @property
     def size(self) -> int:

@@ -41,7 +41,9 @@ def as_array(value: Any) -> Array:
             value = value.float()
     elif isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
         value = [as_array(item) for item in value]
-    return np.asarray(value)
+    array = np.asarray(value)
+    is_short_float = array.dtype.kind == "V" and array.dtype.name.startswith(("bfloat", "float8"))  # JAX's
+    return array.astype(np.float32) if is_short_float else array
 
 
 def _shape_remedy(got: Shape, target: Target) -> str:

@@ -6,6 +6,7 @@ A waiter polls. Waking it would cost writers a check on every row, and a killed 
 import logging
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from shm_replay.errors import Closed, Timeout
 
@@ -17,6 +18,8 @@ _LONGEST_PAUSE = 5e-3
 _LONGEST_REST = 0.25
 
 _interruption: str | None = None
+# A thread that works for another sets this. It is told what each wait is for, and returns why to end it, or None.
+watcher: ContextVar[Callable[[Callable[[], str]], str | None]] = ContextVar("watcher", default=lambda _: None)
 
 
 def interrupt_waits(reason: str) -> None:
@@ -39,7 +42,7 @@ class Waiter:
     def pause(self, awaited: Callable[[], str], *, rest: bool = True) -> None:
         """Sleep briefly, or raise if the wait is over. `awaited` says for what, and is seldom called."""
         now = time.monotonic()
-        if reason := _interruption or self._is_hopeless():
+        if reason := _interruption or watcher.get()(awaited) or self._is_hopeless():
             raise Closed(f"{self._subject} stopped waiting for {awaited()}: {reason}.")
         remaining = self.remaining()
         if remaining == 0:

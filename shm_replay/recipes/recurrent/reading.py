@@ -10,7 +10,7 @@ from shm_replay.errors import InvalidInput, choices
 from shm_replay.recipes.recurrent.layout import layout_of, unknown_policy
 from shm_replay.recipes.recurrent.moments import RewardMoments
 from shm_replay.replay import options
-from shm_replay.replay.batch import Batch
+from shm_replay.replay.batch import Batch, introduce_to_jax
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.joining import with_arrays
 from shm_replay.replay.values import Array
@@ -28,6 +28,7 @@ class RecurrentBatch(Mapping[str, dict[str, Array]]):
     def __init__(self, arrays: dict[str, dict[str, Array]], lengths: Array, rows: Batch) -> None:
         self._arrays, self._rows = arrays, with_arrays(rows, {})
         self.ids, self.weights, self.size, self.lengths = rows.ids, rows.weights, rows.size, lengths
+        introduce_to_jax(type(self))
 
     @property
     def info(self) -> dict[str, Array]:

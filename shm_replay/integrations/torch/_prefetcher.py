@@ -1,0 +1,145 @@
+"""Drawing the next batches, and moving them to the device, while the learner trains on this one."""
+
+import contextlib
+import itertools
+import queue
+import reprlib
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from shm_replay.errors import Closed, InvalidInput
+from shm_replay.integrations.torch._drawing import Beta, Drawing, Source, Transform
+from shm_replay.integrations.torch._tensors import Device, TensorBatch, as_device, map_tensors
+from shm_replay.replay import options
+from shm_replay.replay.waiting import Waiter, watcher
+
+_POLL = 0.05  # how soon the learner notices that the thread has ended
+
+
+class Prefetcher:
+    """An endless iterator of `TensorBatch`es, which a thread draws from `reader` or from a scheme such as `MixIn`.
+
+    device: where the batches go. For CUDA they pass through pinned memory, on a stream of their own.
+    beta: a number, or a function of the batch's number, such as `sr.LinearSchedule`.
+    transform: applied to each numpy batch, in the thread.
+    ahead: how many batches are drawn before they are asked for. They miss that many priority updates.
+    timeout: how long `next` waits. After a Timeout it can be called again.
+    """
+
+    def __init__(
+        self,
+        reader: Source,
+        batch_size: int,
+        *,
+        device: Device = None,
+        beta: Beta = 0.4,
+        transform: Transform | None = None,
+        ahead: int = 2,
+        timeout: float | None = None,
+    ) -> None:
+        if not hasattr(reader, "sample"):
+            raise InvalidInput(f"Prefetcher draws from a reader, but got {reprlib.repr(reader)}. Pass buffer.reader().")
+        self._timeout = options.seconds(timeout)
+        drawing, ahead = Drawing(batch_size, beta, transform), options.whole(ahead, "ahead", 1, 1024)
+        self._thread = _Thread(reader, drawing, as_device(device), ahead)
+        # The thread does not refer to this object, so dropping it, or exiting, stops the thread too.
+        self._stop = weakref.finalize(self, self._thread.stop)
+        self._thread.start()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> TensorBatch:
+        thread = self._thread
+        waiter = Waiter("a Prefetcher", self._timeout, lambda: None)
+        while self._stop.alive:
+            has_ended, remaining = not thread.is_alive(), waiter.remaining()  # first, so that its last batch is seen
+            with contextlib.suppress(queue.Empty):
+                return thread.take(_POLL if remaining is None else min(_POLL, remaining))
+            if has_ended:
+                raise thread.failure or Closed("a Prefetcher does not cross a fork. Make another in this process.")
+            waiter.pause(lambda: thread.awaited(), rest=False)
+        raise Closed("this Prefetcher is closed.")
+
+    def close(self) -> None:
+        """Stop the thread, and drop the batches drawn ahead. The reader remains the caller's to close."""
+        self._stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Thread(threading.Thread):
+    def __init__(self, source: Source, drawing: Drawing, device: torch.device | None, ahead: int) -> None:
+        super().__init__(name="shm_replay prefetcher", daemon=True)
+        self._source, self._drawing, self._device = source, drawing, device
+        is_cuda = device is not None and device.type == "cuda"
+        self._stream = torch.cuda.Stream(device) if is_cuda else None  # type: ignore[no-untyped-call]
+        self._ready: queue.SimpleQueue[TensorBatch] = queue.SimpleQueue()
+        self._room = threading.Semaphore(ahead)
+        self._stopping = False
+        self.awaited: Callable[[], str] = _next_batch
+        self.failure: BaseException | None = None
+
+    def run(self) -> None:
+        watcher.set(self._watch)
+        try:
+            for number in itertools.count():
+                self._room.acquire()
+                if self._stopping:
+                    return
+                batch = self._drawing.sample(self._source, number, None)
+                self.awaited = _next_batch
+                self._ready.put(self._moved(self._drawing.tensors(batch)))
+                del batch  # or its memory could not be recycled for the next
+        except BaseException as error:
+            # Raised from next(), this one would end the learner's loop without a word.
+            self.failure = RuntimeError("drawing raised StopIteration") if isinstance(error, StopIteration) else error
+
+    def _watch(self, awaited: Callable[[], str]) -> str | None:
+        self.awaited = awaited
+        return "its Prefetcher was closed" if self._stopping else None
+
+    def _moved(self, batch: TensorBatch) -> Any:
+        device = self._device
+        if self._stream is None:
+            return batch if device is None else map_tensors(lambda tensor: tensor.to(device), batch)
+        with torch.cuda.stream(self._stream):
+            # pin_memory() copies at once, and PyTorch keeps a pinned block until the copies from it are done.
+            moved = map_tensors(
+                lambda tensor: (tensor.pin_memory() if tensor.is_cpu else tensor).to(device, non_blocking=True), batch
+            )
+        self._stream.synchronize()  # only this thread waits
+        return moved
+
+    def take(self, timeout: float) -> TensorBatch:
+        batch = self._ready.get(timeout=timeout)
+        self._room.release()
+        if self._stream is not None:
+            map_tensors(_keep_for_current_stream, batch)
+        return batch
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._room.release()
+        if self is not threading.current_thread():  # the garbage collector runs in any thread
+            self.join()
+        self._ready = queue.SimpleQueue()
+
+
+def _next_batch() -> str:
+    return "the next batch"
+
+
+def _keep_for_current_stream(tensor: Tensor) -> Tensor:
+    """Else its memory would go back to the copying stream while the learner's kernels were still reading it."""
+    tensor.record_stream(torch.cuda.current_stream(tensor.device))
+    return tensor

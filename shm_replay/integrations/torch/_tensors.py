@@ -1,0 +1,140 @@
+"""Batches as tensors.
+
+A tensor keeps its array alive, and an array's memory is recycled only when the array is gone. Every copy out of that
+memory has finished when its call returns, so nothing is reused under a live tensor or a pending copy.
+"""
+
+import copy
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any, Self, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shm_replay.errors import InvalidInput, choices
+from shm_replay.recipes import Combined, RecurrentBatch
+from shm_replay.replay.batch import Batch
+from shm_replay.replay.joining import with_arrays
+from shm_replay.replay.schema import name_of, walk
+from shm_replay.replay.values import Array
+
+Device = torch.device | str | int | None
+
+
+class TensorBatch(dict[str, Any]):
+    """A batch's fields as tensors, nested as they were. Get one from `to_tensors`.
+
+    `weights`, and a recurrent batch's `lengths`, lie with the fields. `ids`, and a combined batch's `source`, stay on
+    the CPU, where `update_priorities` needs them.
+    """
+
+    # It is a dict because a DataLoader rebuilds any other mapping, and would drop these.
+    ids: Tensor
+    weights: Tensor
+    lengths: Tensor
+    source: Tensor
+    _rows: Batch  # the batch without its arrays
+    _origin: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        """The number of rows. `len` is the number of fields."""
+        return self._rows.size
+
+    @property
+    def info(self) -> dict[str, Array]:
+        """As `Batch.info`, in numpy."""
+        return self._rows.info
+
+    def to(self, device: Device, *, non_blocking: bool = False) -> Self:
+        """The same batch on another device."""
+        target = as_device(device)
+        return self._mapped(lambda tensor: tensor.to(target, non_blocking=non_blocking))
+
+    def _mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+        result = copy.copy(self)
+        result.update({name: map_tensors(function, node) for name, node in self.items()})
+        for name in vars(self).keys() & {"weights", "lengths"}:
+            setattr(result, name, function(getattr(self, name)))
+        return result
+
+    def __missing__(self, name: str) -> Any:
+        leaves = {name_of(path): leaf for path, leaf in (walk(self) if self else ())}
+        if name in leaves:
+            return leaves[name]
+        hint = f"Use batch.{name}." if name in ("ids", "weights", "size", "info") else choices(name, leaves, "tensors")
+        raise KeyError(f"this batch has no tensor {name!r}. {hint}")
+
+    def __repr__(self) -> str:
+        return f"<TensorBatch of {self.size} on {self.weights.device}: {', '.join(self)}>"
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], node: Any) -> Any:
+    if isinstance(node, Tensor):
+        return function(node)
+    if isinstance(node, TensorBatch):
+        return node._mapped(function)
+    if isinstance(node, dict):
+        return {name: map_tensors(function, child) for name, child in node.items()}
+    return type(node)(map_tensors(function, child) for child in node) if isinstance(node, tuple | list) else node
+
+
+def as_device(device: Device) -> torch.device | None:
+    """Refuses a device that this machine does not have."""
+    if device is None:
+        return None
+    try:
+        return torch.empty(0, device=device).device  # with its index, which another thread would choose anew
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise InvalidInput(f'PyTorch cannot use the device {device!r}: {cause}. Pass "cpu", or another.') from None
+
+
+def _share(node: Any) -> Any:
+    if isinstance(node, np.ndarray | np.generic):
+        array = np.asarray(node)
+        # Our batches are none of these, but a transform's result may be. PyTorch would write to the first.
+        if not array.flags.writeable or not array.dtype.isnative or min(array.strides, default=0) < 0:
+            array = np.array(array, array.dtype.newbyteorder("="), order="C")
+        return torch.from_numpy(array)
+    if isinstance(node, TensorBatch | Tensor):
+        return node
+    if isinstance(node, Batch | RecurrentBatch):
+        return _share_batch(node)
+    if isinstance(node, Mapping):
+        return {name: _share(child) for name, child in node.items()}
+    return type(node)(map(_share, node)) if isinstance(node, tuple | list) else node
+
+
+def _share_batch(batch: Batch | RecurrentBatch) -> TensorBatch:
+    tensors = TensorBatch({name: _share(node) for name, node in batch._arrays.items()})
+    tensors.ids, tensors.weights = _share(batch.ids), _share(batch.weights)
+    if isinstance(batch, RecurrentBatch):
+        tensors._rows, tensors.lengths = batch._rows, _share(batch.lengths)
+        return tensors
+    tensors._rows = with_arrays(batch, {})
+    if isinstance(batch, Combined):
+        tensors.source, tensors._origin = _share(batch.source), batch._origin
+        if batch.ids.ndim > 1:  # only its parts know how to lay this out
+            tensors._rows._info = batch.info
+    return tensors
+
+
+@overload
+def to_tensors(batch: Batch | RecurrentBatch, device: Device = None) -> TensorBatch: ...
+@overload
+def to_tensors(batch: Mapping[str, Any], device: Device = None) -> dict[str, Any]: ...
+def to_tensors(batch: Mapping[str, Any], device: Device = None) -> dict[str, Any]:
+    """A batch as tensors of the same types. On the CPU they share its memory, and nothing is copied.
+
+    Any other mapping of arrays, such as a `Snapshot` or batches by policy, becomes a plain dict.
+    """
+    if not isinstance(batch, Mapping):
+        raise InvalidInput(f"to_tensors() takes a batch, or a mapping of arrays, but got {reprlib.repr(batch)}.")
+    target = as_device(device)
+    tensors: dict[str, Any] = _share(batch)
+    if target is not None and (target.type != "cpu" or isinstance(batch, TensorBatch)):
+        tensors = map_tensors(lambda tensor: tensor.to(target), tensors)
+    return tensors

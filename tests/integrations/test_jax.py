@@ -1,0 +1,60 @@
+"""JAX's threads do not survive a fork, which other tests use, so this runs in a process of its own."""
+
+import numpy as np
+import pytest
+
+import shm_replay as sr
+from shm_replay import recipes
+from tests.recipes import episodes
+
+FIELDS = {"x": sr.Field("int32"), "obs": {"pixels": sr.Field("uint8", (64, 64)), "pair": (sr.Field("float32"),) * 2}}
+
+
+def _use_with_jax(_, buffer, recurrent):
+    reader = buffer.reader(seed=0)
+    reader.sample(1)  # JAX may come after the first batch
+    import jax
+    import jax.numpy as jnp
+
+    traces = []
+
+    @jax.jit
+    def errors(batch):
+        traces.append(batch.size)
+        return batch.weights * (batch["obs/pixels"].mean(axis=(1, 2)) + batch["obs"]["pair"][1])
+
+    for _ in range(3):
+        batch = reader.sample(32, beta=0)
+        assert errors(batch).tolist() == (3 * batch["x"]).tolist()
+    assert traces == [32]
+
+    # On the CPU, JAX may share the batch's memory. It must then not be recycled.
+    batch = reader.sample(32)
+    ids, x, moved = batch.ids, batch["x"].copy(), jax.device_put(batch)
+    del batch
+    for _ in range(100):
+        reader.sample(32)
+    assert isinstance(moved["x"], jax.Array)
+    assert (moved["obs"]["pixels"] == x[:, None, None]).all()
+    assert jax.tree.map(lambda array: array[:5], moved).size == 5
+    with pytest.raises(AttributeError, match=r"no ids\. Take it from the batch as it was sampled"):
+        _ = moved.ids
+
+    for dtype in (jnp.float32, jnp.bfloat16):
+        assert reader.update_priorities(ids, moved["x"].astype(dtype) + 1) == 32
+        assert reader.read(ids).info["priority"].tolist() == (x + 1).tolist()
+
+    mixed = recipes.MixIn(reader, replay_ratio=0.5).sample(32, beta=0)
+    assert errors(mixed).tolist() == (3 * mixed["x"]).tolist()
+    episode = recipes.RecurrentReader(recurrent).sample(1)
+    last_reward = jax.jit(lambda batch: batch["solo"]["rewards"][0, batch.lengths[0] - 1, 0, 0])
+    assert last_reward(episode) == episode["solo"]["rewards"][0, 2, 0, 0]
+
+
+def test_batches_pass_to_jax_as_they_are(manager, children):
+    buffer = manager.create("b", FIELDS, capacity=100, priority=sr.Prioritized())
+    x = np.arange(50)
+    buffer.writer().extend(x=x, obs={"pixels": np.broadcast_to(x[:, None, None], (50, 64, 64)), "pair": (x, 2 * x)})
+    recurrent = episodes.create(manager)
+    recipes.RecurrentWriter(recurrent).extend(episodes.episodes([3]))
+    children.start(_use_with_jax, buffer, recurrent, method="spawn").result()

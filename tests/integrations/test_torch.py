@@ -1,0 +1,419 @@
+import gc
+import itertools
+import os
+import pickle
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+import shm_replay as sr
+from shm_replay import recipes
+from shm_replay.integrations.torch import ModuleWeights, Prefetcher, ReplayDataset, TensorBatch, to_tensors
+from tests.processes import PATIENCE, eventually
+from tests.recipes import episodes
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+ROWS = 200
+FIELDS = {
+    "x": sr.Field("int64"),
+    "obs": {"pixels": sr.Field("uint8", (64, 64)), "pair": (sr.Field("bool"), sr.Field("float16", 2))},
+}
+
+
+def fill(buffer, count=ROWS):
+    """Every value of a row follows from its x. A batch's pixels are large enough to lie in recycled memory."""
+    x = np.arange(count)
+    pixels = np.broadcast_to(x[:, None, None], (count, 64, 64))
+    return buffer.writer().extend(x=x, obs={"pixels": pixels, "pair": (x % 2, np.stack([x, -x], 1))})
+
+
+def assert_whole(batch, ids):
+    x = batch["x"].cpu()
+    assert (batch["obs"]["pixels"].cpu() == x[:, None, None]).all()
+    assert batch["obs"]["pair"][1].cpu().tolist() == torch.stack([x, -x], 1).tolist()
+    assert batch.ids.tolist() == ids[x].tolist()
+
+
+@pytest.fixture
+def buffer(manager):
+    return manager.create("b", FIELDS, capacity=1000, priority=sr.Prioritized(alpha=1, epsilon=0))
+
+
+def sampled(buffer):
+    return sr.Inspector(buffer.address).stats()["sampled"]
+
+
+def prefetching_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "shm_replay prefetcher"]
+
+
+# Tensors
+
+
+def test_tensors_share_the_batchs_memory_and_keep_its_nesting(buffer):
+    ids = fill(buffer)
+    batch = buffer.reader().sample(32)
+    tensors = to_tensors(batch)
+    assert_whole(tensors, ids)
+    assert tensors["obs/pixels"].data_ptr() == batch["obs"]["pixels"].ctypes.data
+    assert tensors.weights.data_ptr() == batch.weights.ctypes.data
+    assert to_tensors(batch, "cpu")["x"].data_ptr() == batch["x"].ctypes.data
+    assert [part.dtype for part in tensors["obs"]["pair"]] == [torch.bool, torch.float16]
+    assert (tensors.size, tensors.ids.dtype, tensors.weights.dtype) == (32, torch.int64, torch.float32)
+    assert tensors.info["priority"].tolist() == [1] * 32
+    with pytest.raises(KeyError, match=r"Use batch\.weights"):
+        tensors["weights"]
+    again = pickle.loads(pickle.dumps(tensors))
+    assert_whole(again, ids)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "uint32", "uint64", "float64", "complex64"])
+def test_every_type_of_field_becomes_that_type_of_tensor(manager, dtype):
+    buffer = manager.create("b", {"x": sr.Field(dtype)}, capacity=4)
+    buffer.writer().add(x=1)
+    tensor = to_tensors(buffer.reader().sample(2))["x"]
+    assert (str(tensor.dtype), tensor.tolist()) == (f"torch.{dtype}", [1, 1])
+
+
+def test_memory_is_recycled_only_once_the_last_view_of_a_tensor_is_gone(buffer):
+    fill(buffer)
+    reader = buffer.reader(seed=0)
+    view = to_tensors(reader.sample(32))["obs/pixels"][:, 0]
+    address, values = view.data_ptr(), view.clone()
+    gc.collect()
+    assert all(reader.sample(32)["obs/pixels"].ctypes.data != address for _ in range(100))
+    assert torch.equal(view, values)
+    del view
+    assert reader.sample(32)["obs/pixels"].ctypes.data == address  # so the check above could have failed
+
+
+def test_arrays_that_pytorch_cannot_share_are_copied():
+    frozen = np.arange(3.0)
+    frozen.flags.writeable = False
+    tensors = to_tensors({"frozen": frozen, "back": np.arange(3)[::-1], "big": np.arange(3, dtype=">i4"), "n": 3})
+    tensors["frozen"] += 1
+    assert frozen.tolist() == [0, 1, 2]
+    assert (tensors["back"].tolist(), tensors["big"].tolist(), tensors["n"]) == ([2, 1, 0], [0, 1, 2], 3)
+
+
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=needs_gpu)])
+def test_fields_and_weights_move_to_the_device_but_ids_stay(buffer, device):
+    fill(buffer)
+    batch = buffer.reader().sample(4)
+    for moved in (to_tensors(batch, device), to_tensors(batch).to(device)):
+        assert {moved["obs/pair/0"].device.type, moved["x"].device.type, moved.weights.device.type} == {device}
+        assert moved.ids.tolist() == batch.ids.tolist()
+
+
+def test_a_device_that_is_not_there_is_refused(buffer):
+    with pytest.raises(sr.InvalidInput, match="cannot use the device 'cuda:99'"):
+        Prefetcher(buffer.reader(), 4, device="cuda:99")
+    with pytest.raises(sr.InvalidInput, match="cannot use the device 'gpu'"):
+        to_tensors({}, "gpu")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+def test_priorities_go_back_as_tensors(buffer, device, dtype):
+    ids = torch.as_tensor(fill(buffer)[:3], device=device)
+    errors = torch.tensor([[2], [3], [4]], dtype=dtype, device=device, requires_grad=True) * 1
+    reader = buffer.reader()
+    assert reader.update_priorities(ids, errors) == 3
+    assert reader.read(ids).info["priority"].tolist() == [2, 3, 4]
+    assert buffer.writer().update_priorities(ids, errors * 2) == 3
+    assert reader.read(ids).info["priority"].tolist() == [4, 6, 8]
+
+
+def test_a_mixture_takes_its_batch_back_as_tensors(manager, buffer):
+    other = manager.create("other", FIELDS, capacity=10, priority=sr.Prioritized())
+    ids = [fill(each, 1) for each in (buffer, other)]
+    readers = [buffer.reader(), other.reader()]
+    mixture = recipes.Mixture(readers)
+    batch = to_tensors(mixture.sample(2))
+    assert batch.source.tolist() == [0, 1]
+    assert mixture.update_priorities(batch, torch.tensor([5.0, 7.0])) == 2
+    assert [reader.read(own).info["priority"].item() for reader, own in zip(readers, ids, strict=True)] == [5, 7]
+
+
+def test_other_kinds_of_batch(manager, buffer):
+    fill(buffer)
+    reader = buffer.reader()
+    bodies = to_tensors(recipes.combine([reader.sample(3), reader.sample(3)], by="list"))
+    assert [body.shape for body in bodies["x"]] == [(3,), (3,)]
+    assert bodies.info["hits"].shape == bodies.ids.shape == (3, 2)
+    by_policy = to_tensors(recipes.Independent({"red": reader}).sample(5), "meta")
+    assert (by_policy["red"].size, by_policy["red"].weights.device.type) == (5, "meta")
+
+
+def test_recurrent_episodes_keep_their_layout_and_lengths(manager):
+    buffer = episodes.create(manager)
+    batch = recipes.RecurrentReader(buffer).read(recipes.RecurrentWriter(buffer).extend(episodes.episodes([4, 2])))
+    tensors = to_tensors(batch)
+    assert tensors["team"]["obs"].tolist() == batch["team"]["obs"].tolist()
+    assert (tensors.lengths.tolist(), tensors.size, tensors.info["hits"].tolist()) == ([4, 2], 2, [0, 0])
+    assert tensors.to("meta").lengths.is_meta
+
+
+# Prefetching
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_prefetched_batches_are_the_readers_and_stay_whole(buffer, device):
+    ids = fill(buffer)
+    with Prefetcher(buffer.reader(seed=3), 32, device=device, timeout=PATIENCE) as batches:
+        kept = list(itertools.islice(batches, 50))
+    plain = buffer.reader(seed=3)
+    for batch in kept:
+        assert batch["x"].device.type == batch.weights.device.type == device
+        assert batch.ids.tolist() == plain.sample(32).ids.tolist()
+        assert_whole(batch, ids)
+
+
+@needs_gpu
+def test_device_memory_is_not_reused_under_the_learners_pending_kernels(buffer):
+    fill(buffer)
+    same = []
+    with Prefetcher(buffer.reader(), 256, device="cuda", timeout=PATIENCE) as batches:
+        for batch in itertools.islice(batches, 50):
+            torch.cuda._sleep(20_000_000)  # the kernels below run long after the batch is dropped
+            same.append((batch["obs/pixels"] == batch["x"][:, None, None]).all())
+    assert torch.stack(same).all()
+
+
+def test_it_draws_ahead_while_the_learner_is_busy_but_no_further(buffer):
+    fill(buffer)
+    with Prefetcher(buffer.reader(), 10, ahead=3, timeout=PATIENCE) as batches:
+        eventually(lambda: sampled(buffer) >= 30)
+        next(batches)
+        eventually(lambda: sampled(buffer) >= 40)
+    assert sampled(buffer) == 40
+    with pytest.raises(sr.Closed, match="is closed"):
+        next(batches)
+
+
+def test_beta_follows_its_schedule_and_the_transform_is_applied(buffer):
+    reader = buffer.reader()
+    reader.update_priorities(fill(buffer, 2), [1, 4])
+    schedule = sr.LinearSchedule(0, 1, 2)
+    with Prefetcher(reader, 64, beta=schedule, transform=recipes.scale_frames, timeout=PATIENCE) as batches:
+        drawn = list(itertools.islice(batches, 4))
+    assert [batch.weights.min().item() for batch in drawn] == pytest.approx([1, 0.5, 0.25, 0.25])
+    assert drawn[0]["obs/pixels"].max().item() == pytest.approx(1 / 255)
+
+
+def test_a_timeout_says_what_for_and_loses_nothing(manager):
+    buffer = manager.create("b", FIELDS, capacity=1000, min_size=100)
+    with Prefetcher(buffer.reader(), 4, timeout=0) as batches:
+
+        def outcome():
+            try:
+                return next(batches)
+            except sr.Timeout as timeout:
+                return str(timeout)
+
+        eventually(lambda: "min_size: 0 of 100" in outcome())
+        fill(buffer)
+        eventually(lambda: isinstance(outcome(), TensorBatch))
+
+
+def test_a_waiting_thread_does_not_hold_up_priority_updates(manager):
+    limit = sr.RateLimit(samples_per_insert=1, tolerance=8)
+    buffer = manager.create("b", FIELDS, capacity=1000, priority=sr.Prioritized(), rate_limit=limit)
+    fill(buffer, 1)
+    reader = buffer.reader()
+    with Prefetcher(reader, 8, timeout=PATIENCE) as batches:
+        batch = next(batches)
+        eventually(lambda: "rate limit" in batches._thread.awaited())
+        assert reader.update_priorities(batch.ids, torch.ones(8), timeout=PATIENCE) == 8
+
+
+def test_the_threads_error_is_raised_after_the_batches_before_it(buffer):
+    fill(buffer)
+    divisors = iter([1, 1, 0])
+    batches = Prefetcher(buffer.reader(), 4, beta=lambda _: 1 / next(divisors), ahead=8, timeout=PATIENCE)
+    assert [next(batches).size, next(batches).size] == [4, 4]
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            next(batches)
+
+
+def test_closing_the_run_ends_the_wait():
+    with sr.Manager() as manager:
+        batches = Prefetcher(manager.create("b", FIELDS, capacity=10).reader(), 4, timeout=PATIENCE)
+    with pytest.raises(sr.Closed):
+        next(batches)
+
+
+@pytest.mark.parametrize("rows", [0, ROWS], ids=["waiting for rows", "waiting for room"])
+def test_dropping_it_stops_the_thread(buffer, rows):
+    fill(buffer, rows)
+    reader = buffer.reader()
+    batches = Prefetcher(reader, 4)
+    assert prefetching_threads()
+    del batches
+    assert not prefetching_threads()
+    assert not reader.closed
+
+
+def test_a_program_can_exit_without_closing_it():
+    program = """
+import shm_replay as sr
+from shm_replay.integrations.torch import Prefetcher
+buffer = sr.Manager().create("b", {"x": sr.Field("uint8", 100_000)}, capacity=10)
+waiting = Prefetcher(buffer.reader(), 4)
+buffer.writer().add(x=[0] * 100_000)
+busy = Prefetcher(buffer.reader(), 64, ahead=50)
+print(next(busy).size)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=PATIENCE)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "64\n", "")
+
+
+# The dataset
+
+
+def drawn_ids(loader, count):
+    return [tuple(batch.ids.tolist()) for batch in itertools.islice(loader, count)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:Warning")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_workers": 2, "multiprocessing_context": "fork"},
+        {"num_workers": 2, "multiprocessing_context": "spawn", "persistent_workers": True},
+        pytest.param({"num_workers": 2, "pin_memory": True}, marks=needs_gpu),
+    ],
+    ids=["no workers", "fork", "spawn", "pinned"],
+)
+def test_workers_and_passes_draw_different_streams(buffer, options):
+    ids = fill(buffer)
+    timeout = PATIENCE if options else 0
+    loader = DataLoader(ReplayDataset(buffer, 16, seed=1), batch_size=None, timeout=timeout, **options)
+    drawn = drawn_ids(loader, 6) + drawn_ids(loader, 6)
+    assert len(set(drawn)) == 12
+    batch = next(iter(loader))
+    assert_whole(batch, ids)
+    assert batch.weights.tolist() == batch.info["priority"].tolist() == [1] * 16
+    assert buffer.reader().update_priorities(batch.ids, batch.weights) == 16
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:Warning")
+def test_a_seed_repeats_the_streams_and_beta_counts_all_workers_batches(buffer):
+    buffer.reader().update_priorities(fill(buffer, 2), [1, 4])
+
+    def loader(seed):
+        dataset = ReplayDataset(buffer, 64, seed=seed, beta=sr.LinearSchedule(0, 1, 2), fields=["x"])
+        return DataLoader(dataset, batch_size=None, num_workers=2, timeout=PATIENCE, multiprocessing_context="fork")
+
+    assert drawn_ids(loader(1), 4) == drawn_ids(loader(1), 4) != drawn_ids(loader(2), 4)
+    drawn = list(itertools.islice(loader(1), 4))
+    assert [batch.weights.min().item() for batch in drawn] == pytest.approx([1, 0.5, 0.25, 0.25])
+    assert list(drawn[0]) == ["x"]
+
+
+def _train_as_rank(_, rank, store, buffer, weights):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
+    module = nn.parallel.DistributedDataParallel(nn.Linear(2, 1))
+    if rank == 0:
+        ModuleWeights(weights, module).publish()
+    torch.distributed.barrier()
+    return drawn_ids(ReplayDataset(buffer, 16, seed=1), 2), module.module.weight.tolist()
+
+
+def test_distributed_ranks_draw_different_streams_and_publish_the_plain_module(manager, buffer, children, tmp_path):
+    fill(buffer)
+    weights = manager.create_weights("w")
+    ranks = [children.start(_train_as_rank, n, tmp_path / "store", buffer, weights, method="spawn") for n in (0, 1)]
+    (first, weight), (second, _) = (rank.result() for rank in ranks)
+    assert len({*first, *second}) == 4
+    plain = nn.Linear(2, 1)
+    assert ModuleWeights(weights, plain).pull()
+    assert plain.weight.tolist() == weight
+
+
+def test_mistakes_are_refused_before_anything_starts(buffer):
+    with pytest.raises(sr.InvalidInput, match='no field "y"'):
+        ReplayDataset(buffer, 4, fields=["y"])
+    with pytest.raises(sr.InvalidInput, match="takes a Buffer"):
+        ReplayDataset(buffer.reader(), 4)
+    with pytest.raises(sr.InvalidInput, match=r"buffer\.reader\(\)"):
+        Prefetcher(buffer, 4)
+    with pytest.raises(sr.InvalidInput, match="batch_size"):
+        Prefetcher(buffer.reader(), 0)
+    assert not prefetching_threads()
+
+
+# Weights
+
+
+def network(width=4):
+    module = nn.Sequential(nn.Linear(3, width), nn.BatchNorm1d(width), nn.Linear(width, 2))
+    module.marker = nn.Parameter(torch.empty(0))
+    return module
+
+
+def assert_same_state(one, other):
+    assert one.state_dict().keys() == other.state_dict().keys()
+    for ours, theirs in zip(one.state_dict().values(), other.state_dict().values(), strict=True):
+        assert torch.equal(ours.cpu(), theirs.cpu())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_a_state_dict_is_published_and_pulled_exactly(manager, device, dtype):
+    weights = manager.create_weights("w")
+    trained, acting = network().to(device, dtype), network().to(dtype)
+    learner, sampler = ModuleWeights(weights, trained), ModuleWeights(sr.attach_weights(weights.address), acting)
+    assert not sampler.pull()
+    with pytest.raises(sr.Timeout):
+        sampler.wait(timeout=0)
+    for fetch in (sampler.pull, lambda: sampler.wait(timeout=PATIENCE)):
+        trained(torch.randn(5, 3).to(device, dtype))  # moves the running statistics
+        version = learner.publish()
+        fetch()
+        assert sampler.version == version
+        assert_same_state(trained, acting)
+        assert not sampler.pull()
+
+
+def test_a_plain_state_dict_works_too(manager):
+    weights, trained, acting = manager.create_weights("w"), nn.Linear(2, 2), nn.Linear(2, 2)
+    weights.publish(trained.state_dict())
+    acting.load_state_dict(to_tensors(weights.latest()))
+    assert_same_state(trained, acting)
+
+
+def test_a_compiled_module_serves_a_plain_or_lazy_one(manager):
+    weights, trained = manager.create_weights("w"), nn.Linear(3, 2)
+    ModuleWeights(weights, torch.compile(trained, backend="eager")).publish()
+    for acting in (nn.Linear(3, 2), nn.LazyLinear(2)):
+        assert ModuleWeights(weights, acting).pull()
+        assert_same_state(trained, acting)
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (lambda: network(5), r'"0.weight" they have shape \(4, 3\) and it has shape \(5, 3\)'),
+        (lambda: network()[:2], r'"2.bias" they have shape \(2,\) and it has nothing'),
+    ],
+)
+def test_weights_that_do_not_fit_change_nothing(manager, other, message):
+    weights, acting = manager.create_weights("w"), other()
+    ModuleWeights(weights, network()).publish()
+    before = pickle.loads(pickle.dumps(acting))
+    sampler = ModuleWeights(weights, acting)
+    with pytest.raises(sr.InvalidInput, match=message):
+        sampler.pull()
+    assert_same_state(before, acting)
+    assert sampler.version == 0
