@@ -1,4 +1,5 @@
-# Ape-X on Atari, on a GPU if there is one. Needs the `examples` extra. See docs/examples.md.
+# yaml-language-server: $schema=./config.schema.json
+# Ape-X on Atari, on a GPU if there is one. Needs the `examples` extra. See docs/configuration.md.
 name: atari
 seed: 0
 

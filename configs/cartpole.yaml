@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=./config.schema.json
 # The agent that `shm-replay init` writes, run in place: scripts/launch.sh configs/cartpole.yaml
 name: cartpole
 seed: 0

@@ -1,4 +1,5 @@
-# Neural fictitious self-play on Kuhn poker. Needs the `examples` and `pettingzoo` extras. See docs/examples.md.
+# yaml-language-server: $schema=./config.schema.json
+# Neural fictitious self-play on Kuhn poker. Needs the `examples` and `pettingzoo` extras. See docs/configuration.md.
 name: nfsp
 seed: 0
 

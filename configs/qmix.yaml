@@ -1,4 +1,5 @@
-# QMIX on mpe2's simple_spread. Needs the `examples` and `pettingzoo` extras. See docs/examples.md.
+# yaml-language-server: $schema=./config.schema.json
+# QMIX on mpe2's simple_spread. Needs the `examples` and `pettingzoo` extras. See docs/configuration.md.
 name: qmix
 seed: 0
 

@@ -1,4 +1,5 @@
-# A recurrent agent on a task that needs memory. Needs the `examples` extra. See docs/examples.md.
+# yaml-language-server: $schema=./config.schema.json
+# A recurrent agent on a task that needs memory. Needs the `examples` extra. See docs/configuration.md.
 name: recurrent
 seed: 0
 

@@ -1,4 +1,5 @@
-# An actor-critic with self-imitation, on a task with one rare reward. Needs the `examples` extra. See docs/examples.md.
+# yaml-language-server: $schema=./config.schema.json
+# An actor-critic with self-imitation, on a task with one rare reward. Needs the `examples` extra. See docs/configuration.md.
 name: self_imitation
 seed: 0
 

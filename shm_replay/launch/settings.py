@@ -1,4 +1,7 @@
-"""The keys of a config, their types and their defaults. Keys are spelled as the Python keywords are."""
+"""The keys of a config, their types and their defaults. Keys are spelled as the Python keywords are.
+
+The line below each key is what editors show for it. After a change, run `shm-replay init configs --schema`.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -32,7 +35,7 @@ Flag = Annotated[bool, BeforeValidator(_unquoted)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -46,83 +49,136 @@ class Section(BaseModel):
 
 class FieldSettings(Section):
     dtype: str
+    """The type of its values: bool, or one of numpy's, such as uint8, int64 or float32."""
     shape: Annotated[list[Annotated[Whole, Field(ge=1)]], BeforeValidator(_shape)] = Field(default_factory=list)
+    """The shape of one row's value, such as [84, 84] or 4. Leave it out for a scalar."""
     next: Flag = False
+    """Steps and batches also hold its next value, such as next_obs, stored only once. Needs an episodic buffer."""
     finite: Flag = False
+    """Refuse NaN and infinities."""
     pad: Annotated[Any, BeforeValidator(_unquoted)] = 0
+    """The value of a window's positions outside an episode."""
     compress: Literal["lz4"] | None = None
+    """Store the values compressed, within the buffer's compressed_bytes."""
 
 
 class PrioritySettings(Section):
-    alpha: Real = 0.6
-    epsilon: Real = 1e-6
+    alpha: Annotated[Real, Field(ge=0)] = 0.6
+    """Rows are drawn in proportion to (priority + epsilon) ** alpha, so 0 is uniform."""
+    epsilon: Annotated[Real, Field(ge=0)] = 1e-6
+    """Added to each priority, so that a row of priority 0 can still be drawn."""
     default: Literal["seen", "stored"] = "seen"
+    """A row added without a priority gets the highest seen so far, or the highest still stored."""
     starts: Annotated[Any, BeforeValidator(_whole)] = 1
+    """Only every nth step of an episode can be drawn; with "episode", only its first."""
 
 
 class RateLimitSettings(Section):
     samples_per_insert: Real
+    """Rows to be sampled for each step that is added beyond min_size."""
     tolerance: Real
+    """How many sampled rows either side may be ahead. At least a batch, and one add times samples_per_insert."""
 
 
 class FieldsFromSettings(Section):
     target: str
+    """The function that returns the fields: file.py:function, relative to the config, or package.module:function."""
     args: dict[str, Any] = Field(default_factory=dict)
+    """The target is called as function(**args)."""
 
 
 class BufferSettings(Section):
     env: str | None = None
+    """A Gymnasium id, such as CartPole-v1. It gives the fields obs, action and reward, and makes episodic true."""
     fields_from: FieldsFromSettings | None = None
+    """Take the fields that a function returns."""
     fields: dict[str, Any] = Field(default_factory=dict)  # nests, so it is checked leaf by leaf later
+    """What a row holds, by name. With env or fields_from, these add to those fields or replace them."""
     capacity: Annotated[Whole, Field(ge=1)]
+    """How many rows the buffer holds, such as 1e6."""
     min_size: Annotated[Whole, Field(ge=0)] = 1
-    episodic: Flag | None = None  # true with env, otherwise false
+    """Sampling waits for this many steps."""
+    episodic: Flag | None = None
+    """Adds the fields terminated and truncated, and allows next and windows. True with env, and otherwise false."""
     priority: dict[str, Any] | None = None  # one PrioritySettings, or several by name
-    eviction: str = "fifo"
+    """Sample by priority, as in {alpha: 0.6}; or several such mappings by name. Leave it out to sample uniformly."""
+    eviction: Literal["fifo", "reservoir"] = "fifo"
+    """A full buffer replaces its oldest row (fifo), or keeps a uniform sample of all rows added (reservoir)."""
     annotations: dict[str, Any] = Field(default_factory=dict)
+    """Fields that learners write to stored rows, by name."""
     compressed_bytes: Whole | None = None
+    """The memory for the values of all compressed fields. By default a quarter of their size."""
     rate_limit: RateLimitSettings | None = None
+    """Holds sampling to a multiple of adding: whichever side is ahead waits."""
     back_pressure: Literal["steps", "episodes"] | None = None
-    seed: Annotated[Whole, Field(ge=0)] | None = None  # of a reservoir; by default it follows from the run's
+    """Samplers wait rather than evict steps, or episodes, that no learner has taken."""
+    seed: Annotated[Whole, Field(ge=0)] | None = None
+    """The seed of a reservoir's lottery. By default it follows from the run's."""
 
 
 class RestartSettings(Section):
     count: Annotated[Whole, Field(ge=0)]
+    """How often each worker of the group may be restarted."""
     backoff: Annotated[Real, Field(ge=0)] = 1.0
+    """Seconds before the first restart. The pause doubles with each further one."""
 
 
 class GroupSettings(Section):
     target: str
+    """The function that each worker runs: file.py:function, relative to the config, or package.module:function."""
     count: Annotated[Whole, Field(ge=0, le=MAX_WORKERS)] = 1
+    """How many processes run it. 0 turns the group off."""
     threads: Annotated[Whole, Field(ge=1, le=4096)] | None = None
+    """BLAS and OpenMP threads in each process. By default 1, unless OMP_NUM_THREADS or the like is set."""
     args: dict[str, Any] = Field(default_factory=dict)
+    """The target is called as function(context, **args)."""
     restart: RestartSettings = Field(default_factory=lambda: RestartSettings(count=0))
+    """Start a worker again when it fails or is killed, as in {count: 3}. Otherwise that ends the run."""
 
 
 class StopSettings(Section):
     seconds: Annotated[Real, Field(gt=0)] | None = None
+    """Stop this long after the workers were started."""
     steps: Annotated[Whole, Field(ge=1)] | None = None
+    """Stop once this many steps have been added, over all buffers and resumes."""
     grace: Annotated[Real, Field(ge=0)] = 10.0
+    """Seconds that workers have to return after a stop, before they are killed."""
 
 
 class CheckpointSettings(Section):
     folder: Annotated[str, Field(pattern=r"^[^\x00]+$")] = "runs"
+    """The run's files go into FOLDER/NAME/. It is relative to the working folder."""
     seconds: Annotated[Real, Field(gt=0)] = 600.0
+    """From the end of one checkpoint to the beginning of the next."""
 
 
 class MetricsSettings(Section):
-    folder: Annotated[str, Field(pattern=r"^[^\x00]+$")] | None = None  # by default the checkpoint's, or "runs"
+    folder: Annotated[str, Field(pattern=r"^[^\x00]+$")] | None = None
+    """The lines go into FOLDER/NAME/metrics.jsonl. By default the checkpoint's folder, or runs."""
     seconds: Annotated[Real, Field(gt=0)] = 5.0
+    """The time between two lines."""
     tensorboard: Flag = False
+    """Also write events into FOLDER/NAME/tensorboard/. Needs TensorBoard."""
 
 
 class RunSettings(Section):
+    """What `shm-replay run` starts: buffers in shared memory, and the samplers and learners that use them."""
+
     name: str
+    """The run's name. Other processes attach to NAME/BUFFER. Two live runs cannot share one."""
     seed: Annotated[Whole, Field(ge=0)] = 0
+    """Each worker's seed follows from this, its role and its index."""
     buffers: Annotated[dict[str, BufferSettings], Field(min_length=1)]
+    """The buffers, by name. Each needs a capacity, and env, fields or fields_from."""
     weights: list[str] = Field(default_factory=list)
+    """Names of further sets of weights. Each buffer already has a set of its own name."""
     samplers: list[GroupSettings] = Field(default_factory=list)
+    """Groups of workers that step environments and add to the buffers."""
     learners: list[GroupSettings] = Field(default_factory=list)
+    """Groups of workers that sample from the buffers and publish weights."""
     stop: StopSettings = Field(default_factory=StopSettings)
+    """When the run ends, unless a worker or Ctrl-C ends it sooner."""
     checkpoint: CheckpointSettings | None = None
+    """Save the buffers and weights as the run goes, for `run --resume`. {} takes the defaults."""
     metrics: MetricsSettings | None = MetricsSettings()
+    """Where and how often progress is written to disk. null writes none."""

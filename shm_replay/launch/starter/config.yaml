@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=./config.schema.json
 # Train with: shm-replay run config.yaml
 name: cartpole
 seed: 0
