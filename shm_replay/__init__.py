@@ -23,6 +23,8 @@ from shm_replay.replay.weights import Snapshot, Weights, attach_weights
 from shm_replay.replay.windows import Episodes, Hindsight, Neighbours, Sequences, Transitions
 from shm_replay.replay.writer import Writer
 
+__version__ = "0.1.0"  # setup.cfg reads it from here
+
 __all__ = [
     "Batch",
     "Buffer",

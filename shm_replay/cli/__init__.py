@@ -1,15 +1,23 @@
 """The `shm-replay` command. Each subcommand is a file here that defines `command`. None of it is public."""
 
 import importlib
+import sys
 from typing import Any
 
 import click
 
+from shm_replay import __version__
 from shm_replay.cli.text import printable
 from shm_replay.errors import ReplayError
 
 # A command's file imports what is slow inside its function, because --help loads them all.
-_COMMANDS = ("init", "run", "ls", "top", "tail", "show", "check", "plot", "save", "import", "export", "clean")
+_BY_PURPOSE = {
+    "Train": ("init", "run"),
+    "Watch": ("ls", "top"),
+    "Look at the data": ("tail", "show", "check", "plot"),
+    "Keep, move and remove data": ("save", "import", "export", "clean"),
+}
+_COMMANDS = [name for names in _BY_PURPOSE.values() for name in names]
 
 
 class _Commands(click.Group):
@@ -23,6 +31,16 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"{__name__}.{module}").command
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """By purpose, and each with its whole first sentence, which click would cut short."""
+        width = max(map(len, _COMMANDS))
+        for purpose, names in _BY_PURPOSE.items():
+            commands = {name: command for name in names if (command := self.get_command(ctx, name))}
+            with formatter.section(purpose):
+                formatter.write_dl(
+                    [(name.ljust(width), command.get_short_help_str(sys.maxsize)) for name, command in commands.items()]
+                )
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -32,7 +50,22 @@ class _Commands(click.Group):
             ctx.exit(130)
 
 
-@click.group("shm-replay", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="shm_replay", prog_name="shm-replay")
+@click.group(
+    "shm-replay",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="`shm-replay COMMAND --help` explains a command, with examples.",
+)
+@click.version_option(__version__, prog_name="shm-replay")
 def main() -> None:
-    """Experience replay in shared memory, for reinforcement learning on many cores."""
+    """Prioritized experience replay in shared memory, for reinforcement learning on all the cores of one machine.
+
+    A run is a named set of buffers, which samplers fill and learners draw from. Start one from a config, or with
+    sr.Manager in your own Python; the commands that watch and read work on both.
+
+    \b
+    To begin:
+      shm-replay init my_agent             # write an agent and its config
+      shm-replay run my_agent/config.yaml  # train it
+      shm-replay top                       # watch, from a second terminal
+    """

@@ -7,12 +7,19 @@ import click
 
 import shm_replay as sr
 from shm_replay.cli import looking
+from shm_replay.cli.text import examples
 from shm_replay.debug.findings import Finding, counted
 from shm_replay.debug.source import buffers_of
 from shm_replay.replay import options
 
+_EXAMPLES = examples(
+    "shm-replay check cartpole             # every buffer of a run",
+    "shm-replay check cartpole --watch 30  # with slow environments",
+    "shm-replay check backup.npz --json    # for a script",
+)
 
-@click.command("check", epilog=looking.SOURCE_HELP)
+
+@click.command("check", epilog=_EXAMPLES)
 @click.argument("source")
 @click.option("--name", help="Only this buffer of a run or checkpoint.")
 @click.option("--watch", metavar="SECONDS", default=5.0, show_default=True, help="How long a sampler may add nothing.")
@@ -20,6 +27,8 @@ from shm_replay.replay import options
 @click.pass_context
 def command(context: click.Context, source: str, name: str | None, watch: float, as_json: bool) -> None:
     """Look for damage and for the usual mistakes in the data.
+
+    SOURCE is a live or dead run, as RUN or RUN/BUFFER, or a checkpoint file. It is only read.
 
     The status is 1 if there is damage, and 0 if there are only warnings.
     """

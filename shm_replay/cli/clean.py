@@ -3,20 +3,27 @@
 import click
 
 from shm_replay.cli.reports import json_option, write_json
-from shm_replay.cli.text import printable
+from shm_replay.cli.text import examples, printable
 from shm_replay.errors import NameInUse, quoted
 from shm_replay.shm import run
 from shm_replay.shm.memory import pretty_bytes
 
+_EXAMPLES = examples(
+    "shm-replay clean --dry-run  # what would go",
+    "shm-replay clean            # all of your dead runs",
+    "shm-replay clean cartpole   # only this one",
+)
 
-@click.command("clean")
+
+@click.command("clean", epilog=_EXAMPLES)
 @click.argument("names", metavar="[RUN]...", nargs=-1)
 @click.option("--dry-run", is_flag=True, help="Say what would be removed; remove nothing.")
 @json_option
 def command(names: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
-    """Remove dead runs from shared memory: those named, or else all of yours.
+    """Free the shared memory of dead runs.
 
-    A live run is never touched. To keep a dead run's data, use `shm-replay save` first.
+    A run is dead if its manager was killed, or left it with --keep-on-failure. Without a RUN, all of yours that are
+    dead go. A live run is never touched. To keep a dead run's data, use `shm-replay save` first.
     """
     removed, alive = run.remove_dead_runs(list(dict.fromkeys(names)) or None, dry_run=dry_run)
     if as_json:

@@ -11,6 +11,8 @@ from shm_replay.cli.text import printable
 _GAP = 2
 _LEAST_TEXT = 8
 
+Sizes = dict[int, int]  # the widths of the columns that are shown, by their place
+
 
 class Column(NamedTuple):
     heading: str
@@ -51,23 +53,33 @@ def flow(parts: Sequence[str], width: int | None, gap: str = "   ") -> list[str]
 
 def table(columns: Sequence[Column], rows: Sequence[Sequence[str]], width: int | None) -> list[str]:
     cells = [[column.heading for column in columns], *([printable(cell) for cell in row] for row in rows)]
-    sizes = {at: max(width_of(row[at]) for row in cells) for at in range(len(columns))}
+    sizes = measure(cells)
     if width is not None:
         _fit(columns, sizes, width)
-    lines = []
-    for row in cells:
-        padded = []
-        for at, size in sizes.items():
-            text = cut(row[at], size)
-            space = " " * (size - width_of(text))
-            padded.append(text + space if columns[at].is_text else space + text)
-        lines.append(cut((" " * _GAP).join(padded).rstrip(), width))
-    return lines
+    return [cut(line(columns, sizes, row), width) for row in cells]
 
 
-def _fit(columns: Sequence[Column], sizes: dict[int, int], width: int) -> None:
+def measure(rows: Sequence[Sequence[str]]) -> Sizes:
+    return {at: max(map(width_of, cells)) for at, cells in enumerate(zip(*rows, strict=True))}
+
+
+def total(sizes: Sizes) -> int:
+    return sum(sizes.values()) + _GAP * (len(sizes) - 1)
+
+
+def line(columns: Sequence[Column], sizes: Sizes, row: Sequence[str]) -> str:
+    """One row of cells that are already printable."""
+    padded = []
+    for at, size in sizes.items():
+        text = cut(row[at], size)
+        space = " " * (size - width_of(text))
+        padded.append(text + space if columns[at].is_text else space + text)
+    return (" " * _GAP).join(padded).rstrip()
+
+
+def _fit(columns: Sequence[Column], sizes: Sizes, width: int) -> None:
     def excess() -> int:
-        return sum(sizes.values()) + _GAP * (len(sizes) - 1) - width
+        return total(sizes) - width
 
     def shorten(least: int) -> None:
         for at in sorted(sizes, key=lambda at: -sizes[at]):

@@ -1,5 +1,6 @@
 """What `show`, `tail`, `check` and `plot` share: options, and rows as text or JSON."""
 
+import contextlib
 import os
 import shutil
 import sys
@@ -10,13 +11,20 @@ from typing import Any
 import click
 import numpy as np
 
+from shm_replay.cli.columns import Column, Sizes, line, measure, total
 from shm_replay.cli.text import printable
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.printing import values_text
 from shm_replay.replay.spec import BufferSpec
 from shm_replay.strict_json import to_json
 
-SOURCE_HELP = "SOURCE is a live or dead run, as RUN or RUN/BUFFER, or a checkpoint. It is only read."
+
+def step_id(text: str) -> int:
+    """A function, so that the help does not spell out the range of an int64."""
+    with contextlib.suppress(ValueError):
+        if -(2**63) <= int(text) < 2**63:
+            return int(text)
+    raise click.BadParameter(f"{text!r} is not an id. Ids are whole numbers of 64 bits, as tail prints them.")
 
 
 def _names(_context: click.Context, _option: click.Parameter, value: str | None) -> list[str] | None:
@@ -53,22 +61,22 @@ def paragraph(text: str, indent: str = "", hanging: str = "  ") -> str:
 
 
 class Table:
-    """Prints rows as they come. Where the terminal is too narrow for columns, each row is a paragraph."""
+    """Prints rows as they come. No value is ever cut: in a terminal too narrow for columns, each row is a paragraph."""
 
     def __init__(self, headings: Sequence[str]) -> None:
         self._headings = [printable(each) for each in headings]
-        self._widths = [0] * len(headings)
+        self._columns = [Column(each, is_text=True) for each in self._headings]
+        self._sizes: Sizes = {}
 
     def show(self, rows: Sequence[Sequence[str]]) -> None:
         rows = [[printable(cell) for cell in row] for row in rows]
-        columns = zip(self._widths, zip(self._headings, *rows, strict=True), strict=True)
-        widths = [max(width, *map(len, column)) for width, column in columns]
-        if sum(widths) + 2 * len(widths) - 2 > _width():
+        sizes = {at: max(size, self._sizes.get(at, 0)) for at, size in measure([self._headings, *rows]).items()}
+        if total(sizes) > _width():
             lines = [paragraph("  ".join(map("{}={}".format, self._headings, row))) for row in rows]
         else:
-            rows = rows if widths == self._widths else [self._headings, *rows]
-            lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        self._widths = widths
+            rows = rows if sizes == self._sizes else [self._headings, *rows]
+            lines = [line(self._columns, sizes, row) for row in rows]
+        self._sizes = sizes
         if lines:
             click.echo("\n".join(lines))
 

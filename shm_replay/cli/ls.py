@@ -4,6 +4,7 @@ import click
 
 from shm_replay.cli.columns import Column, flow, output_width, table
 from shm_replay.cli.reports import json_option, write, write_json
+from shm_replay.cli.text import examples
 from shm_replay.debug.runs import Report, outline, outline_all
 from shm_replay.shm.memory import pretty_bytes
 
@@ -19,12 +20,22 @@ _COLUMNS = (
     Column("readers", 4),
 )
 
+_EXAMPLES = examples(
+    "shm-replay ls                  # all of your runs",
+    "shm-replay ls cartpole --json  # one run, for a script",
+    "shm-replay ls backup.npz       # what a checkpoint holds",
+)
 
-@click.command("ls")
+
+@click.command("ls", epilog=_EXAMPLES)
 @click.argument("sources", metavar="[RUN|CHECKPOINT]...", nargs=-1)
 @json_option
 def command(sources: tuple[str, ...], as_json: bool) -> None:
-    """List runs and their buffers: those named, or else all of yours, alive or dead."""
+    """List runs and their buffers.
+
+    RUN is the name that a config or an sr.Manager gave a run, and CHECKPOINT a file that holds one. With neither, all
+    of your runs are listed, alive or dead.
+    """
     runs = [outline(source) for source in dict.fromkeys(sources)] if sources else outline_all()
     if as_json:
         write_json({"runs": runs})

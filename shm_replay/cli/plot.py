@@ -7,14 +7,20 @@ import click
 import shm_replay as sr
 from shm_replay.checkpoint.atomic import replacing
 from shm_replay.cli import looking
-from shm_replay.cli.text import printable
+from shm_replay.cli.text import examples, printable
 from shm_replay.debug import plots, scanning
 
+_EXAMPLES = examples(
+    "shm-replay plot cartpole overview.png",
+    "shm-replay plot cartpole/policy_0 episode.png --episode 1024 --field obs",
+    "shm-replay plot backup.npz overview.png --name policy_0",
+)
 
-@click.command("plot", epilog=looking.SOURCE_HELP)
+
+@click.command("plot", epilog=_EXAMPLES)
 @click.argument("source")
 @click.argument("file", metavar="FILE.png")
-@click.option("--episode", type=click.IntRange(-(2**63), 2**63 - 1), metavar="ID", help="Plot this episode.")
+@click.option("--episode", type=looking.step_id, metavar="ID", help="Plot this episode.")
 @click.option("--field", help="The reward, if it has another name; with --episode, the field to show.")
 @looking.priority_option
 @looking.name_option
@@ -23,7 +29,10 @@ def command(
 ) -> None:
     """Plot priorities, ages, rewards and returns, or one episode.
 
-    An episode is shown as frames if it has images, and else as curves. Needs matplotlib.
+    SOURCE is a live or dead run, as RUN or RUN/BUFFER, or a checkpoint file. It is only read.
+    The picture goes to FILE.png. Needs matplotlib.
+
+    An episode is shown as frames if it has images, and else as curves. The tail command prints the ids of episodes.
     """
     if not file.lower().endswith(".png"):
         raise sr.InvalidInput(f"plot writes a PNG, but got the name {file}. End it in .png.")

@@ -9,14 +9,23 @@ from typing import TYPE_CHECKING
 import click
 
 from shm_replay.cli.reports import write_json
+from shm_replay.cli.text import examples
 from shm_replay.errors import NameInUse
 from shm_replay.shm.memory import pretty_bytes
 
 if TYPE_CHECKING:
     from shm_replay.launch.plan import Plan
 
+_EXAMPLES = examples(
+    "shm-replay run my_agent/config.yaml",
+    "shm-replay run config.yaml --dry-run",
+    "shm-replay run config.yaml --set seed=1 --set samplers.0.count=4",
+    "shm-replay run config.yaml --set checkpoint.seconds=60",
+    "shm-replay run config.yaml --set checkpoint.seconds=60 --resume",
+)
 
-@click.command("run")
+
+@click.command("run", epilog=_EXAMPLES)
 @click.argument("config", type=click.Path(path_type=Path, readable=False))
 @click.option(
     "--set",
@@ -32,9 +41,10 @@ if TYPE_CHECKING:
 def command(
     config: Path, overrides: tuple[str, ...], resume: bool, dry_run: bool, as_json: bool, keep_on_failure: bool
 ) -> None:
-    """Start the buffers, samplers and learners that a YAML file describes.
+    """Start a config's buffers, samplers and learners.
 
-    The run ends at its limit of time or steps, when a worker says so or fails, or on Ctrl-C.
+    CONFIG is a YAML file, such as the one that `shm-replay init` writes. The run ends at its limit of time or steps,
+    when a worker says so or fails, or on Ctrl-C. Its shared memory is then removed.
     """
     from shm_replay.cli.display import open_display
     from shm_replay.launch.plan import load_plan

@@ -8,19 +8,24 @@ import click
 
 import shm_replay as sr
 from shm_replay.cli.reports import json_option, write_json
-from shm_replay.cli.text import printable
+from shm_replay.cli.text import examples, printable
 from shm_replay.shm.memory import pretty_bytes
 
+_EXAMPLES = examples(
+    "shm-replay save cartpole backup.npz          # all buffers and weights",
+    "shm-replay save cartpole/policy_0 steps.npz  # one buffer",
+)
 
-@click.command("save")
+
+@click.command("save", epilog=_EXAMPLES)
 @click.argument("source", metavar="RUN[/BUFFER]")
 @click.argument("path", type=click.Path(path_type=Path, readable=False))
 @json_option
 def command(source: str, path: Path, as_json: bool) -> None:
-    """Write a checkpoint of a run, or of one of its buffers, to the file PATH.
+    """Write a checkpoint of a run, or of one of its buffers.
 
-    The run may be going on, or its manager may have been killed. It is only read. A file at PATH is replaced
-    once the new one is whole.
+    RUN may be going on, or its manager may have been killed. It is only read. PATH is the file to write; one that is
+    there is replaced once the new one is whole.
     """
     progress = os.isatty(2)
     if "/" in source:

@@ -9,20 +9,29 @@ import numpy as np
 
 import shm_replay as sr
 from shm_replay.cli import looking
-from shm_replay.cli.text import number
+from shm_replay.cli.text import examples, number
 from shm_replay.debug import finding, scanning
 from shm_replay.replay.printing import settings_rows
 from shm_replay.shm.memory import pretty_bytes
 
-_ID = click.IntRange(-(2**63), 2**63 - 1)
 _STATES = {"alive": "alive", "dead": "its manager has died", "closed": "closed", "checkpoint": "a checkpoint"}
 _COUNTS = ("added", "evicted", "sampled", "batches", "taken", "updated", "dropped", "cuts", "writers", "readers")
 
+_EXAMPLES = examples(
+    "shm-replay show cartpole/policy_0               # ranges, means and NaNs",
+    "shm-replay show cartpole --highest 5            # what is drawn most",
+    "shm-replay show backup.npz --fields obs --json  # for a script",
+)
 
-@click.command("show", epilog=looking.SOURCE_HELP)
+
+@click.command("show", epilog=_EXAMPLES)
 @click.argument("source")
-@click.option("--id", "ids", type=_ID, metavar="ID", multiple=True, help="Print this step; may be repeated.")
-@click.option("--episode", type=_ID, metavar="ID", help="Print this episode, or the one that has this step.")
+@click.option(
+    "--id", "ids", type=looking.step_id, metavar="ID", multiple=True, help="Print this step; may be repeated."
+)
+@click.option(
+    "--episode", type=looking.step_id, metavar="ID", help="Print this episode, or the one that has this step."
+)
 @click.option("--highest", type=click.IntRange(1), metavar="COUNT", help="Print the steps of highest priority.")
 @looking.priority_option
 @looking.fields_option
@@ -38,7 +47,11 @@ def command(
     name: str | None,
     as_json: bool,
 ) -> None:
-    """Print a buffer's settings and statistics, or chosen steps."""
+    """Print a buffer's settings and statistics, or chosen steps.
+
+    SOURCE is a live or dead run, as RUN or RUN/BUFFER, or a checkpoint file. It is only read.
+    The tail command prints the ids of steps and episodes.
+    """
     if (chosen := bool(ids) + (episode is not None) + (highest is not None)) > 1:
         raise click.UsageError("--id, --episode and --highest each choose the steps. Give one of them.")
     if priority is not None and not chosen:

@@ -4,10 +4,17 @@ import click
 
 import shm_replay as sr
 from shm_replay.cli import looking
+from shm_replay.cli.text import examples
 from shm_replay.debug import scanning
 
+_EXAMPLES = examples(
+    "shm-replay tail cartpole                     # the newest ten",
+    "shm-replay tail cartpole -f --fields reward  # as they come",
+    "shm-replay tail backup.npz -n 100 --json     # with every value",
+)
 
-@click.command("tail", epilog=looking.SOURCE_HELP)
+
+@click.command("tail", epilog=_EXAMPLES)
 @click.argument("source")
 @click.option("-n", "--count", type=click.IntRange(0), default=10, show_default=True, help="How many steps.")
 @click.option("-f", "--follow", is_flag=True, help="Go on with new steps until the run ends.")
@@ -15,7 +22,10 @@ from shm_replay.debug import scanning
 @looking.name_option
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each step, with all its values.")
 def command(source: str, count: int, follow: bool, fields: list[str] | None, name: str | None, as_json: bool) -> None:
-    """Print a buffer's newest steps, oldest first."""
+    """Print a buffer's newest steps, oldest first.
+
+    SOURCE is a live or dead run, as RUN or RUN/BUFFER, or a checkpoint file. It is only read.
+    """
     with sr.Inspector(source, name=name) as view:
         store = view._store
         fields = scanning.stored_names(store) if fields is None else fields

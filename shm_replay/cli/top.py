@@ -9,6 +9,7 @@ from shm_replay.checkpoint.archive import Archive
 from shm_replay.cli.columns import output_width
 from shm_replay.cli.reports import json_option, write, write_json
 from shm_replay.cli.screen import Screen, is_screen
+from shm_replay.cli.text import examples
 from shm_replay.cli.top_page import page
 from shm_replay.debug.monitor import Monitor, report_checkpoint
 from shm_replay.debug.runs import Report, RunView, names_a_file, outline_all
@@ -17,17 +18,23 @@ from shm_replay.replay import options
 
 _FIRST_INTERVAL = 0.25  # so that a screen is not blank for long
 
+_EXAMPLES = examples(
+    "shm-replay top                         # the only live run",
+    "shm-replay top cartpole/policy_0       # one buffer, and who uses it",
+    "shm-replay top cartpole --once --json  # one report, for a script",
+)
 
-@click.command("top")
+
+@click.command("top", epilog=_EXAMPLES)
 @click.argument("source", metavar="[RUN[/BUFFER]|CHECKPOINT]", required=False)
 @click.option("--interval", type=float, default=1.0, metavar="SECONDS", help="Between two reports.  [default: 1]")
 @click.option("--once", is_flag=True, help="Print one report, with the rates over one interval.")
 @json_option
 def command(source: str | None, interval: float, once: bool, as_json: bool) -> None:
-    """Watch a run's buffers and processes, until it ends or you press q.
+    """Watch a run's rates, priorities and processes.
 
-    RUN may be left out if there is only one, or only one that is alive. The run is only read. A dead run or a
-    checkpoint gives one report, with totals in place of rates.
+    It goes on until the run ends or you press q. RUN may be left out if there is only one, or only one that is alive.
+    The run is only read. A dead run or a CHECKPOINT file gives one report, with totals in place of rates.
     """
     interval = options.real(interval, "--interval", 0.01, 3600)
     source = _only_run() if source is None else source
