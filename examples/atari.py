@@ -1,6 +1,12 @@
 """Ape-X on Atari: a dueling double DQN in PyTorch. Run it with `shm-replay run configs/atari.yaml`.
 
 Samplers store each 84x84 frame once. The learner's reader cuts stacks of 4 and 3-step returns from them.
+It pads a stack with zeros, as ale-py does, so the learner sees what the sampler saw. Losing a life ends no episode.
+The stored reward is the sign of the points, while progress shows whole scores.
+
+Sampler i of N explores with epsilon^(1 + 7i/(N - 1)). The learner uses a CUDA GPU if there is one; on a CPU, raise its
+`threads`. It saves the network to `save_to` at each target update and at the end, replacing an earlier run's. For
+another game set `env_id` for both, and raise `compressed_bytes` if its screens are busy.
 """
 
 import copy

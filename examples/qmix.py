@@ -2,6 +2,9 @@
 
 Three agents are to cover three landmarks without colliding. They share one recurrent Q-network, and each acts on its
 own observations. In training, a mixer that sees the whole state joins their values into the team's.
+
+One row is one episode, so the "steps" in the progress lines are episodes. The config's rate limit ties the learner's
+draws to new episodes, so a busy machine learns the same, only later.
 """
 
 import copy

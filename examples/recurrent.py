@@ -1,7 +1,8 @@
 """An R2D2-style recurrent DQN in PyTorch. Run it with `shm-replay run configs/recurrent.yaml`.
 
 Samplers store their recurrent state with each step. The learner starts each replayed sequence from the stored state,
-refreshes it over a few steps of burn-in, and learns from the rest.
+refreshes it over a few steps of burn-in, and learns from the rest. Most sequences do not reach back to the first
+symbol, and know it only through the stored state.
 """
 
 import copy

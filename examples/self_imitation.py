@@ -2,6 +2,9 @@
 
 The learner takes each finished episode once, for an on-policy update. It then copies the steps, with their returns,
 into a prioritized buffer, and imitates those that went better than it expects.
+
+Back-pressure keeps the sampler a few batches ahead at most, and that lag is not corrected for. With more games or
+samplers, raise the capacity: it must hold an unfinished episode of each game.
 """
 
 from contextlib import closing, suppress

@@ -1,4 +1,4 @@
-"""Kill and stop samplers, learners and inspectors at random, and report any harm. See docs/faults.md.
+"""Kill and stop samplers, learners and inspectors at random, and report any harm. See docs/guarantees.md.
 
 Run it with the Python that shm_replay is installed in: .venv/bin/python scripts/soak.py
 """

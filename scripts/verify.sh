@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The models, the sanitizers and the AArch64 build: scripts/verify.sh. See docs/verification.md.
+# The models, the sanitizers and the AArch64 build: scripts/verify.sh. See docs/guarantees.md.
 # As root on Debian it installs the programs that it needs; elsewhere it says which they are.
 set -euo pipefail
 cd -- "$(dirname -- "$(readlink -f -- "${BASH_SOURCE[0]}")")/.."

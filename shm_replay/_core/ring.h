@@ -1,5 +1,5 @@
 /* The layout of one buffer in shared memory, and the small reads that everything else builds on.
- * Files whose names do not start with py_ know nothing of Python. docs/protocol.md tells the whole story. */
+ * Files whose names do not start with py_ know nothing of Python. docs/guarantees.md tells the whole story. */
 #pragma once
 
 #include <semaphore.h>

@@ -1,4 +1,4 @@
-/* Copying a live ring out in blocks, and such blocks into a new ring. docs/checkpoints.md has the format. */
+/* Copying a live ring out in blocks, and such blocks into a new ring. docs/guarantees.md has the format. */
 #pragma once
 
 #include "handle.h"

@@ -1,1 +1,1 @@
-"""Checkpoints: buffers and weights in one .npz file. docs/checkpoints.md describes the format."""
+"""Checkpoints: buffers and weights in one .npz file. docs/guarantees.md describes the format."""

@@ -108,6 +108,10 @@ class DelayedRewards(AgentWriter):
     to: a `Routing` or a `Lockstep`, which closing this closes.
     amend: gets the steps t to t + delay, each as {agent: row} with the original rewards and empty beyond the
         episode's end. It returns {agent: reward} for step t; agents that it leaves out keep theirs.
+        It also sees agents that are not trained.
+
+    A bad step is refused as it comes, except by a `Copy` rule, which sees it on release; that step is then dropped.
+    After a Timeout the steps have been accepted, and the next call releases what is due.
     """
 
     def __init__(self, to: Routing | Lockstep, amend: Amend, *, delay: int = 4) -> None:
