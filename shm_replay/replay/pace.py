@@ -26,3 +26,8 @@ class RateLimit:
                 "least 1. Make it at least the batch size, and the rows of an add times samples_per_insert."
             )
         options.settle(self, samples_per_insert=ratio, tolerance=tolerance)
+
+    @property
+    def _most_steps(self) -> int:
+        """In one add or extend."""
+        return int(self.tolerance / self.samples_per_insert)

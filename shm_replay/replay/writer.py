@@ -122,7 +122,7 @@ class Writer(native.Writer):
         if status == native.TOO_LARGE and (limit := self._spec.rate_limit):
             raise InvalidInput(
                 f"{row:,} steps in one call could deadlock under the rate limit of {self._address}, which allows "
-                f"{int(limit.tolerance / limit.samples_per_insert):,}. Add fewer at a time, or raise the tolerance."
+                f"{limit._most_steps:,}. Add fewer at a time, or raise the tolerance."
             )
         raise self._open_store().failure(status, error_number)
 
