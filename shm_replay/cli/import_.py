@@ -46,14 +46,23 @@ def command(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Read steps from an .npz or a text file.
+    """Read steps from an .npz, text or a Minari dataset.
+
+    \b
+      shm-replay import demos.npz cartpole/policy_0
+      shm-replay import demos.tsv checkpoint.npz --episodic --map time=-
+      shm-replay import D4RL/door/human-v2 door.npz
+      shm-replay import ./demos-v0 cartpole/policy_0 --map infos=-
+
+    For Minari, FILE is a dataset's folder or its local id; nothing is downloaded.
 
     TARGET is a live buffer, as RUN/BUFFER, or a new checkpoint, whose name ends in .npz and whose fields come from
     the file. Text without a header has obs, action, reward, next obs, done and weight on each line, with tabs
-    between them and commas within vectors. If any line is bad, nothing is imported.
+    between them and commas within vectors. If any step is bad, nothing is imported.
     """
     from shm_replay import Manager
     from shm_replay.datasets import describe_file, import_file
+    from shm_replay.datasets.minari import places
     from shm_replay.replay import options
     from shm_replay.replay.schema import name_of, walk
 
@@ -110,6 +119,8 @@ def command(
     click.echo(f"{buffer.name}: {kind}, capacity {buffer.capacity:,}")
     for path, field in walk(found.fields):
         click.echo(printable(f"  {name_of(path)}: {field!r}"))
+    if places.find(file):
+        click.echo(printable(f"Spaces and metadata stay in the dataset. To export with them, add --like {file}"))
 
 
 def _columns(columns: str | None, renames: tuple[str, ...]) -> list[str] | dict[str, str] | None:

@@ -1,4 +1,4 @@
-"""Steps into and out of data files: numpy's .npz, and text with one transition on each line."""
+"""Steps into and out of data files: numpy's .npz, text with one transition on each line, and Minari's datasets."""
 
 from shm_replay.datasets.describing import Description, describe_file
 from shm_replay.datasets.exporting import export_file

@@ -45,15 +45,34 @@ def listed(columns: Columns) -> list[str] | None:
 
 def renamed(table: Table, columns: Columns) -> dict[int, str]:
     """The names of the columns that are not skipped."""
-    names = dict(enumerate(table.names))
+    rules: dict[str, str | None] = {}
     for old, new in columns.items() if isinstance(columns, Mapping) else ():
-        found = [column for column, name in enumerate(table.names) if name == old] or [
-            column for column, name in enumerate(table.names) if plain(name) == plain(str(old))
-        ]
+        groups = [group for name in table.names for group in _groups(name)]
+        found = [old] if old in groups else [group for group in groups if plain(group) == plain(str(old))]
         if not found:
             raise InvalidInput(f'{table.path} has no column "{old}". {choices(old, table.names, "columns")}')
-        names.update(dict.fromkeys(found, new or SKIP))
+        rules.update(dict.fromkeys(found, new))
+    names = {column: _new_name(table, name, rules) for column, name in enumerate(table.names)}
     return {column: name for column, name in names.items() if name != SKIP}
+
+
+def is_skipped(table: Table, name: str, rules: Mapping[str, str | None]) -> bool:
+    return _new_name(table, name, rules) == SKIP
+
+
+def _groups(name: str) -> list[str]:
+    """The name, and then the dicts and tuples around it, from the inside out."""
+    return [name.rsplit("/", depth)[0] for depth in range(name.count("/") + 1)]
+
+
+def _new_name(table: Table, name: str, rules: Mapping[str, str | None]) -> str:
+    for prefix in ("", "next_") if table.pairs_next and name.startswith("next_") else ("",):
+        bare = name.removeprefix(prefix)
+        for group in _groups(bare):
+            if group in rules:
+                new = rules[group] or SKIP
+                return SKIP if new == SKIP else prefix + new + bare.removeprefix(group)
+    return name
 
 
 def skipping(name: str) -> str:
@@ -67,12 +86,17 @@ def route(table: Table, names: Mapping[int, str], spec: BufferSpec, subject: str
     routes, sources = Routes(), dict[str, int]()
     for column, name in names.items():
         target = _target(name, [*leaves, *trees], priority)
+        if target is None and name in table.optional:
+            continue
         if target is None:
             given = table.names[column]
+            top = given.partition("/")[0]
+            is_all_unknown = name == given and _target(top, list(spec.schema.fields), "") is None
+            group = top if is_all_unknown and not top.startswith("next_") else given
             raise InvalidInput(
                 f'{table.path} has a column "{name}", but {subject} has no such field. '
                 f'{choices(name, leaves, "fields")} Map it with columns={{"{given}": "FIELD"}} (--map {given}=FIELD), '
-                f"or skip it with {skipping(given)}."
+                f"or skip it with {skipping(group)}."
             )
         if target in leaves:
             routes.leaves[column] = leaves[target]

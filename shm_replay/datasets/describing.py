@@ -1,7 +1,7 @@
 """Working out the buffer that a data file needs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,9 +34,9 @@ class Description:
 def describe_file(
     path: FilePath, *, columns: Columns = None, episodic: bool | None = None, progress: bool = False
 ) -> Description:
-    """Check a whole .npz or text file, and return the settings of a buffer that holds it without loss.
+    """Check a whole data file, and return the settings of a buffer that holds it without loss.
 
-    columns: as for `import_file`.
+    path, columns: as for `import_file`.
     episodic: whether the rows are episodes in order. By default they are if both endings have a column.
     """
     episodic = None if episodic is None else options.flag(episodic, "episodic")
@@ -54,7 +54,7 @@ def describe_file(
             guessed = table.guess(fields, advance)
             leaves = _paired({fields[column]: field for column, field in guessed.items()}, table, episodic)
             try:
-                spec = BufferSpec(_nested(leaves), capacity=2, priority=priority, episodic=episodic)
+                spec = BufferSpec(_nested(leaves, table.dicts), capacity=2, priority=priority, episodic=episodic)
             except InvalidInput as error:
                 raise InvalidInput(f"the columns of {table.path} make no buffer: {error}") from None
             needs = StepReader(table, names, spec, "its buffer").check(advance, refuse_gaps=False)
@@ -109,8 +109,8 @@ def _paired(leaves: dict[str, Field], table: Table, episodic: bool) -> dict[str,
     return {name: field for name, field in leaves.items() if not (episodic and name in ENDINGS)}
 
 
-def _nested(leaves: Mapping[str, Field]) -> dict[str, Any]:
-    """ "obs/pixels" is in a dict, and "action/0" with "action/1" are a tuple."""
+def _nested(leaves: Mapping[str, Field], dicts: Collection[str], prefix: str = "") -> dict[str, Any]:
+    """ "obs/pixels" is in a dict, and "action/0" with "action/1" are a tuple, unless `dicts` has "action"."""
     groups: dict[str, dict[str | None, Field]] = {}
     for name, field in leaves.items():
         top, slash, rest = name.partition("/")
@@ -122,7 +122,8 @@ def _nested(leaves: Mapping[str, Field]) -> dict[str, Any]:
                 raise InvalidInput(f'"{top}" is both a column and a group of them. Rename one.')
             nested[top] = group[None]
             continue
-        inner = _nested({rest or "": field for rest, field in group.items()})
+        inner = _nested({rest or "": field for rest, field in group.items()}, dicts, f"{prefix}{top}/")
         places = [str(place) for place in range(len(inner))]
-        nested[top] = tuple(inner[place] for place in places) if set(places) == set(inner) else inner
+        is_tuple = set(places) == set(inner) and prefix + top not in dicts
+        nested[top] = tuple(inner[place] for place in places) if is_tuple else inner
     return nested

@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from typing import IO, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal
 
 from shm_replay.checkpoint.atomic import replacing
 from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.datasets.formats import FilePath, is_checkpoint, path_text
+from shm_replay.datasets.minari import places
 from shm_replay.datasets.names import STANDARD, priority_name
 from shm_replay.datasets.npz import write_npz
 from shm_replay.datasets.snapshot import Snapshot, ordered_ids, priority_columns
@@ -21,6 +23,9 @@ from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.schema import Field, is_within
 from shm_replay.replay.spec import BufferSpec
 
+if TYPE_CHECKING:
+    import gymnasium
+
 _FORMATS = {".npz": "npz", ".tsv": "text", ".txt": "text"}
 _PRIORITY = Field("float32")
 
@@ -30,24 +35,39 @@ def export_file(
     path: FilePath,
     *,
     name: str | None = None,
-    format: Literal["npz", "text"] | None = None,
+    format: Literal["npz", "text", "minari"] | None = None,
     columns: Sequence[str] | None = None,
     header: bool | None = None,
+    like: "FilePath | gymnasium.Env[Any, Any] | None" = None,
     progress: bool = False,
 ) -> int:
     """Write the stored steps and their priorities, episode by episode, and return how many. Atomic.
 
     source: a buffer, the address "run/name" of a live or dead one, or the path of a checkpoint.
+    path: a file, which is replaced, or a new Minari dataset: its folder, or as a string its id, such as "my/demo-v0".
     name: which of a checkpoint's buffers, if it has several.
-    format: by default .npz is "npz", and .tsv and .txt are "text".
-    columns: only these, in this order.
+    format: by default .npz is "npz", .tsv and .txt are "text", and a name that ends like -v0 is "minari".
+    columns: only these, in this order. Minari gets observations, actions, rewards and endings anyway.
     header: whether text begins with the names. By default it does unless the columns are the standard six.
+    like: for Minari, the dataset or the Gymnasium environment (or the id of either) whose spaces and metadata to
+        take. Episodes that are a dataset's own also get their seeds and options from it.
     """
     target, progress = path_text(path), options.flag(progress, "progress")
-    is_text = _format(target, format) == "text"
+    kind = format_of(target, format)
+    is_text = kind == "text"
     header = None if header is None else options.flag(header, "header")
     if header is not None and not is_text:
-        raise InvalidInput(f"header is an option of text files, but {target} is an .npz. Leave it out.")
+        raise InvalidInput(f"header is an option of text files, but {target} is none. Leave it out.")
+    if kind == "minari":
+        from shm_replay.datasets.minari.writing import write_minari
+
+        store = open_source(source, name, progress=progress)
+        chosen = _choose(store.spec, columns, is_text)
+        known = [*(leaf.name for leaf in store.spec.schema.leaves), *priority_columns(store.spec)]
+        wanted = [column for column in known if column in chosen.values()]
+        return write_minari(store, places.folder_of(path), wanted, like, progress)
+    if like is not None:
+        raise InvalidInput('like is an option of Minari datasets. Leave it out, or choose format="minari" (--format).')
     if is_checkpoint(target):
         raise InvalidInput(f"{target} is a checkpoint, which a data file cannot stand in for. Choose another name.")
     with contextlib.ExitStack() as stack:
@@ -92,13 +112,15 @@ def _write(
             write_npz(file, snapshot.rows, arrays, advance)
 
 
-def _format(path: str, format: object) -> str:
+def format_of(path: str, format: object) -> str:
     if format is not None:
-        return options.one_of(format, "format", ["npz", "text"])
+        return options.one_of(format, "format", ["npz", "text", "minari"])
+    if re.search(r"-v\d+/*$", path):
+        return "minari"
     if (found := _FORMATS.get(os.path.splitext(path)[1].lower())) is None:
         raise InvalidInput(
             f"the name {path} does not tell the format. End it in one of {quoted(_FORMATS)}, "
-            'or choose format="npz" or "text" (--format).'
+            'or like "-v0" for Minari, or choose format="npz", "text" or "minari" (--format).'
         )
     return found
 

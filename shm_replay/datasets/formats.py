@@ -5,11 +5,13 @@ import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
 from typing import IO, TypeAlias
 
 from shm_replay.checkpoint.format import MANIFEST
 from shm_replay.datasets.columns import Columns, listed
+from shm_replay.datasets.minari import places
 from shm_replay.datasets.npz import NpzTable, reporting_damage
 from shm_replay.datasets.table import Table
 from shm_replay.datasets.text import TextTable, encoding_of
@@ -18,11 +20,12 @@ from shm_replay.errors import InvalidInput, NotFound
 FilePath: TypeAlias = str | os.PathLike[str]
 
 _CONVERT = "Load it yourself, and save its arrays with np.savez."
+_MINARI = "If it is part of a Minari dataset, name that dataset's folder."
 _OTHERS = {
     b"\x93NUMPY": "is one .npy array. Save an array for each field with np.savez.",
     b"\x1f\x8b": "is compressed with gzip. Unpack it first.",
-    b"\x89HDF": f"is an HDF5 file. {_CONVERT}",
-    b"PAR1": f"is a Parquet file. {_CONVERT}",
+    b"\x89HDF": f"is an HDF5 file. {_CONVERT} {_MINARI}",
+    b"PAR1": f"is a Parquet file. {_CONVERT} {_MINARI}",
     **{bytes([0x80, version]): f"is a pickle, and those are never loaded. {_CONVERT}" for version in range(2, 6)},
 }
 
@@ -49,7 +52,9 @@ def _open(path: str, stack: contextlib.ExitStack) -> IO[bytes]:
     except FileNotFoundError:
         raise NotFound(f"there is no file {path}. The current folder is {os.getcwd()}.") from None
     except IsADirectoryError:
-        raise InvalidInput(f"{path} is a folder. Name an .npz or a text file.") from None
+        raise InvalidInput(
+            f"{path} is a folder without data/{places.METADATA}. Name an .npz, a text file or a Minari dataset."
+        ) from None
     if file.seekable():
         return file
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115  # a pipe cannot be read twice
@@ -69,10 +74,7 @@ def _table(file: IO[bytes], path: str, columns: Columns, expected: Collection[st
                 f"{path} is a checkpoint, not a data file. Restore it with manager.load(name, path), or turn it "
                 f"into a data file with export_file or `shm-replay export {path} steps.npz`."
             )
-        if names is not None:
-            raise InvalidInput(
-                f'the arrays of {path} have names and no order. Map them, as in columns={{"s": "obs"}} (--map s=obs).'
-            )
+        _check_no_order(columns, path)
         return NpzTable(archive, path)
     for magic, problem in _OTHERS.items():
         if start.startswith(magic):
@@ -82,6 +84,22 @@ def _table(file: IO[bytes], path: str, columns: Columns, expected: Collection[st
     return TextTable(file, path, encoding, names, expected)
 
 
+def _check_no_order(columns: Columns, path: str) -> None:
+    if listed(columns) is not None:
+        raise InvalidInput(
+            f'the arrays of {path} have names and no order. Map them, as in columns={{"s": "obs"}} (--map s=obs).'
+        )
+
+
+def _open_minari(folder: Path, name: str, columns: Columns) -> tuple[Table, Callable[[], object]]:
+    from shm_replay.datasets.minari.dataset import Dataset
+    from shm_replay.datasets.minari.table import MinariTable
+
+    _check_no_order(columns, name)
+    dataset = Dataset(folder, name)
+    return MinariTable(dataset, columns if isinstance(columns, Mapping) else {}), dataset.version
+
+
 @contextlib.contextmanager
 def open_table(
     path: FilePath, columns: Columns, expected: Collection[str] = ()
@@ -89,16 +107,26 @@ def open_table(
     """The table, and a function that raises if the file has been written to since."""
     name = path_text(path)
     with contextlib.ExitStack() as stack:
-        try:
-            file = _open(name, stack)
-            before = os.fstat(file.fileno())
-            table = _table(file, name, columns, expected)
-        except OSError as error:
-            raise InvalidInput(f"{name} cannot be read: {error.strerror or error}.") from None
+        if folder := places.find(path):
+            table, version = _open_minari(folder, name, columns)
+            before = version()
+        elif isinstance(path, str) and places.is_id(path) and not os.path.lexists(path):
+            raise places.not_found(path)
+        else:
+
+            def version() -> object:
+                found = os.fstat(file.fileno())
+                return found.st_size, found.st_mtime_ns
+
+            try:
+                file = _open(name, stack)
+                before = version()
+                table = _table(file, name, columns, expected)
+            except OSError as error:
+                raise InvalidInput(f"{name} cannot be read: {error.strerror or error}.") from None
 
         def check_unchanged() -> None:
-            now = os.fstat(file.fileno())
-            if (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+            if version() != before:
                 raise InvalidInput(f"{name} changed while it was being read. Import it once it is finished, or a copy.")
 
         yield table, check_unchanged

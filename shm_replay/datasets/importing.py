@@ -1,5 +1,6 @@
 """A data file into a buffer: one pass that checks every row, and only then one that stores them."""
 
+import logging
 from typing import Literal
 
 from shm_replay.checkpoint.progress import progress_bar
@@ -13,6 +14,8 @@ from shm_replay.replay.schema import nest
 from shm_replay.replay.spec import BufferSpec
 from shm_replay.replay.writer import Writer
 
+_log = logging.getLogger("shm_replay")
+
 
 def import_file(
     buffer: Buffer,
@@ -24,10 +27,11 @@ def import_file(
     timeout: float | None = None,
     progress: bool = False,
 ) -> int:
-    """Add the steps of an .npz or a text file to a buffer, and return how many. If one is bad, none is added.
+    """Add the steps of a data file to a buffer, and return how many. If one is bad, none is added.
 
+    path: an .npz, a text file, or a Minari dataset's folder or local id.
     columns: the names of a text file's columns in order, or a mapping from the file's names to the buffer's.
-        None skips a column, and "priority" names the priorities.
+        None skips a column, "priority" names the priorities, and "obs" also stands for all of "obs/...".
     on_gap: when an observation is not the previous next observation, "refuse" the file or "cut" the episode.
     keep_last: accept a file that is larger than the buffer, whose last steps then remain.
     timeout: how long each wait under a rate limit may take.
@@ -52,12 +56,13 @@ def import_file(
             try:
                 for steps in reader.read(advance):
                     check_unchanged()
-                    limit = spec.rate_limit
-                    most = max(int(limit.tolerance / limit.samples_per_insert), 1) if limit else len(steps.numbers)
+                    most = spec.rate_limit._most_steps if spec.rate_limit else len(steps.numbers)
                     for start in range(0, len(steps.numbers), most):
                         added += _store(writer, spec, steps, slice(start, start + most))
             except ReplayError as error:
                 raise type(error)(f"{error} Of the {needs.steps:,} steps, the first {added:,} were added.") from None
+    for remark in table.remarks:
+        _log.warning("%s", remark)
     return added
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from shm_replay.datasets.columns import skipping
-from shm_replay.datasets.table import CHUNK_BYTES, Advance, Chunk
+from shm_replay.datasets.table import CHUNK_BYTES, Advance, Chunk, Table
 from shm_replay.errors import Damaged, InvalidInput, ReplayError
 from shm_replay.replay.schema import Field
 from shm_replay.replay.values import Array, Shape
@@ -53,7 +53,7 @@ class _Header:
         return math.prod(self.shape[1:]) * self.dtype.itemsize
 
 
-class NpzTable:
+class NpzTable(Table):
     is_text = False
 
     def __init__(self, archive: zipfile.ZipFile, path: str) -> None:

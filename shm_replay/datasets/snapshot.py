@@ -23,6 +23,7 @@ from shm_replay.replay.values import Array
 
 _log = logging.getLogger("shm_replay")
 _ORDERING_ROWS = 1 << 15
+STEP = ""  # as a column, the number of each step in its episode. No field can have this name.
 
 
 def priority_columns(spec: BufferSpec) -> list[str]:
@@ -50,6 +51,7 @@ class Snapshot:
         starts = np.cumsum([0, *(field.nbytes * most_rows for field in fields.values())]).tolist()
         self._starts: dict[str, int] = dict(zip(fields, starts, strict=False))
         self.rows = 0
+        self.unfinished = 0  # episodes that are truncated here, and not in the buffer
 
     def take(self, store: Store, ids: NDArray[np.int64], advance: Advance) -> None:
         cutter = make_cutter(store)
@@ -79,7 +81,10 @@ class Snapshot:
             for key, change in (("episode", 0), ("step", 1)):
                 after = np.append(batch.info[key][1:], -1 if following is None else following.info[key][0])
                 goes_on &= after == batch.info[key] + change
-            arrays["truncated"] |= ~goes_on & ~arrays["terminated"]
+            cut = ~goes_on & ~arrays["terminated"] & ~arrays["truncated"]
+            self.unfinished += int(cut.sum())
+            arrays["truncated"] |= cut
+            arrays[STEP] = batch.info["step"].astype(np.int64)
         for tree, name in enumerate(priority_columns(spec)):
             ((headers, header_format),) = batch._headers
             arrays[name] = replace(header_format, tree=tree).decode(headers)["priority"]
@@ -88,12 +93,13 @@ class Snapshot:
             self._file.write(arrays[name].data if name in arrays else np.ones(batch.size, field.dtype).data)
         self.rows += batch.size
 
-    def pieces(self, name: str, step: int) -> Iterator[Array]:
+    def read(self, name: str, start: int, stop: int) -> Array:
         field = self._fields[name]
-        for start in range(0, self.rows, step):
-            self._file.seek(self._starts[name] + start * field.nbytes)
-            data = self._file.read(min(step, self.rows - start) * field.nbytes)
-            yield np.frombuffer(data, field.dtype).reshape(-1, *field.shape)
+        self._file.seek(self._starts[name] + start * field.nbytes)
+        return np.frombuffer(self._file.read((stop - start) * field.nbytes), field.dtype).reshape(-1, *field.shape)
+
+    def pieces(self, name: str, step: int) -> Iterator[Array]:
+        return (self.read(name, start, min(start + step, self.rows)) for start in range(0, self.rows, step))
 
     def chunks(self, names: Sequence[str], step: int) -> Iterator[Sequence[Array]]:
         return zip(*(self.pieces(name, step) for name in names), strict=True)

@@ -35,6 +35,10 @@ class Table(Protocol):
     names: Sequence[str]
     is_text: bool  # whose names people type, and whose columns have an order
     size: int  # what the calls of `advance` add up to
+    pairs_next: bool = False  # whether what is said of the column NAME holds for next_NAME too
+    optional: Collection[str] = ()  # columns that need no field
+    dicts: Collection[str] = ()  # groups of columns that are no tuples, even if their keys are 0, 1, ...
+    remarks: Sequence[str] = ()  # on what the last reading of all rows could not keep as it was
 
     def place(self, number: int, column: int | None = None) -> str:
         """Where a row or a value is, for a message."""

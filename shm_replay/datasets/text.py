@@ -9,7 +9,7 @@ from typing import IO
 from shm_replay.datasets import cells as values
 from shm_replay.datasets import layout
 from shm_replay.datasets.names import SKIP, STANDARD, usual
-from shm_replay.datasets.table import CHUNK_BYTES, Advance, BadValue, Chunk
+from shm_replay.datasets.table import CHUNK_BYTES, Advance, BadValue, Chunk, Table
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.schema import Field
 from shm_replay.replay.values import Array, Shape
@@ -33,7 +33,7 @@ def encoding_of(start: bytes) -> str | None:
     return None if b"\0" in start else "utf-8-sig"
 
 
-class TextTable:
+class TextTable(Table):
     is_text = True
 
     def __init__(
