@@ -366,6 +366,15 @@ def test_an_export_replaces_nothing_and_leaves_no_half(plain, root, monkeypatch)
     assert [path.name for path in (root / "tests").iterdir() if path.is_dir()] == ["source-v0"]
 
 
+def test_a_full_disk_is_found_before_hdf5_meets_it(plain, root, monkeypatch):
+    import_file(plain, create([episode(2)]))
+    usage = shutil.disk_usage(root)._replace(free=(root / SOURCE / "data" / "main_data.hdf5").stat().st_size - 1)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(sr.NoSpace, match="was not written"):
+        export_file(plain, COPY)
+    assert not (root / COPY).exists()
+
+
 @pytest.mark.parametrize(
     ("schema", "problem"),
     [

@@ -54,7 +54,8 @@ class Model:
             except (gym.error.Error, ImportError, ValueError) as error:
                 raise NotFound(
                     f'like (--like) is "{self.name}", which is neither a Minari dataset, here or in {places.root()}, '
-                    f"nor an environment that Gymnasium can make: {error}"
+                    f"nor an environment that Gymnasium can make: {error} "
+                    'One that a package registers is named as "package:Name-v0".'
                 ) from None
             with env:
                 self._take_environment(env)

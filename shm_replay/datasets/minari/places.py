@@ -76,7 +76,7 @@ def creating(folder: Path) -> Iterator[Path]:
             ) from None
         problem = f"{folder} was not written: {os.strerror(error.errno)}."
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise NoSpace(f"{problem} The disk needs room for three times the dataset.") from None
+            raise NoSpace(f"{problem} The disk needs room for about four times the dataset.") from None
         raise InvalidInput(f"{problem} Choose a place that you can write to.") from None
 
 

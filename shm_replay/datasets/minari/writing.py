@@ -1,6 +1,9 @@
 """A buffer's episodes into a new Minari dataset, through Minari's own HDF5 storage."""
 
+import errno
+import json
 import logging
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -45,11 +48,13 @@ def write_minari(store: Store, folder: Folder, chosen: Collection[str], like: An
         episodes = _Episodes(snapshot, arrangement, model)
         found = found or {role: episodes.widest_space(role, node) for role, node in nodes.items()}
         storage = MinariStorage.new(partial / "data", found["obs"], found["action"], jpeg_encoding=False)
-        metadata = dict(model.metadata) if model else {}
-        for key in metadata.keys() & {"author", "author_email"}:
-            metadata[key] = {metadata[key]} if isinstance(metadata[key], str) else set(metadata[key])
+        # Not through update_metadata, which takes authors only as a set, and so would change them.
+        metadata = (model.metadata if model else {}) | MinariStorage.read_raw_metadata(storage.data_path)
         metadata |= {"dataset_id": places.id_for(folder), "minari_version": minari.__version__}
-        storage.update_metadata(metadata | ({NOTE: arrangement.note} if any(arrangement.note.values()) else {}))
+        metadata |= {NOTE: arrangement.note} if any(arrangement.note.values()) else {}
+        (storage.data_path / places.METADATA).write_text(json.dumps(metadata))
+        if episodes.disk_bytes() > shutil.disk_usage(partial).free:  # after a failed write, HDF5 crashes the process
+            raise OSError(errno.ENOSPC, "")
         with progress_bar(f"Writing {folder}", snapshot.rows, progress) as advance:
             episodes.write(storage, advance)
     for remark in episodes.remarks(store.address):
@@ -74,6 +79,13 @@ class _Episodes:
                 extremes = [int(extreme) for piece in pieces for extreme in (piece.min(), piece.max())]
                 ranges[leaf.name] = min(0, *extremes), max(extremes)
         return widest_space(node, (self._arrangement.tops[role],), ranges)
+
+    def disk_bytes(self) -> int:
+        """A generous estimate. HDF5 rounds each array up to whole chunks, and gives it an index."""
+        count, fields = len(self._bounds) - 1, self._arrangement.fields
+        following = {f"next_{name}" for name in self._arrangement.with_next}
+        row_bytes = sum(field.nbytes for name, field in fields.items() if name not in following)
+        return (self._snapshot.rows + count) * row_bytes * 5 // 4 + count * len(fields) * 4096
 
     def write(self, storage: MinariStorage, advance: Advance) -> None:
         count = len(self._bounds) - 1
