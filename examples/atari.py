@@ -24,6 +24,7 @@ import torch
 from torch import Tensor, nn
 
 import shm_replay as sr
+from shm_replay.integrations.torch import ModuleWeights, to_tensors
 from shm_replay.launch import Context
 
 gym.register_envs(ale_py)
@@ -96,18 +97,15 @@ def collect(
     """A sampler: play several games with the newest weights, store their frames, and estimate their priorities."""
     rng = np.random.default_rng(context.seed)
     epsilon **= 1 + 7 * context.index / max(context.count - 1, 1)  # each sampler explores less than the last
-    weights, version = context.weights[policy], 0
-    weights.wait()
 
     with closing(make_games(env_id, games)) as env, context.buffers[policy].writer(streams=games) as writer:
         actions = int(env.single_action_space.n)
         network = Network(actions).to(device)
+        weights = ModuleWeights(context.weights[policy], network)
+        weights.wait()
 
         def q_values(stacks: Array) -> Array:
-            nonlocal version
-            if snapshot := weights.latest(newer_than=version):
-                network.load_state_dict({name: torch.from_numpy(array) for name, array in snapshot.items()})
-                version = snapshot.version
+            weights.pull()
             return network(torch.from_numpy(stacks).to(device)).cpu().numpy()
 
         stacks, _ = env.reset(seed=int(rng.integers(2**30)))
@@ -179,33 +177,30 @@ def learn(
     target = copy.deepcopy(network)
     optimizer = torch.optim.Adam(network.parameters(), learning_rate, eps=1.5e-4)
     reader = context.buffers[policy].reader(WINDOW, seed=context.seed, normalize="batch")
+    weights = ModuleWeights(context.weights[policy], network)
 
-    def publish() -> None:
-        context.weights[policy].publish({name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()})
-
-    publish()
+    weights.publish()
     done = 0
     with suppress(sr.Closed):  # raised if the run stops while sample() is waiting
         batch = reader.sample(batch_size, beta=0.4)
         for done in count(1):
             # Frames travel as uint8, a quarter of the bytes, and become floats on the device.
-            arrays = {**batch, "weights": batch.weights}
-            tensors = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+            tensors = to_tensors(batch, device)
             errors = td_errors(network, target, tensors)
             losses = nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
-            loss = (tensors["weights"] * losses).mean()
+            loss = (tensors.weights * losses).mean()
             optimizer.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(network.parameters(), 40)
             optimizer.step()
 
             # A GPU is still working on that, so draw the next batch before waiting for the errors.
-            ids, batch = batch.ids, reader.sample(batch_size, beta=0.4)
-            reader.update_priorities(ids, errors.detach().abs().cpu().numpy())
+            batch = reader.sample(batch_size, beta=0.4)
+            reader.update_priorities(tensors.ids, errors.abs())
             context.report(loss=loss.item())
 
             if done % publish_every == 0:
-                publish()
+                weights.publish()
             if done % target_every == 0:
                 target.load_state_dict(network.state_dict())
                 if save_to:

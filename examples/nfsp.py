@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 import shm_replay as sr
 from shm_replay.integrations.pettingzoo import record
+from shm_replay.integrations.torch import TensorBatch, to_tensors
 from shm_replay.launch import Context
 from shm_replay.recipes import Copy, Independent, PolicyWeights, Routing
 
@@ -139,7 +140,7 @@ def collect(context: Context, eta: float = 0.1, epsilon: float = 0.06) -> None:
         env.reset(seed=context.seed)
         while not context.stopping:
             for name, snapshot in (weights.latest() if bets else weights.wait()).items():
-                network.load_state_dict({key: torch.from_numpy(array) for key, array in snapshot.items()})
+                network.load_state_dict(to_tensors(snapshot))
                 bets[name, False], bets[name, True] = network.bets(), network.bets(epsilon=epsilon)
             responds.update({name: rng.random() < eta for name in PLAYERS})
             for name in env.agent_iter():
@@ -151,18 +152,14 @@ def collect(context: Context, eta: float = 0.1, epsilon: float = 0.06) -> None:
             env.reset()
 
 
-def q_loss(player: Player, target: Player, batch: sr.Batch) -> Tensor:
-    obs, action, reward, next_obs, discount = (
-        torch.from_numpy(batch[name]) for name in ("obs", "action", "reward", "next_obs", "discount")
-    )
+def q_loss(player: Player, target: Player, batch: TensorBatch) -> Tensor:
     with torch.no_grad():
-        returns = reward + discount * target.q(next_obs).amax(dim=1)
-    return nn.functional.mse_loss(player.q(obs).gather(1, action.unsqueeze(1)).squeeze(1), returns)
+        returns = batch["reward"] + batch["discount"] * target.q(batch["next_obs"]).amax(dim=1)
+    return nn.functional.mse_loss(player.q(batch["obs"]).gather(1, batch["action"].unsqueeze(1)).squeeze(1), returns)
 
 
-def imitation_loss(player: Player, batch: sr.Batch) -> Tensor:
-    logits = player.average(torch.from_numpy(batch["obs"]))
-    return nn.functional.cross_entropy(logits, torch.from_numpy(batch["action"]))
+def imitation_loss(player: Player, batch: TensorBatch) -> Tensor:
+    return nn.functional.cross_entropy(player.average(batch["obs"]), batch["action"])
 
 
 def average_exploitability(players: dict[str, Player]) -> float:
@@ -195,7 +192,7 @@ def learn(context: Context, updates: int = 6000, batch_size: int = 256, learning
             if update % 200 == 0:
                 context.report(exploitability=average_exploitability(players))
             optimizer.zero_grad()
-            for source, batch in replay.sample(batch_size).items():
+            for source, batch in to_tensors(replay.sample(batch_size)).items():
                 name = source.removesuffix("_reservoir")
                 player = players[name]
                 loss = q_loss(player, targets[name], batch) if source == name else imitation_loss(player, batch)

@@ -17,6 +17,7 @@ from mpe2 import simple_spread_v4  # type: ignore[import-untyped, unused-ignore]
 from torch import Tensor, nn
 
 import shm_replay as sr
+from shm_replay.integrations.torch import ModuleWeights, to_tensors
 from shm_replay.launch import Context
 from shm_replay.recipes import RecurrentReader, RecurrentWriter
 
@@ -102,10 +103,11 @@ def collect(context: Context, games: int = 8, epsilon: float = 0.1, explore_for:
     rng = np.random.default_rng(context.seed)
     envs, network, played = make_games(games), Network(), 0
     schedule = sr.LinearSchedule(1, epsilon, explore_for)
+    weights = ModuleWeights(context.weights[POLICY], network)
+    weights.wait()
     with RecurrentWriter(context.buffers[POLICY]) as writer:
         while not context.stopping:
-            snapshot = context.weights[POLICY].wait()
-            network.load_state_dict({name: torch.from_numpy(array) for name, array in snapshot.items()})
+            weights.pull()
             episodes = play(envs, network, schedule(played), rng)
             played += len(writer.extend({POLICY: episodes}))
             context.report({"return": returns_of(episodes).mean()})
@@ -144,16 +146,16 @@ def learn(
     target = copy.deepcopy(online)
     optimizer = torch.optim.Adam(online.parameters(), learning_rate)
     reader = RecurrentReader(context.buffers[POLICY], normalize_rewards=True, seed=context.seed)
+    weights = ModuleWeights(context.weights[POLICY], network)
 
     with reader, suppress(sr.Closed):  # raised if the run stops while sample() is waiting
         for step in range(updates):
             if context.stopping:
                 break
             if step % 25 == 0:
-                context.weights[POLICY].publish({name: tensor.numpy() for name, tensor in network.state_dict().items()})
+                weights.publish()
                 target.load_state_dict(online.state_dict())
-            batch = reader.sample(batch_size)[POLICY]
-            loss = td_loss(online, target, {name: torch.from_numpy(array) for name, array in batch.items()})
+            loss = td_loss(online, target, to_tensors(reader.sample(batch_size))[POLICY])
             optimizer.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
             nn.utils.clip_grad_norm_(online.parameters(), 10)

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 import shm_replay as sr
 from shm_replay.integrations.gymnasium import record
+from shm_replay.integrations.torch import ModuleWeights, to_tensors
 from shm_replay.launch import Context
 from shm_replay.recipes import sequence_priority
 
@@ -99,15 +100,13 @@ def collect(context: Context, games: int = 16, epsilon: float = 0.3) -> None:
     rng = np.random.default_rng(context.seed)
     epsilon **= 1 + 3 * context.index / max(context.count - 1, 1)  # each sampler explores less than the last
     network, state = Network(), torch.zeros(games, HIDDEN)
-    weights, version = context.weights[POLICY], 0
+    weights = ModuleWeights(context.weights[POLICY], network)
     weights.wait()
 
     with closing(record(make_games(games), context.buffers[POLICY], extras=lambda _: {"state": state.numpy()})) as env:
         obs, _ = env.reset(seed=context.seed)
         while not context.stopping:
-            if snapshot := weights.latest(newer_than=version):
-                network.load_state_dict({name: torch.from_numpy(array) for name, array in snapshot.items()})
-                version = snapshot.version
+            weights.pull()
             greedy, next_state = network.act(obs, state)
             action = np.where(rng.random(games) < epsilon, rng.integers(SYMBOLS, size=games), greedy)
             obs, _, terminated, truncated, _ = env.step(action)
@@ -148,11 +147,12 @@ def learn(context: Context, solved: float = 0.99, batch_size: int = 64, learning
     target = copy.deepcopy(network)
     optimizer = torch.optim.Adam(network.parameters(), learning_rate)
     reader = context.buffers[POLICY].reader(WINDOW, seed=context.seed, normalize="batch")
+    weights = ModuleWeights(context.weights[POLICY], network)
 
     with suppress(sr.Closed):  # raised if the run stops while sample() is waiting
         for step in count():
             if step % 25 == 0:
-                context.weights[POLICY].publish({name: tensor.numpy() for name, tensor in network.state_dict().items()})
+                weights.publish()
                 target.load_state_dict(network.state_dict())
             if step % 100 == 0:
                 context.report(correct=(correct := evaluate(network, 200, rng)))
@@ -161,9 +161,9 @@ def learn(context: Context, solved: float = 0.99, batch_size: int = 64, learning
                     break
             if context.stopping:
                 break
-            batch = reader.sample(batch_size, beta=0.6)
-            errors = td_errors(network, target, {name: torch.from_numpy(array) for name, array in batch.items()})
-            loss = (torch.from_numpy(batch.weights) * errors**2).mean()
+            batch = to_tensors(reader.sample(batch_size, beta=0.6))
+            errors = td_errors(network, target, batch)
+            loss = (batch.weights * errors**2).mean()
             optimizer.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(network.parameters(), 10)

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 import shm_replay as sr
 from shm_replay.integrations.gymnasium import record
+from shm_replay.integrations.torch import ModuleWeights, TensorBatch, to_tensors
 from shm_replay.launch import Context
 from shm_replay.recipes import copy_with_returns, discounted_returns
 
@@ -70,37 +71,35 @@ class Network(nn.Module):
         for parameter in (*self.actor.parameters(), *self.critic.parameters()):
             nn.init.zeros_(parameter)  # it starts as the random policy, and expects nothing
 
-    def forward(self, obs: Array) -> tuple[Tensor, Tensor]:
+    def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """Each action's log-probability, and the value."""
-        hidden = self.body(torch.from_numpy(obs))
+        hidden = self.body(obs)
         return self.actor(hidden).log_softmax(dim=1), self.critic(hidden).squeeze(1)
 
     @torch.no_grad()
     def act(self, obs: Array, rng: np.random.Generator) -> Array:
-        log_policy: Array = self(obs)[0].numpy()
+        log_policy: Array = self(torch.from_numpy(obs))[0].numpy()
         return np.asarray((log_policy + rng.gumbel(size=log_policy.shape)).argmax(axis=1))
 
 
 def collect(context: Context, games: int = 16) -> None:
     """A sampler: play with the newest weights. Back-pressure holds it whenever it gets ahead of the learner."""
     rng, network = np.random.default_rng(context.seed), Network()
-    weights, version = context.weights[POLICY], 0
+    weights = ModuleWeights(context.weights[POLICY], network)
     weights.wait()
 
     with closing(record(make_games(games), context.buffers[POLICY])) as env:
         obs, _ = env.reset(seed=context.seed)
         while not context.stopping:
-            if snapshot := weights.latest(newer_than=version):
-                network.load_state_dict({name: torch.from_numpy(array) for name, array in snapshot.items()})
-                version = snapshot.version
+            weights.pull()
             obs, *_ = env.step(network.act(obs, rng))
 
 
-def chosen(log_policy: Tensor, action: Array) -> Tensor:
-    return log_policy.gather(1, torch.from_numpy(action).unsqueeze(1)).squeeze(1)
+def chosen(log_policy: Tensor, action: Tensor) -> Tensor:
+    return log_policy.gather(1, action.unsqueeze(1)).squeeze(1)
 
 
-def actor_critic_loss(network: Network, episodes: sr.Batch) -> Tensor:
+def actor_critic_loss(network: Network, episodes: TensorBatch) -> Tensor:
     returns = discounted_returns(episodes["reward"], episodes["terminated"] | episodes["truncated"], gamma=GAMMA)
     log_policy, value = network(episodes["obs"])
     advantage = torch.from_numpy(returns) - value
@@ -109,12 +108,12 @@ def actor_critic_loss(network: Network, episodes: sr.Batch) -> Tensor:
     return losses.mean()
 
 
-def imitation_loss(network: Network, batch: sr.Batch) -> tuple[Tensor, Tensor]:
+def imitation_loss(network: Network, batch: TensorBatch) -> tuple[Tensor, Tensor]:
     """The loss, and by how much each step's return beat its value. The other steps add nothing to the loss."""
     log_policy, value = network(batch["obs"])
-    surplus = (torch.from_numpy(batch["returns"]) - value).clamp(min=0)
+    surplus = (batch["returns"] - value).clamp(min=0)
     losses = -chosen(log_policy, batch["action"]) * surplus.detach() + 0.05 * surplus**2
-    return (torch.from_numpy(batch.weights) * losses).mean(), surplus.detach()
+    return (batch.weights * losses).mean(), surplus.detach()
 
 
 def evaluate(network: Network, episodes: int, rng: np.random.Generator) -> float:
@@ -136,6 +135,7 @@ def learn(context: Context, updates: int = 200, episodes: int = 16, imitations: 
     optimizer = torch.optim.Adam(network.parameters(), 1e-3)
     fresh = context.buffers[POLICY].reader(sr.Episodes(concatenate=True))
     archive, old = context.buffers[IMITATION].writer(), context.buffers[IMITATION].reader(seed=context.seed)
+    weights = ModuleWeights(context.weights[POLICY], network)
 
     def descend(loss: Tensor) -> None:
         optimizer.zero_grad()
@@ -144,19 +144,20 @@ def learn(context: Context, updates: int = 200, episodes: int = 16, imitations: 
 
     @torch.no_grad()
     def surplus_of(rows: dict[str, Array]) -> Any:
-        return (torch.from_numpy(rows["returns"]) - network(rows["obs"])[1]).clamp(min=0)
+        tensors = to_tensors(rows)
+        return (tensors["returns"] - network(tensors["obs"])[1]).clamp(min=0)
 
     with suppress(sr.Closed):  # raised if the run stops while take() is waiting
         for _ in range(updates):
             if context.stopping:
                 break
-            context.weights[POLICY].publish({name: tensor.numpy() for name, tensor in network.state_dict().items()})
+            weights.publish()
             taken = fresh.take(episodes)
             context.report(opened=taken["reward"].sum() / episodes)
-            descend(actor_critic_loss(network, taken))
+            descend(actor_critic_loss(network, to_tensors(taken)))
             copy_with_returns(taken, archive, gamma=GAMMA, priority=surplus_of)
             for _ in range(imitations):
-                batch = old.sample(batch_size, beta=0.1)
+                batch = to_tensors(old.sample(batch_size, beta=0.1))
                 loss, surplus = imitation_loss(network, batch)
                 descend(loss)
                 old.update_priorities(batch.ids, surplus)

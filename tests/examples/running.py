@@ -12,8 +12,11 @@ from shm_replay.launch.plan import load_plan
 from ..cli.project import PATIENCE, ROOT, wait_until
 
 
-def train_briefly(project, example, *overrides):
-    """Interrupt the run once it has published new weights twice. Gives its output, stats, rows and weights."""
+def train_briefly(project, example, *overrides, versions=2, also=()):
+    """Interrupt the run once it has published so many new weights. Gives its output, stats, rows and weights.
+
+    also: the names of further buffers, whose stats and rows it gives under `others`.
+    """
     overrides = [f"name={project.name}", f"stop.grace={PATIENCE}", *overrides]
     launcher = project.start("run", ROOT / "configs" / f"{example}.yaml", *(f"--set={each}" for each in overrides))
     address = f"{project.name}/policy_0"
@@ -24,25 +27,26 @@ def train_briefly(project, example, *overrides):
             return sr.attach_weights(address)
 
     weights = wait_until(attached)
-    with sr.Inspector(address) as inspector:
+    with contextlib.ExitStack() as stack:
+        views = {name: stack.enter_context(sr.Inspector(f"{project.name}/{name}")) for name in ("policy_0", *also)}
         try:
             first = weights.wait(timeout=PATIENCE)
-            last = weights.wait(newer_than=first.version + 1, timeout=PATIENCE)
+            last = weights.wait(newer_than=first.version + versions - 1, timeout=PATIENCE)
         finally:
             launcher.send_signal(signal.SIGINT)
             result = project.finish(launcher)
             print(result.stderr)  # shown if the test fails
         assert result.returncode == 130
         assert "Traceback" not in result.stderr
-        return SimpleNamespace(
-            stdout=result.stdout, stats=inspector.stats(), rows=inspector.rows(), first=first, last=last
-        )
+        seen = {name: SimpleNamespace(stats=view.stats(), rows=view.rows()) for name, view in views.items()}
+    return SimpleNamespace(**vars(seen.pop("policy_0")), others=seen, stdout=result.stdout, first=first, last=last)
 
 
-def assert_trained(run):
+def assert_trained(run, replayed=None):
+    """Every array of the weights has changed, and rows were drawn: policy_0's, or the `replayed` ones."""
     assert all(np.isfinite(array).all() for array in run.last.values())
     assert [name for name in run.first if np.array_equal(run.first[name], run.last[name])] == []
-    assert run.rows.info["hits"].any()
+    assert (run.rows if replayed is None else replayed).info["hits"].any()
 
 
 class LocalContext:
@@ -54,7 +58,7 @@ class LocalContext:
         (plan,) = load_plan(ROOT / "configs" / f"{example}.yaml", overrides).buffers
         self.buffer, self.steps, self.reports = plan.create(manager), steps, []
         self.buffers, self.weights = {plan.name: self.buffer}, {plan.name: manager.create_weights(plan.name)}
-        self.weights[plan.name].publish({name: tensor.numpy() for name, tensor in network.state_dict().items()})
+        self.weights[plan.name].publish(network.state_dict())
 
     def report(self, metrics=(), **named):
         self.reports.append(dict(metrics, **named))

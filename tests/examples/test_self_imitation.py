@@ -1,16 +1,14 @@
-import contextlib
 import re
-import signal
 
 import numpy as np
 import pytest
 
 pytest.importorskip("torch")
 
-import shm_replay as sr
 from examples.self_imitation import EPISODE_STEPS, GAMMA, KeyAndChest
 
-from ..cli.project import PATIENCE, ROOT, wait_until
+from ..cli.project import ROOT
+from .running import assert_trained, train_briefly
 
 DOWN, UP, RIGHT = 0, 1, 2
 
@@ -34,35 +32,16 @@ def test_taken_episodes_reach_the_imitation_buffer_with_their_returns(project, t
     assert "SIZE, EPISODE_STEPS, GAMMA = 7," in source
     (small := tmp_path / "small.py").write_text(source.replace("GAMMA = 7,", "GAMMA = 3,"))
     overrides = [
-        f"name={project.name}",
-        f"stop.grace={PATIENCE}",
         f"samplers.0.target={small}:collect",
         f"learners.0.target={small}:learn",
         "learners.0.args.updates=1e9",  # so that only we end the run
         "buffers.imitation.fields.obs.shape=[7]",
     ]
-    launcher = project.start("run", ROOT / "configs" / "self_imitation.yaml", *(f"--set={each}" for each in overrides))
+    run = train_briefly(project, "self_imitation", *overrides, versions=11, also=["imitation"])
+    taken, copies, rows = run.stats, run.others["imitation"].stats, run.others["imitation"].rows
 
-    def attached():
-        assert launcher.poll() is None, project.finish(launcher).stderr
-        with contextlib.suppress(sr.NotFound):
-            return sr.attach_weights(f"{project.name}/policy_0")
-
-    weights = wait_until(attached)
-    with sr.Inspector(f"{project.name}/policy_0") as fresh, sr.Inspector(f"{project.name}/imitation") as old:
-        try:
-            first = weights.wait(timeout=PATIENCE)
-            last = weights.wait(newer_than=first.version + 10, timeout=PATIENCE)
-        finally:
-            launcher.send_signal(signal.SIGINT)
-            result = project.finish(launcher)
-            print(result.stderr)  # shown if the test fails
-        taken, copies, rows = fresh.stats(), old.stats(), old.rows()
-
-    assert result.returncode == 130
-    assert "Traceback" not in result.stderr
-    assert re.fullmatch(r"chest opened: [\d.]+% \(random policy: [\d.]+%\)\n", result.stdout)
-    assert all(np.isfinite(last[name]).all() and not np.array_equal(first[name], last[name]) for name in first)
+    assert_trained(run, rows)
+    assert re.fullmatch(r"chest opened: [\d.]+% \(random policy: [\d.]+%\)\n", run.stdout)
     assert taken["missed"] == 0
     assert taken["taken"] == copies["added"] > 0
     assert copies["updated"] > 0
