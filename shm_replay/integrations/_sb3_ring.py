@@ -1,0 +1,224 @@
+"""Where the rows of a Stable-Baselines3 buffer live, and when they go.
+
+SB3 closes nothing, so a ring goes with the last reference to it, and a run that was made for rings goes with its last.
+"""
+
+import contextlib
+import gc
+import itertools
+import mmap
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from multiprocessing.util import Finalize
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from shm_replay._core import native
+from shm_replay.checkpoint.format import row_dtype
+from shm_replay.checkpoint.saving import save
+from shm_replay.errors import Closed, InvalidInput, NoSpace
+from shm_replay.replay.batch import Batch
+from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.manager import Manager
+from shm_replay.replay.reader import Reader
+from shm_replay.replay.schema import Fields
+from shm_replay.replay.store import Store
+from shm_replay.replay.values import Array
+from shm_replay.replay.writer import Writer
+from shm_replay.shm.names import check_name
+
+Run = Manager | str | None
+
+# The fields that each reader copies. An n-step transition is put together from the last three.
+_PARTS = {
+    "whole": ("obs", "action", "reward", "next_obs", "terminated"),
+    "first": ("obs", "action"),
+    "each": ("reward", "terminated", "truncated"),
+    "last": ("next_obs", "terminated"),
+}
+_WORTH_A_COLLECTION = 16 << 20
+
+_managers: weakref.WeakValueDictionary[str, Manager] = weakref.WeakValueDictionary()  # made here, or given
+_made_here: weakref.WeakSet[Manager] = weakref.WeakSet()
+_rings: "weakref.WeakSet[Ring]" = weakref.WeakSet()
+_guard = threading.RLock()  # of those three
+
+
+def name_of_run(run: Manager | str) -> str:
+    """A name that, in this process, leads back to the manager for as long as that is open."""
+    if not isinstance(run, Manager):
+        return check_name(run)
+    with _guard:
+        _managers[run.name] = run
+    return run.name
+
+
+def _manager_of(run: Run) -> Manager:
+    if isinstance(run, Manager):
+        return run
+    manager = _managers.get(run or "")
+    if manager is None or manager._closed:
+        manager = Manager(run or f"sb3-{os.urandom(4).hex()}")
+        _managers[manager.name] = manager
+        _made_here.add(manager)
+    return manager
+
+
+@contextlib.contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Or a finalizer could close a run, or reorder its buffers, while we are at work on it."""
+    with _guard:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+def _remove(manager: Manager, buffer: Buffer | None) -> None:
+    with _undisturbed(), manager._guard:
+        if any(each is buffer for each in manager._buffers):  # not ==, which a later buffer of its name would meet
+            manager._buffers.sort(key=lambda each: each is buffer)  # a manager removes from the end
+            manager._remove(len(manager._buffers) - 1, len(manager._weights))
+        if manager in _made_here and not manager._buffers:
+            manager.close()
+
+
+def _place(run: Run, make: Callable[[Manager, str], Buffer]) -> tuple[Manager, Buffer]:
+    """Make a buffer under the run's first free name."""
+    with _undisturbed():
+        # A model that has learnt is held by a cycle through its callback, which Python may not look at for hours.
+        if sum(ring.nbytes for ring in _rings) > _WORTH_A_COLLECTION:
+            gc.collect()
+        manager = _manager_of(run)
+        taken = {buffer.name for buffer in manager._buffers}
+        names = itertools.chain(["replay"], (f"replay_{number}" for number in itertools.count(2)))
+        try:
+            return manager, make(manager, next(name for name in names if name not in taken))
+        except NoSpace as error:
+            raise NoSpace(
+                f"{error} The capacity is Stable-Baselines3's buffer_size, 1,000,000 unless you pass another. "
+                "SharedReplayBuffer reserves all of it at once, where SB3's own buffer grows as it fills."
+            ) from None
+        finally:
+            _remove(manager, None)  # the run, if that left it empty
+
+
+class _Mapped(NamedTuple):
+    """All that keeps the memory mapped."""
+
+    store: Store
+    ids: Array  # by slot, as are the fields
+    fields: Array
+    writer: Writer
+    readers: dict[str, Reader]
+
+
+class Ring:
+    """A buffer with a single writer, so that step t of environment e is in slot t * n_envs + e, as in SB3's arrays.
+
+    How far it has got is kept in the buffer alone, so no Ctrl-C can leave two counts at odds.
+    """
+
+    def __init__(self, manager: Manager, buffer: Buffer, n_envs: int, earlier_writers: int) -> None:
+        self.buffer, self.nbytes, self.writers = buffer, buffer._spec.nbytes, earlier_writers + 1
+        self._manager = manager
+        self.is_void = False  # it was empty at a fork, so this child loses nothing by making its own
+        # Unlike weakref.finalize, it also runs as a multiprocessing worker ends, and never in a forked child.
+        if manager in _made_here:
+            Finalize(self, _remove, (manager, buffer), exitpriority=0)
+        store = buffer._store
+        slots = native.row_memory(store.ring).view(row_dtype(store.spec, store.ring))
+        slots.flags.writeable = False
+        readers = {part: buffer.reader(fields=fields) for part, fields in _PARTS.items()}
+        self._mapped: _Mapped | None = _Mapped(
+            store, slots["id"], slots["fields"], buffer.writer(streams=n_envs), readers
+        )
+        with _guard:
+            _rings.add(self)
+
+    @classmethod
+    def create(cls, run: Run, fields: Fields, steps: int, n_envs: int) -> Self:
+        def make(manager: Manager, name: str) -> Buffer:
+            return manager.create(name, fields, capacity=steps * n_envs, episodic=True)
+
+        return cls(*_place(run, make), n_envs, 0)
+
+    @classmethod
+    def load(cls, run: Run, checkpoint: Any, n_envs: int, writers: int) -> Self:
+        """checkpoint: the bytes of one. writers: as the saved ring counted them."""
+        with tempfile.NamedTemporaryFile(prefix="shm_replay-") as file:
+            file.write(checkpoint)
+            file.flush()
+            return cls(*_place(run, lambda manager, name: manager.load(name, file.name)), n_envs, writers)
+
+    def checkpoint(self) -> mmap.mmap:
+        """Mapped from a file that is already unlinked, so it takes no memory that the kernel cannot have back."""
+        with tempfile.TemporaryDirectory(prefix="shm_replay-") as folder:
+            path = Path(folder, "checkpoint")
+            save(path, [self._parts.store], {}, False)
+            with path.open("rb") as file:
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    @property
+    def _parts(self) -> _Mapped:
+        if self._mapped is None:
+            raise Closed(
+                f"{self.buffer.address} belongs to the process that made it, not to this forked one. "
+                "Make or load the model here, or call replay_buffer.reset() to start an empty buffer."
+            )
+        return self._mapped
+
+    @property
+    def writer(self) -> Writer:
+        return self._parts.writer
+
+    def progress(self) -> tuple[int, int]:
+        """The slot that comes next, and how many are used."""
+        store = self._parts.store
+        state = native.ring_state(store.ring)
+        if state["writers"] != self.writers:
+            raise InvalidInput(
+                f"a second writer was opened on {store.address}, but Stable-Baselines3 finds rows by their place. "
+                "Other code may only read it; add transitions with replay_buffer.add(), after a reset()."
+            )
+        return state["head"] % store.spec.capacity, state["span"]
+
+    def column(self, name: str) -> Array:
+        """A read-only view of one field in every slot."""
+        column: Array = self._parts.fields[name]
+        return column
+
+    def read(self, part: str, slots: Array) -> Batch:
+        batch = self._parts.readers[part].read(self._parts.ids[slots])
+        if batch.size != slots.size:
+            raise InvalidInput(f"{self.buffer.address} has no transition at some of these places. Stay below size().")
+        return batch
+
+    def remove(self) -> None:
+        """At once, and from a given run too."""
+        if self._mapped:
+            with _guard:
+                _rings.discard(self)
+                self._mapped = None
+            _remove(self._manager, self.buffer)
+
+
+def _let_go_after_fork() -> None:
+    """Or the workers of a SubprocVecEnv would keep the memory for as long as they live."""
+    _guard.release()
+    for ring in _rings:
+        ring.is_void = not native.ring_state(ring._parts.store.ring)["span"]
+        ring._mapped = None
+        if ring._manager in _made_here:
+            ring.buffer._open_store = None
+    _rings.clear()
+    _managers.clear()
+
+
+os.register_at_fork(before=_guard.acquire, after_in_parent=_guard.release, after_in_child=_let_go_after_fork)
