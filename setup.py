@@ -42,7 +42,12 @@ flags = ["-std=gnu11", "-O3", "-Wall", "-Wextra", "-fvisibility=hidden", "-fno-m
 flags += ["-ffp-contract=off", "-fno-trapping-math"]  # the same bits on every processor; comparisons can be vectorised
 flags += os.environ.get("SHM_REPLAY_CFLAGS", "").split()
 
+# The wheel serves this Python and later ones. It must not claim earlier ones: whatever Py_LIMITED_API says, the
+# headers of 3.12 leave out references to None that 3.11 counts, and those of 3.13 a parser that both need.
+oldest = f"cp3{sys.version_info.minor}"
+
 setup(
+    options={"bdist_wheel": {"py_limited_api": oldest}},
     cmdclass={"build_ext": BuildCore},
     ext_modules=[
         Extension(

@@ -44,7 +44,6 @@ def check_files() -> None:
     expect(wanted <= installed, f"the wheel lacks {sorted(wanted - installed)}.")
     expect(installed <= wanted, f"the wheel should not hold {sorted(installed - wanted)}.")
     expect(any(file.name == "LICENSE" for file in files), "the wheel lacks the licence.")
-    expect("Tag: cp311-abi3-" in distribution.read_text("WHEEL"), "the wheel is not tagged cp311-abi3.")
 
 
 def check_extras() -> None:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Build the sdist and, from it, the wheel; then try the wheel in a clean environment: scripts/check_wheel.sh [PYTHON]...
-# The first PYTHON builds, and each tries that one wheel. By default it is $PYTHON, or python3.
+# Name the oldest first: it builds, and each tries that one wheel. The default is $PYTHON, or python3.
 set -euo pipefail
 root=$(dirname -- "$(dirname -- "$(readlink -f -- "${BASH_SOURCE[0]}")")")
 unset PYTHONPATH
@@ -36,6 +36,8 @@ quietly "${pythons[0]}" -m venv builder
 quietly builder/bin/pip install build
 quietly builder/bin/python -m build --outdir dist source # the wheel is built from the unpacked sdist
 echo "Built $(cd dist && echo *)"
+tag=$("${pythons[0]}" -c 'import sys; print(f"cp3{sys.version_info.minor}-abi3")')
+quietly ls dist/*-"$tag"-*.whl
 
 for python in "${pythons[@]}"; do
     quietly "$python" -m venv --clear clean
