@@ -24,8 +24,8 @@ _FLAG = "|".join(f"{word}|{word.title()}|{word.upper()}" for word in ("true", "f
 _NUMBER = r"\s*([-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9_]+)([eE][-+]?[0-9]+)?|0x[0-9a-fA-F]+)\s*"
 _USUAL_DTYPES = ["bool", "uint8", "int32", "int64", "float16", "float32", "float64"]
 _DTYPE = (
-    r"bool_?|u?int(8|16|32|64|[cp_])?|float(16|32|64)?|complex(64|128)?|u?(byte|short|long|longlong)|half"
-    r"|c?single|c?double|[<>=|]?([?bBhHiIlLqQnNpPefdFD]|b1|[iu][1248]|f[248]|c8|c16)"
+    r"bool[8_]?|u?int(8|16|32|64|[0cp_])?|float(16|32|64|_)?|complex(64|128|_)?|u?(byte|short|long|longlong)|half"
+    r"|c?single|c?double|cfloat|singlecomplex|[<>=|]?([?bBhHiIlLqQnNpPefdFD]|b1|[iu][1248]|f[248]|c8|c16)"
 )
 
 
