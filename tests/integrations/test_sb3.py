@@ -466,7 +466,7 @@ def holds(pid, run):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("method", ["fork", "forkserver"])
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_the_workers_of_a_vector_environment_neither_hold_nor_remove_the_run(method):
     model = make_model(obs=gym.make("MountainCar-v0").observation_space).learn(12)
     run = run_of(model.replay_buffer)
