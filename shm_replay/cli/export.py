@@ -6,10 +6,17 @@ from typing import Literal
 import click
 
 from shm_replay.cli.reports import json_option, write_json
-from shm_replay.cli.text import printable
+from shm_replay.cli.text import examples, printable
+
+_EXAMPLES = examples(
+    "shm-replay export cartpole/policy_0 steps.npz",
+    "shm-replay export checkpoint.npz steps.tsv --columns obs,reward",
+    "shm-replay export cartpole/policy_0 cartpole/mine-v0 --like CartPole-v1",
+    "shm-replay export door.npz ./copy-v0 --like D4RL/door/human-v2",
+)
 
 
-@click.command("export")
+@click.command("export", epilog=_EXAMPLES)
 @click.argument("source")
 @click.argument("file")
 @click.option("--name", help="Which buffer of a checkpoint that has several.")
@@ -29,12 +36,6 @@ def command(
     as_json: bool,
 ) -> None:
     """Write steps to an .npz, text or a Minari dataset.
-
-    \b
-      shm-replay export cartpole/policy_0 steps.npz
-      shm-replay export checkpoint.npz steps.tsv --columns obs,reward
-      shm-replay export cartpole/policy_0 cartpole/mine-v0 --like CartPole-v1
-      shm-replay export door.npz ./copy-v0 --like D4RL/door/human-v2
 
     SOURCE is a live or dead buffer, as RUN/BUFFER, or a checkpoint. FILE ends in .npz, .tsv or .txt, or like -v0 for
     a new Minari dataset: an id, which goes among Minari's local datasets, or a folder such as ./copy-v0.

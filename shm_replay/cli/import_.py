@@ -7,14 +7,22 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from shm_replay.cli.reports import json_option, write_json
-from shm_replay.cli.text import printable
+from shm_replay.cli.text import examples, printable
 from shm_replay.errors import Closed, InvalidInput, NotFound
 
 if TYPE_CHECKING:
     from shm_replay import Buffer
 
 
-@click.command("import")
+_EXAMPLES = examples(
+    "shm-replay import demos.npz cartpole/policy_0",
+    "shm-replay import demos.tsv checkpoint.npz --episodic --map time=-",
+    "shm-replay import D4RL/door/human-v2 door.npz",
+    "shm-replay import ./demos-v0 cartpole/policy_0 --map infos=-",
+)
+
+
+@click.command("import", epilog=_EXAMPLES)
 @click.argument("file")
 @click.argument("target")
 @click.option("--columns", metavar="NAME,...", help="A text file's columns in order; - skips one.")
@@ -47,12 +55,6 @@ def command(
     as_json: bool,
 ) -> None:
     """Read steps from an .npz, text or a Minari dataset.
-
-    \b
-      shm-replay import demos.npz cartpole/policy_0
-      shm-replay import demos.tsv checkpoint.npz --episodic --map time=-
-      shm-replay import D4RL/door/human-v2 door.npz
-      shm-replay import ./demos-v0 cartpole/policy_0 --map infos=-
 
     For Minari, FILE is a dataset's folder or its local id; nothing is downloaded.
 
