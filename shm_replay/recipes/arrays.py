@@ -19,6 +19,8 @@ AnyBatch = TypeVar("AnyBatch", bound=Mapping[str, Any])
 def arrays_of(batch: object, user: str) -> dict[Path, Any]:
     if not isinstance(batch, Mapping):
         raise InvalidInput(f"{user} takes a batch, or a mapping of arrays, but got {reprlib.repr(batch)}.")
+    if isinstance(batch, dict) and hasattr(batch, "ids"):  # a TensorBatch, which would come back without its ids
+        raise InvalidInput(f"{user} works on numpy arrays, but got tensors. Call it before to_tensors().")
     return {path: array for path, array in (walk(batch) if batch else ()) if array is not None}
 
 

@@ -5,6 +5,8 @@ import pickle
 import subprocess
 import sys
 import threading
+import weakref
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -70,6 +72,10 @@ def test_tensors_share_the_batchs_memory_and_keep_its_nesting(buffer):
     assert tensors.info["priority"].tolist() == [1] * 32
     with pytest.raises(KeyError, match=r"Use batch\.weights"):
         tensors["weights"]
+    assert ("obs/pixels" in tensors, tensors.get("obs/pixels") is tensors["obs/pixels"]) == (True, True)
+    assert_whole(tensors.copy(), ids)
+    with pytest.raises(sr.InvalidInput, match="Call it before to_tensors"):
+        recipes.scale_frames(tensors)
     again = pickle.loads(pickle.dumps(tensors))
     assert_whole(again, ids)
 
@@ -208,6 +214,53 @@ def test_beta_follows_its_schedule_and_the_transform_is_applied(buffer):
     assert drawn[0]["obs/pixels"].max().item() == pytest.approx(1 / 255)
 
 
+def test_a_transform_that_returns_a_plain_dict_keeps_the_ids(buffer):
+    ids, pair = fill(buffer), namedtuple("pair", "x double")
+
+    def transform(batch):
+        return {"both": pair(batch["x"], 2 * batch["x"])}
+
+    with Prefetcher(buffer.reader(), 8, device="cpu", transform=transform, timeout=PATIENCE) as batches:
+        batch = next(batches)
+    assert list(batch) == ["both"]
+    assert (batch.ids.tolist(), batch.weights.tolist()) == (ids[batch["both"].double // 2].tolist(), [1] * 8)
+
+
+def test_an_interrupt_that_drops_a_batch_does_not_stall_it(buffer):
+    fill(buffer)
+    with Prefetcher(buffer.reader(), 4, ahead=1, timeout=PATIENCE) as batches:
+        batches._thread._ready.get(timeout=PATIENCE)  # all that next() has done when Ctrl-C comes at the worst time
+        assert next(batches).size == 4
+
+
+def test_dropping_it_does_not_wait_for_a_transform(buffer):
+    fill(buffer)
+    lock, entered = threading.Lock(), threading.Event()
+
+    def transform(batch):
+        entered.set()
+        with lock:
+            return batch
+
+    with lock:  # as when the garbage collector runs under a lock
+        batches = Prefetcher(buffer.reader(), 4, transform=transform)
+        assert entered.wait(PATIENCE)
+        del batches
+    eventually(lambda: not prefetching_threads())
+
+
+def test_a_forked_child_does_not_get_the_parents_batches(buffer, children):
+    fill(buffer)
+
+    def ask(_):
+        with pytest.raises(sr.Closed, match="does not cross a fork"):
+            next(batches)
+
+    with Prefetcher(buffer.reader(), 4) as batches:
+        eventually(lambda: sampled(buffer) == 8)
+        children.start(ask).result()
+
+
 def test_a_timeout_says_what_for_and_loses_nothing(manager):
     buffer = manager.create("b", FIELDS, capacity=1000, min_size=100)
     with Prefetcher(buffer.reader(), 4, timeout=0) as batches:
@@ -242,6 +295,10 @@ def test_the_threads_error_is_raised_after_the_batches_before_it(buffer):
     for _ in range(2):
         with pytest.raises(ZeroDivisionError):
             next(batches)
+    gone = weakref.ref(batches)
+    del batches
+    gc.collect()
+    assert gone() is None
 
 
 def test_closing_the_run_ends_the_wait():
@@ -258,7 +315,7 @@ def test_dropping_it_stops_the_thread(buffer, rows):
     batches = Prefetcher(reader, 4)
     assert prefetching_threads()
     del batches
-    assert not prefetching_threads()
+    eventually(lambda: not prefetching_threads())
     assert not reader.closed
 
 
@@ -341,7 +398,8 @@ def test_distributed_ranks_draw_different_streams_and_publish_the_plain_module(m
     assert plain.weight.tolist() == weight
 
 
-def test_mistakes_are_refused_before_anything_starts(buffer):
+def test_mistakes_are_refused_with_the_remedy(buffer):
+    fill(buffer)
     with pytest.raises(sr.InvalidInput, match='no field "y"'):
         ReplayDataset(buffer, 4, fields=["y"])
     with pytest.raises(sr.InvalidInput, match="takes a Buffer"):
@@ -350,7 +408,8 @@ def test_mistakes_are_refused_before_anything_starts(buffer):
         Prefetcher(buffer, 4)
     with pytest.raises(sr.InvalidInput, match="batch_size"):
         Prefetcher(buffer.reader(), 0)
-    assert not prefetching_threads()
+    with pytest.raises(sr.InvalidInput, match="batch_size=None"):
+        next(iter(DataLoader(ReplayDataset(buffer, 4))))
 
 
 # Weights

@@ -3,12 +3,13 @@
 import itertools
 import reprlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from shm_replay.errors import InvalidInput
 from shm_replay.integrations.torch._drawing import Beta, Drawing, Transform
@@ -50,7 +51,8 @@ class ReplayDataset(IterableDataset[TensorBatch]):
         self._entropy = options.random_state(seed)
         self._rank = _rank()  # a spawned worker is in no process group
         # Each worker's passes. They are shared, because a DataLoader makes new workers for each pass.
-        self._passes = torch.zeros(_MOST_WORKERS, dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
+        self._passes = torch.zeros(_MOST_WORKERS, dtype=torch.int64, device="cpu")
+        self._passes.share_memory_()  # type: ignore[no-untyped-call]
 
     def __iter__(self) -> Iterator[TensorBatch]:
         info = get_worker_info()
@@ -64,6 +66,16 @@ class ReplayDataset(IterableDataset[TensorBatch]):
         with self._buffer.reader(self._window, seed=seed, **self._reader_options) as reader:
             for number in numbers:
                 yield self._drawing.tensors(self._drawing.sample(reader, number, self._timeout))
+
+
+def _refuse_to_collate(batches: Any, **_: Any) -> NoReturn:
+    raise InvalidInput(
+        "a DataLoader was about to stack whole batches, which would leave their ids and weights behind. "
+        "Use DataLoader(dataset, batch_size=None)."
+    )
+
+
+default_collate_fn_map[TensorBatch] = _refuse_to_collate
 
 
 def _rank() -> int:

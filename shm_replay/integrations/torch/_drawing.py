@@ -28,8 +28,14 @@ class Drawing:
         return source.sample(self._batch_size, beta=beta, timeout=timeout)
 
     def tensors(self, batch: Mapping[str, Any]) -> Any:
-        if self._transform is not None:
-            batch = self._transform(batch)
-            if not isinstance(batch, Mapping):
-                raise InvalidInput(f"transform must return a batch, but returned {type(batch).__name__}.")
-        return to_tensors(batch)
+        if self._transform is None:
+            return to_tensors(batch)
+        result = self._transform(batch)
+        if not isinstance(result, Mapping):
+            raise InvalidInput(f"transform must return a batch or a dict, but returned {type(result).__name__}.")
+        if hasattr(result, "ids") or not hasattr(batch, "ids"):
+            return to_tensors(result)
+        tensors = to_tensors(batch)  # for its ids and weights
+        tensors.clear()
+        tensors.update(to_tensors(result))
+        return tensors

@@ -1,7 +1,9 @@
 """Drawing the next batches, and moving them to the device, while the learner trains on this one."""
 
+import atexit
 import contextlib
 import itertools
+import os
 import queue
 import reprlib
 import threading
@@ -26,7 +28,7 @@ class Prefetcher:
 
     device: where the batches go. For CUDA they pass through pinned memory, on a stream of their own.
     beta: a number, or a function of the batch's number, such as `sr.LinearSchedule`.
-    transform: applied to each numpy batch, in the thread.
+    transform: applied to each numpy batch, in the thread. If it returns a plain dict, that gets the ids and weights.
     ahead: how many batches are drawn before they are asked for. They miss that many priority updates.
     timeout: how long `next` waits. After a Timeout it can be called again.
     """
@@ -47,8 +49,9 @@ class Prefetcher:
         self._timeout = options.seconds(timeout)
         drawing, ahead = Drawing(batch_size, beta, transform), options.whole(ahead, "ahead", 1, 1024)
         self._thread = _Thread(reader, drawing, as_device(device), ahead)
-        # The thread does not refer to this object, so dropping it, or exiting, stops the thread too.
-        self._stop = weakref.finalize(self, self._thread.stop)
+        # The thread does not refer to this object, so dropping it stops the thread too. That must not wait:
+        # the garbage collector runs in any thread, under any lock.
+        self._finalizer = weakref.finalize(self, self._thread.stop)
         self._thread.start()
 
     def __iter__(self) -> Self:
@@ -56,19 +59,22 @@ class Prefetcher:
 
     def __next__(self) -> TensorBatch:
         thread = self._thread
+        if thread.pid != os.getpid():
+            raise Closed("a Prefetcher does not cross a fork. Make another in this process.")
         waiter = Waiter("a Prefetcher", self._timeout, lambda: None)
-        while self._stop.alive:
+        while not thread.stopping:
             has_ended, remaining = not thread.is_alive(), waiter.remaining()  # first, so that its last batch is seen
             with contextlib.suppress(queue.Empty):
                 return thread.take(_POLL if remaining is None else min(_POLL, remaining))
-            if has_ended:
-                raise thread.failure or Closed("a Prefetcher does not cross a fork. Make another in this process.")
+            if has_ended and thread.failure:
+                self._finalizer.detach()  # it would keep the traceback, and so this object
+                raise thread.failure
             waiter.pause(lambda: thread.awaited(), rest=False)
         raise Closed("this Prefetcher is closed.")
 
     def close(self) -> None:
         """Stop the thread, and drop the batches drawn ahead. The reader remains the caller's to close."""
-        self._stop()
+        self._thread.finish()
 
     def __enter__(self) -> Self:
         return self
@@ -84,17 +90,20 @@ class _Thread(threading.Thread):
         is_cuda = device is not None and device.type == "cuda"
         self._stream = torch.cuda.Stream(device) if is_cuda else None  # type: ignore[no-untyped-call]
         self._ready: queue.SimpleQueue[TensorBatch] = queue.SimpleQueue()
-        self._room = threading.Semaphore(ahead)
-        self._stopping = False
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()  # only hints, since Ctrl-C can lose one
+        self._ahead, self.pid = ahead, os.getpid()
+        self.stopping = False
         self.awaited: Callable[[], str] = _next_batch
         self.failure: BaseException | None = None
 
     def run(self) -> None:
         watcher.set(self._watch)
         try:
+            if self._stream is not None:
+                torch.cuda.set_device(self._device)  # a new thread starts on the first GPU
             for number in itertools.count():
-                self._room.acquire()
-                if self._stopping:
+                self._wait_for_room()
+                if self.stopping:
                     return
                 batch = self._drawing.sample(self._source, number, None)
                 self.awaited = _next_batch
@@ -104,9 +113,14 @@ class _Thread(threading.Thread):
             # Raised from next(), this one would end the learner's loop without a word.
             self.failure = RuntimeError("drawing raised StopIteration") if isinstance(error, StopIteration) else error
 
+    def _wait_for_room(self) -> None:
+        while not self.stopping and (self._ready.qsize() >= self._ahead or not self._wakeups.empty()):
+            with contextlib.suppress(queue.Empty):
+                self._wakeups.get(timeout=_POLL)
+
     def _watch(self, awaited: Callable[[], str]) -> str | None:
         self.awaited = awaited
-        return "its Prefetcher was closed" if self._stopping else None
+        return "its Prefetcher was closed" if self.stopping else None
 
     def _moved(self, batch: TensorBatch) -> Any:
         device = self._device
@@ -122,17 +136,28 @@ class _Thread(threading.Thread):
 
     def take(self, timeout: float) -> TensorBatch:
         batch = self._ready.get(timeout=timeout)
-        self._room.release()
+        self._wakeups.put(None)
         if self._stream is not None:
             map_tensors(_keep_for_current_stream, batch)
         return batch
 
     def stop(self) -> None:
-        self._stopping = True
-        self._room.release()
-        if self is not threading.current_thread():  # the garbage collector runs in any thread
+        self.stopping = True
+        self._wakeups.put(None)
+
+    def finish(self) -> None:
+        self.stop()
+        if self is not threading.current_thread():
             self.join()
         self._ready = queue.SimpleQueue()
+
+
+@atexit.register
+def _finish_all() -> None:
+    """A thread that is inside PyTorch as the interpreter ends can abort the process."""
+    for thread in threading.enumerate():
+        if isinstance(thread, _Thread):
+            thread.finish()
 
 
 def _next_batch() -> str:

@@ -60,15 +60,26 @@ class TensorBatch(dict[str, Any]):
             setattr(result, name, function(getattr(self, name)))
         return result
 
+    def copy(self) -> Self:
+        return copy.copy(self)
+
+    def _leaves(self) -> dict[str, Any]:
+        return {name_of(path): leaf for path, leaf in (walk(self) if self else ()) if leaf is not None}
+
     def __missing__(self, name: str) -> Any:
-        leaves = {name_of(path): leaf for path, leaf in (walk(self) if self else ())}
-        if name in leaves:
+        if name in (leaves := self._leaves()):
             return leaves[name]
         hint = f"Use batch.{name}." if name in ("ids", "weights", "size", "info") else choices(name, leaves, "tensors")
         raise KeyError(f"this batch has no tensor {name!r}. {hint}")
 
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or (isinstance(name, str) and "/" in name and name in self._leaves())
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
     def __repr__(self) -> str:
-        return f"<TensorBatch of {self.size} on {self.weights.device}: {', '.join(self)}>"
+        return f"<TensorBatch: {super().__repr__()}>"
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], node: Any) -> Any:
@@ -78,7 +89,11 @@ def map_tensors(function: Callable[[Tensor], Tensor], node: Any) -> Any:
         return node._mapped(function)
     if isinstance(node, dict):
         return {name: map_tensors(function, child) for name, child in node.items()}
-    return type(node)(map_tensors(function, child) for child in node) if isinstance(node, tuple | list) else node
+    return _like(node, [map_tensors(function, child) for child in node]) if isinstance(node, tuple | list) else node
+
+
+def _like(node: Any, children: list[Any]) -> Any:
+    return getattr(node, "_make", type(node))(children)  # a named tuple has _make
 
 
 def as_device(device: Device) -> torch.device | None:
@@ -105,7 +120,7 @@ def _share(node: Any) -> Any:
         return _share_batch(node)
     if isinstance(node, Mapping):
         return {name: _share(child) for name, child in node.items()}
-    return type(node)(map(_share, node)) if isinstance(node, tuple | list) else node
+    return _like(node, [_share(child) for child in node]) if isinstance(node, tuple | list) else node
 
 
 def _share_batch(batch: Batch | RecurrentBatch) -> TensorBatch:
@@ -135,6 +150,6 @@ def to_tensors(batch: Mapping[str, Any], device: Device = None) -> dict[str, Any
         raise InvalidInput(f"to_tensors() takes a batch, or a mapping of arrays, but got {reprlib.repr(batch)}.")
     target = as_device(device)
     tensors: dict[str, Any] = _share(batch)
-    if target is not None and (target.type != "cpu" or isinstance(batch, TensorBatch)):
+    if target is not None and (target.type != "cpu" or not isinstance(batch, Batch | RecurrentBatch)):
         tensors = map_tensors(lambda tensor: tensor.to(target), tensors)
     return tensors
