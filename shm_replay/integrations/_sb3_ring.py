@@ -22,6 +22,7 @@ from shm_replay.checkpoint.saving import save
 from shm_replay.errors import Closed, InvalidInput, NoSpace
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.cutter import Cutter, make_cutter
 from shm_replay.replay.manager import Manager
 from shm_replay.replay.reader import Reader
 from shm_replay.replay.schema import Fields
@@ -32,7 +33,7 @@ from shm_replay.shm.names import check_name
 
 Run = Manager | str | None
 
-# The fields that each reader copies. An n-step transition is put together from the last three.
+# The fields that each cutter copies. An n-step transition is put together from the last three.
 _PARTS = {
     "whole": ("obs", "action", "reward", "next_obs", "terminated"),
     "first": ("obs", "action"),
@@ -116,7 +117,8 @@ class _Mapped(NamedTuple):
     ids: Array  # by slot, as are the fields
     fields: Array
     writer: Writer
-    readers: dict[str, Reader]
+    reader: Reader  # shows this process as a learner
+    cutters: dict[str, Cutter]
 
 
 class Ring:
@@ -135,9 +137,9 @@ class Ring:
         store = buffer._store
         slots = native.row_memory(store.ring).view(row_dtype(store.spec, store.ring))
         slots.flags.writeable = False
-        readers = {part: buffer.reader(fields=fields) for part, fields in _PARTS.items()}
+        cutters = {part: make_cutter(store, None, fields) for part, fields in _PARTS.items()}
         self._mapped: _Mapped | None = _Mapped(
-            store, slots["id"], slots["fields"], buffer.writer(streams=n_envs), readers
+            store, slots["id"], slots["fields"], buffer.writer(streams=n_envs), buffer.reader(), cutters
         )
         with _guard:
             _rings.add(self)
@@ -195,8 +197,10 @@ class Ring:
         return column
 
     def read(self, part: str, slots: Array) -> Batch:
-        batch = self._parts.readers[part].read(self._parts.ids[slots])
-        if batch.size != slots.size:
+        parts = self._parts
+        # Not Reader.read, whose checks of the ids take longer than the copying.
+        batch = parts.cutters[part].read(parts.ids[slots])
+        if batch.size != len(slots):
             raise InvalidInput(f"{self.buffer.address} has no transition at some of these places. Stay below size().")
         return batch
 

@@ -33,8 +33,9 @@ with importing("sb3"):
 __all__ = ["SharedReplayBuffer"]
 
 _PICKLE_VERSION = 1
-_NOT_PICKLED = {"_ring", "_run", "_expected", "_keys", "_fields", "_obs_fields"}
+_NOT_PICKLED = {"_ring", "_run", "_expected", "_keys", "_fields", "_obs_fields", "_no_timeouts"}
 _FLAG = Field("bool")
+_CPU = torch.device("cpu")
 _Observation = Array | dict[str, Array]
 
 # SB3 says this of every buffer class but its own. Of this one it is untrue.
@@ -105,6 +106,7 @@ class SharedReplayBuffer(ReplayBuffer):
         # Not next=True: that leaves the newest step unreadable and takes a row an episode, and so SB3's draws
         # could not be repeated.
         self._fields = {"obs": obs, "action": action, "reward": Field("float32"), "next_obs": obs}
+        self._no_timeouts = np.zeros(self.n_envs, bool)
 
     def _configure(
         self, model: OffPolicyAlgorithm | None, run: Manager | str | None, n_steps: int | None, gamma: float | None
@@ -168,9 +170,10 @@ class SharedReplayBuffer(ReplayBuffer):
         action = self._conform(action, self._fields["action"], "action")
         reward = self._conform(reward, self._fields["reward"], "reward")
         terminated = self._conform(done, _FLAG, "done")
-        timeouts = [self.handle_timeout_termination and info.get("TimeLimit.truncated", False) for info in infos]
-        truncated = self._conform(timeouts, _FLAG, "infos")
+        truncated = self._no_timeouts
+        timeouts = [info.get("TimeLimit.truncated", False) for info in infos] if self.handle_timeout_termination else ()
         if any(timeouts):
+            truncated = self._conform(timeouts, _FLAG, "infos")
             terminated = terminated & ~truncated
         writer = self._open().writer
         if self._expected and [array.tobytes() for array in now] != self._expected:
@@ -197,9 +200,11 @@ class SharedReplayBuffer(ReplayBuffer):
     # Sampling
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        if not self.size():
+        if not (size := self.size()):
             raise InvalidInput("sample() needs a transition, but the buffer is empty. Add one first.")
-        return super().sample(batch_size, env)
+        if self.optimize_memory_usage:  # SB3 then skips a step
+            return super().sample(batch_size, env)
+        return self._get_samples(np.random.randint(0, size, size=batch_size), env)
 
     def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> Any:
         ring, n_envs = self._open(), self.n_envs
@@ -216,11 +221,11 @@ class SharedReplayBuffer(ReplayBuffer):
         kind: Any = DictReplayBufferSamples if self._keys else ReplayBufferSamples
         return kind(
             observations=self._obs_tensors(first["obs"], env),
-            actions=self.to_torch(first["action"].reshape(-1, self.action_dim), copy=False),
+            actions=self._tensor(first["action"].reshape(-1, self.action_dim)),
             next_observations=self._obs_tensors(last["next_obs"], env),
-            dones=self.to_torch(last["terminated"].astype(np.float32).reshape(-1, 1), copy=False),
-            rewards=self.to_torch(rewards, copy=False),
-            discounts=None if discounts is None else self.to_torch(discounts, copy=False),
+            dones=self._tensor(last["terminated"].astype(np.float32).reshape(-1, 1)),
+            rewards=self._tensor(rewards),
+            discounts=None if discounts is None else self._tensor(discounts),
         )
 
     def _returns(self, ring: Ring, slots: Array, env: VecNormalize | None) -> tuple[Array, Array, Array]:
@@ -230,7 +235,7 @@ class SharedReplayBuffer(ReplayBuffer):
         """
         n_envs, capacity, steps = self.n_envs, self.buffer_size * self.n_envs, np.arange(self.n_steps)
         newer = (ring.progress()[0] - 1 - slots) % capacity // n_envs  # steps of the same environment
-        each = ring.read("each", (slots[:, None] + np.minimum(steps, newer[:, None]) * n_envs) % capacity)
+        each = ring.read("each", (slots[:, None] + np.minimum(steps, newer[:, None]) * n_envs).ravel() % capacity)
         ends = (each["terminated"] | each["truncated"]).reshape(-1, self.n_steps)
         ends[:, -1] = True
         last = np.minimum(ends.argmax(axis=1), newer)[:, None]
@@ -239,13 +244,18 @@ class SharedReplayBuffer(ReplayBuffer):
         returns = (rewards * self.gamma ** steps.astype(np.float32) * (steps <= last)).sum(axis=1, keepdims=True)
         return returns, self.gamma ** (last + 1).astype(np.float32), (slots + last[:, 0] * n_envs) % capacity
 
+    def _tensor(self, array: Array) -> torch.Tensor:
+        """Without a copy, as a batch is ours alone."""
+        tensor = torch.from_numpy(array)
+        return tensor if self.device == _CPU else tensor.to(self.device)
+
     def _obs_tensors(self, obs: Any, env: VecNormalize | None) -> Any:
         shape: Any = self.obs_shape
         if self._keys is None:
             normalized: Any = self._normalize_obs(obs.reshape(-1, *shape), env)
-            return self.to_torch(normalized, copy=False)
+            return self._tensor(normalized)
         normalized = self._normalize_obs({key: obs[key].reshape(-1, *shape[key]) for key in self._keys}, env)
-        return {key: self.to_torch(array, copy=False) for key, array in normalized.items()}
+        return {key: self._tensor(array) for key, array in normalized.items()}
 
     # What SB3's own buffers have as attributes
 
