@@ -16,6 +16,8 @@ from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from shm_replay._core import native
 from shm_replay.checkpoint.format import row_dtype
 from shm_replay.checkpoint.saving import save
@@ -33,13 +35,13 @@ from shm_replay.shm.names import check_name
 
 Run = Manager | str | None
 
-# The fields that each cutter copies. An n-step transition is put together from the last three.
+# The fields that each cutter copies. An n-step transition is put together from the last two.
 _PARTS = {
     "whole": ("obs", "action", "reward", "next_obs", "terminated"),
     "first": ("obs", "action"),
-    "each": ("reward", "terminated", "truncated"),
     "last": ("next_obs", "terminated"),
 }
+_OPEN_OR_LAST = np.uint64(1 << 63 | 1 << 62)  # in Links.next of ring.h
 _WORTH_A_COLLECTION = 16 << 20
 
 _managers: weakref.WeakValueDictionary[str, Manager] = weakref.WeakValueDictionary()  # made here, or given
@@ -114,7 +116,8 @@ class _Mapped(NamedTuple):
     """All that keeps the memory mapped."""
 
     store: Store
-    ids: Array  # by slot, as are the fields
+    ids: Array  # by slot, as are the links and the fields
+    links: Array
     fields: Array
     writer: Writer
     reader: Reader  # shows this process as a learner
@@ -139,7 +142,7 @@ class Ring:
         slots.flags.writeable = False
         cutters = {part: make_cutter(store, None, fields) for part, fields in _PARTS.items()}
         self._mapped: _Mapped | None = _Mapped(
-            store, slots["id"], slots["fields"], buffer.writer(streams=n_envs), buffer.reader(), cutters
+            store, slots["id"], slots["next"], slots["fields"], buffer.writer(streams=n_envs), buffer.reader(), cutters
         )
         with _guard:
             _rings.add(self)
@@ -195,6 +198,10 @@ class Ring:
         """A read-only view of one field in every slot."""
         column: Array = self._parts.fields[name]
         return column
+
+    def ends(self, slots: Array) -> Array:
+        """Whether nothing follows each step: its episode ended or was cut there, or it is its stream's newest."""
+        return (self._parts.links[slots] & _OPEN_OR_LAST).astype(bool)
 
     def read(self, part: str, slots: Array) -> Batch:
         parts = self._parts

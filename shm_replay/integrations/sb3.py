@@ -234,12 +234,11 @@ class SharedReplayBuffer(ReplayBuffer):
         No window would do: VecNormalize clips each reward before the sum, and SB3 also draws the newest steps.
         """
         n_envs, capacity, steps = self.n_envs, self.buffer_size * self.n_envs, np.arange(self.n_steps)
-        newer = (ring.progress()[0] - 1 - slots) % capacity // n_envs  # steps of the same environment
-        each = ring.read("each", (slots[:, None] + np.minimum(steps, newer[:, None]) * n_envs).ravel() % capacity)
-        ends = (each["terminated"] | each["truncated"]).reshape(-1, self.n_steps)
+        each = (slots[:, None] + steps * n_envs) % capacity
+        ends = ring.ends(each)
         ends[:, -1] = True
-        last = np.minimum(ends.argmax(axis=1), newer)[:, None]
-        rewards = self._normalize_reward(each["reward"].reshape(ends.shape), env)
+        last = ends.argmax(axis=1, keepdims=True)
+        rewards = self._normalize_reward(ring.column("reward")[each], env)
         # In float32 and in SB3's order, so that the sums round alike.
         returns = (rewards * self.gamma ** steps.astype(np.float32) * (steps <= last)).sum(axis=1, keepdims=True)
         return returns, self.gamma ** (last + 1).astype(np.float32), (slots + last[:, 0] * n_envs) % capacity
