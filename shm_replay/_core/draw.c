@@ -257,15 +257,15 @@ static void weigh(const Reader *reader, Draw *draw, double beta) {
     kernels->weights(weights, draw->gather.size, float_of(lowest), beta);
 }
 
-static void count_hits(Reader *reader, const Draw *draw) {
+void draw_count(Reader *reader, const u64 *ids, size_t size) {
     const Ring *ring = reader->handle.ring;
-    for (const u64 *id = draw->ids; id < draw->ids + draw->gather.size; id++) {
+    for (const u64 *id = ids; id < ids + size; id++) {
         Word *hits = &row_of(ring, *id)->hits;
         u64 seen = LOAD(*hits, relaxed);
         /* The tag keeps a hit off the slot's next row. */
         while (seen >> 32 == tag_of(ring, *id) && (seen + 1) % TAKEN && !SWAP_IF(*hits, seen, seen + 1)) continue;
     }
-    count(&reader->handle, SAMPLED, draw->gather.size);
+    count(&reader->handle, SAMPLED, size);
     count(&reader->handle, BATCHES, 1);
 }
 
@@ -311,7 +311,7 @@ static Status draw_unpaced(Reader *reader, Draw *draw, double beta, bool patient
         if (status != OK) return status;
         if (!rows_missing(draw)) {
             weigh(reader, draw, beta);
-            count_hits(reader, draw);
+            draw_count(reader, draw->ids, draw->gather.size);
             return OK;
         }
     }

@@ -36,3 +36,5 @@ void draw_close(Draw *draw);
 /* Goes on until the batch is whole (OK) or it has to wait. Unless `patient`, it returns AGAIN rather than do
  * anything that may take long. */
 Status draw_batch(Reader *reader, Draw *draw, double beta, bool patient);
+/* Adds a batch to its rows' hits and to the reader's counts. */
+void draw_count(Reader *reader, const u64 *ids, size_t size);

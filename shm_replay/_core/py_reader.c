@@ -282,6 +282,19 @@ static PyObject *reader_unmark(ReaderObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+/* For a caller that chose the rows itself, and read them by id. */
+static PyObject *reader_count_draw(ReaderObject *self, PyObject *argument) {
+    size_t count;
+    const u64 *ids = exact_ids(argument, &count);
+    if (!ids) return PyErr_Format(PyExc_TypeError, "ids must be a vector of int64");
+    if (!handle_enter(&self->base)) return NULL;
+    self->now = milliseconds();
+    draw_count(&self->reader, ids, count);
+    note_ages(self, ids, count);
+    handle_exit(&self->base);
+    Py_RETURN_NONE;
+}
+
 static PyObject *reader_show_fetched(ReaderObject *self, PyObject *argument) {
     u64 version = PyLong_AsUnsignedLongLong(argument);
     if (PyErr_Occurred() || !handle_enter(&self->base)) return NULL;
@@ -297,6 +310,7 @@ static PyMethodDef methods[] = {
     {"_mark", METHOD(reader_mark), METH_VARARGS, NULL},
     {"_unmark", METHOD(reader_unmark), METH_VARARGS, NULL},
     {"_annotate", METHOD(reader_annotate), METH_VARARGS, NULL},
+    {"_count_draw", METHOD(reader_count_draw), METH_O, NULL},
     {"_show_fetched", METHOD(reader_show_fetched), METH_O, NULL},
     {"_close", METHOD(handle_close_method), METH_NOARGS, NULL},
     {0},

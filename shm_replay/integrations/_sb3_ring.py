@@ -120,7 +120,7 @@ class _Mapped(NamedTuple):
     links: Array
     fields: Array
     writer: Writer
-    reader: Reader  # shows this process as a learner
+    reader: Reader
     cutters: dict[str, Cutter]
 
 
@@ -210,6 +210,13 @@ class Ring:
         if batch.size != len(slots):
             raise InvalidInput(f"{self.buffer.address} has no transition at some of these places. Stay below size().")
         return batch
+
+    def count_draw(self, batch: Batch) -> None:
+        """Reading by id leaves no trace, and `top` would show a learner that never samples."""
+        try:  # noqa: SIM105 (suppress would cost more than the counting)
+            self._parts.reader._count_draw(batch.ids)
+        except Closed:
+            pass  # what a closed manager leaves can still be read
 
     def remove(self) -> None:
         """At once, and from a given run too."""

@@ -218,6 +218,7 @@ class SharedReplayBuffer(ReplayBuffer):
         else:
             rewards, discounts, last_slots = self._returns(ring, slots, env)
             first, last = ring.read("first", slots), ring.read("last", last_slots)
+        ring.count_draw(first)
         kind: Any = DictReplayBufferSamples if self._keys else ReplayBufferSamples
         return kind(
             observations=self._obs_tensors(first["obs"], env),

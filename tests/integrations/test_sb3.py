@@ -416,6 +416,15 @@ def test_the_command_line_sees_each_model():
     assert episodes["mask"].sum(axis=1).max() == 7
 
 
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_draws_are_counted_on_the_rows_that_were_drawn(n_steps):
+    buffer = counting(SharedReplayBuffer(9, NUMBER, NUMBER, n_steps=n_steps), range(9))
+    drawn = buffer.sample(50).observations[:, 0].long()
+    view = sr.Inspector(buffer.buffer)
+    assert (view.stats()["sampled"], view.stats()["batches"]) == (50, 1)
+    assert view.rows().info["hits"].tolist() == drawn.bincount(minlength=9).tolist()
+
+
 def test_a_named_run_goes_with_its_last_buffer():
     run = unique_name()
     first, second = (SharedReplayBuffer(9, NUMBER, NUMBER, run=run) for _ in range(2))
