@@ -1,6 +1,5 @@
 """Prioritized experience replay in shared memory, for multi-core reinforcement learning."""
 
-from shm_replay.checkpoint.saving import Saved, save_run
 from shm_replay.debug.inspector import Inspector
 from shm_replay.errors import (
     Closed,
@@ -14,6 +13,7 @@ from shm_replay.errors import (
 )
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer, attach
+from shm_replay.replay.checkpoint.saving import Saved, save_run
 from shm_replay.replay.manager import Manager
 from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import LinearSchedule, Prioritized
@@ -52,6 +52,7 @@ __all__ = [
     "Transitions",
     "Weights",
     "Writer",
+    "__version__",
     "attach",
     "attach_weights",
     "fields_like",

@@ -11,7 +11,7 @@ from verification.commands import PATIENCE, ROOT, run, succeed, without_random_a
 FLAGS = ["-O1", "-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", "-fno-wrapv"]
 # The interpreter leaks on purpose, tests ask for more memory than there is, and a stack for each malloc is slow.
 ASAN_OPTIONS = "detect_leaks=0 allocator_may_return_null=1 quarantine_size_mb=16 malloc_context_size=2"
-SUITES = ["tests/replay", "tests/shm", "tests/debug", "tests/checkpoint", "tests/fuzz"]
+SUITES = ["tests/replay", "tests/shm", "tests/debug", "tests/fuzz"]
 # By appending the repository to the path, pytest leaves this build first for spawned children too.
 RUN_TESTS = """
 import os, sys, pytest

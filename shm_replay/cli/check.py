@@ -9,8 +9,8 @@ import shm_replay as sr
 from shm_replay.cli import looking
 from shm_replay.cli.text import examples
 from shm_replay.debug.findings import Finding, counted
-from shm_replay.debug.source import buffers_of
 from shm_replay.replay import options
+from shm_replay.replay.source import buffers_of
 
 _EXAMPLES = examples(
     "shm-replay check cartpole             # every buffer of a run",

@@ -5,10 +5,10 @@ import warnings
 import click
 
 import shm_replay as sr
-from shm_replay.checkpoint.atomic import replacing
 from shm_replay.cli import looking
 from shm_replay.cli.text import examples, printable
 from shm_replay.debug import plots, scanning
+from shm_replay.replay.checkpoint.atomic import replacing
 
 _EXAMPLES = examples(
     "shm-replay plot cartpole overview.png",

@@ -5,7 +5,6 @@ import time
 
 import click
 
-from shm_replay.checkpoint.archive import Archive
 from shm_replay.cli.columns import output_width
 from shm_replay.cli.reports import json_option, write, write_json
 from shm_replay.cli.screen import Screen, is_screen
@@ -15,6 +14,7 @@ from shm_replay.debug.monitor import Monitor, report_checkpoint
 from shm_replay.debug.runs import Report, RunView, names_a_file, outline_all
 from shm_replay.errors import Damaged, InvalidInput, NotFound, choices, quoted
 from shm_replay.replay import options
+from shm_replay.replay.checkpoint.archive import Archive
 
 _FIRST_INTERVAL = 0.25  # so that a screen is not blank for long
 

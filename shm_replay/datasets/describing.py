@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.datasets.columns import Columns, renamed
 from shm_replay.datasets.formats import FilePath, open_table
 from shm_replay.datasets.names import usual
@@ -15,6 +14,7 @@ from shm_replay.datasets.steps import StepReader
 from shm_replay.datasets.table import Table
 from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay import options
+from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.priorities import Prioritized
 from shm_replay.replay.schema import ENDINGS, Field
 from shm_replay.replay.spec import BufferSpec

@@ -7,8 +7,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal
 
-from shm_replay.checkpoint.atomic import replacing
-from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.datasets.formats import FilePath, is_checkpoint, path_text
 from shm_replay.datasets.minari import places
 from shm_replay.datasets.names import STANDARD, priority_name
@@ -16,11 +14,13 @@ from shm_replay.datasets.npz import write_npz
 from shm_replay.datasets.snapshot import Snapshot, ordered_ids, priority_columns
 from shm_replay.datasets.table import CHUNK_BYTES
 from shm_replay.datasets.text import check_header, write_text
-from shm_replay.debug.source import open_source
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.checkpoint.atomic import replacing
+from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.schema import Field, is_within
+from shm_replay.replay.source import open_source
 from shm_replay.replay.spec import BufferSpec
 
 if TYPE_CHECKING:

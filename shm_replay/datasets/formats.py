@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TypeAlias
 
-from shm_replay.checkpoint.format import MANIFEST
 from shm_replay.datasets.columns import Columns, listed
 from shm_replay.datasets.minari import places
 from shm_replay.datasets.npz import NpzTable, reporting_damage
 from shm_replay.datasets.table import Table
 from shm_replay.datasets.text import TextTable, encoding_of
 from shm_replay.errors import InvalidInput, NotFound
+from shm_replay.replay.checkpoint.format import MANIFEST
 
 FilePath: TypeAlias = str | os.PathLike[str]
 

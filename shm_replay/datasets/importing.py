@@ -3,13 +3,13 @@
 import logging
 from typing import Literal
 
-from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.datasets.columns import Columns, renamed
 from shm_replay.datasets.formats import FilePath, open_table
 from shm_replay.datasets.steps import Needs, StepReader, Steps
 from shm_replay.errors import InvalidInput, ReplayError
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.schema import nest
 from shm_replay.replay.spec import BufferSpec
 from shm_replay.replay.writer import Writer

@@ -6,16 +6,16 @@ from typing import Any, Self
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.checkpoint.atomic import PathLike
-from shm_replay.checkpoint.saving import Saved, save
 from shm_replay.debug import finding, following, mistakes, scanning, statistics, structure
 from shm_replay.debug.drawing import Drawer
 from shm_replay.debug.findings import Finding
-from shm_replay.debug.source import Source, is_file, open_source
 from shm_replay.errors import Closed
 from shm_replay.replay import options, printing
 from shm_replay.replay.batch import Batch
+from shm_replay.replay.checkpoint.atomic import PathLike
+from shm_replay.replay.checkpoint.saving import Saved, save
 from shm_replay.replay.reader import _MEMORY, MAX_BATCH_ROWS
+from shm_replay.replay.source import Source, is_file, open_source
 from shm_replay.replay.store import Store
 from shm_replay.replay.values import conform_ids
 from shm_replay.replay.windows import Transitions, Window

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.debug.findings import Finding, counted
 from shm_replay.debug.scanning import NO_IDS, batches, is_cut, masses, stored_names
 from shm_replay.replay.batch import Batch
+from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.store import COUNTERS, Store
 from shm_replay.replay.values import Array
 from shm_replay.shm.run import is_stopped

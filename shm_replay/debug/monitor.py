@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.checkpoint import format
-from shm_replay.checkpoint.archive import Archive
 from shm_replay.debug.processes import Processes
 from shm_replay.debug.runs import Report, RunView, outline_checkpoint
 from shm_replay.debug.seats import Seat, read_seats
+from shm_replay.replay.checkpoint import format
+from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.replay.spec import EPISODE_STRIDE
 from shm_replay.replay.store import COUNTERS, Store
 from shm_replay.replay.values import Array

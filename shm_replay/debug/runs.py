@@ -5,8 +5,8 @@ import os
 from typing import Any
 
 from shm_replay._core import native
-from shm_replay.checkpoint.archive import Archive
 from shm_replay.errors import NotFound, ReplayError, choices
+from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.replay.store import Store, map_store
 from shm_replay.replay.weights import Weights
 from shm_replay.shm import names, run

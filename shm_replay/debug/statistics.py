@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.debug.scanning import Names, batches, is_cut, step_cutter, stored_names
+from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.store import Store
 from shm_replay.replay.values import Array
 

@@ -19,11 +19,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.checkpoint.format import row_dtype
-from shm_replay.checkpoint.saving import save
 from shm_replay.errors import Closed, InvalidInput, NoSpace
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.checkpoint.format import row_dtype
+from shm_replay.replay.checkpoint.saving import save
 from shm_replay.replay.cutter import Cutter, make_cutter
 from shm_replay.replay.manager import Manager
 from shm_replay.replay.reader import Reader

@@ -9,11 +9,11 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.errors import InvalidInput
 from shm_replay.integrations._spaces import field_for, snapshot
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.schema import Field, Node
 
 __all__ = ["fields", "fill", "record"]

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from shm_replay import Buffer, Field, Manager, Prioritized, RateLimit
-from shm_replay.checkpoint.loading import OVERRIDES
 from shm_replay.errors import InvalidInput
 from shm_replay.launch.document import KeyPath, Node
 from shm_replay.launch.problems import ConfigError, quote, suggest
 from shm_replay.launch.settings import BufferSettings, FieldSettings, FieldsFromSettings, PrioritySettings
 from shm_replay.launch.targets import Target
 from shm_replay.launch.validation import located, validate
+from shm_replay.replay.checkpoint.loading import OVERRIDES
 from shm_replay.replay.spec import BufferSpec
 from shm_replay.shm.names import check_name
 

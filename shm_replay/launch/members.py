@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from shm_replay import Manager
-from shm_replay.checkpoint.archive import Archive
 from shm_replay.launch.plan import Plan
+from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.replay.weights import MAX_PUBLISHERS
 
 

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from shm_replay import Field
-from shm_replay.checkpoint.archive import Archive
-from shm_replay.checkpoint.format import BLOCK_BYTES
-from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.errors import Damaged, InvalidInput, NotFound, quoted
 from shm_replay.launch.document import KeyPath
 from shm_replay.launch.plan import Plan
 from shm_replay.launch.problems import ConfigError
 from shm_replay.launch.validation import located
+from shm_replay.replay.checkpoint.archive import Archive
+from shm_replay.replay.checkpoint.format import BLOCK_BYTES
+from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.spec import BufferSpec
 from shm_replay.shm.run import remove_dead_runs
 

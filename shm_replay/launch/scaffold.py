@@ -4,9 +4,9 @@ import os
 from importlib import resources
 from pathlib import Path
 
-from shm_replay.checkpoint.atomic import replacing
 from shm_replay.errors import InvalidInput
 from shm_replay.launch.json_schema import schema_text
+from shm_replay.replay.checkpoint.atomic import replacing
 
 SCHEMA_FILE = "config.schema.json"
 

@@ -4,9 +4,9 @@ import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from shm_replay.checkpoint.atomic import PathLike
-from shm_replay.checkpoint.saving import Saved, save
 from shm_replay.errors import Closed
+from shm_replay.replay.checkpoint.atomic import PathLike
+from shm_replay.replay.checkpoint.saving import Saved, save
 from shm_replay.replay.printing import buffer_text
 from shm_replay.replay.reader import Reader
 from shm_replay.replay.schema import Field

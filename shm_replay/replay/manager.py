@@ -10,13 +10,13 @@ from typing import Any, Literal, NoReturn, Self
 import posix_ipc
 
 from shm_replay._core import native
-from shm_replay.checkpoint.archive import Archive
-from shm_replay.checkpoint.atomic import PathLike
-from shm_replay.checkpoint.loading import restore, spec_with
-from shm_replay.checkpoint.saving import Saved, save
 from shm_replay.errors import Closed, InvalidInput, NameInUse
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.checkpoint.archive import Archive
+from shm_replay.replay.checkpoint.atomic import PathLike
+from shm_replay.replay.checkpoint.loading import restore, spec_with
+from shm_replay.replay.checkpoint.saving import Saved, save
 from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import Prioritized
 from shm_replay.replay.schema import Field, Fields

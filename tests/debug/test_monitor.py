@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay.checkpoint.archive import Archive
 from shm_replay.debug import processes
 from shm_replay.debug.monitor import PRIORITIES_READ, Monitor, report_checkpoint
 from shm_replay.debug.runs import RunView
+from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.shm import board
 from tests.processes import PATIENCE, eventually
 from tests.rows import EXACT, STEP, X, play

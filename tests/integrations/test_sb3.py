@@ -517,3 +517,14 @@ def test_a_worker_that_ends_without_atexit_removes_its_run():
     worker.join(60)
     assert worker.exitcode == 0
     assert not files_of(run)
+
+
+def test_a_buffer_saved_in_version_1_opens_whole():
+    """It must for ever. Never make this file again."""
+    buffer = pickle.loads((Path(__file__).with_name("fixtures") / "sb3_version_1.pkl").read_bytes())
+    assert (buffer.size(), buffer.pos, buffer.n_steps, buffer.gamma) == (4, 2, 2, 0.5)
+    assert buffer.observations.ravel().tolist() == [4, 5, 2, 3]
+    assert buffer.next_observations.ravel().tolist() == [5, 6, 3, 4]
+    batch = buffer.sample(200)
+    returns = dict(zip(batch.observations.ravel().tolist(), batch.rewards.ravel().tolist(), strict=True))
+    assert returns == {2: 1.5, 3: 1.5, 4: 1.5, 5: 1}

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.datasets.minari import places
 from shm_replay.datasets.minari.arranging import Arrangement
 from shm_replay.datasets.minari.dataset import HAS_SEED, NOTE, SEED, SPACES, leaves_of
@@ -22,6 +21,7 @@ from shm_replay.datasets.snapshot import STEP, Snapshot, ordered_ids
 from shm_replay.datasets.table import CHUNK_BYTES, Advance
 from shm_replay.errors import InvalidInput
 from shm_replay.extras import importing
+from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.schema import ENDINGS, Field, Path, name_of, nest
 from shm_replay.replay.store import Store
 from shm_replay.replay.values import Array

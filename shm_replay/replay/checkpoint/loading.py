@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.checkpoint import format
-from shm_replay.checkpoint.archive import Archive
-from shm_replay.checkpoint.progress import progress_bar
-from shm_replay.checkpoint.resizing import NewestRows, RandomRows
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay import options
+from shm_replay.replay.checkpoint import format
+from shm_replay.replay.checkpoint.archive import Archive
+from shm_replay.replay.checkpoint.progress import progress_bar
+from shm_replay.replay.checkpoint.resizing import NewestRows, RandomRows
 from shm_replay.replay.spec import BufferSpec
 from shm_replay.replay.store import Store
 from shm_replay.replay.values import Array

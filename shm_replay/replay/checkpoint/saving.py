@@ -11,10 +11,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.checkpoint import format
-from shm_replay.checkpoint.atomic import PathLike, replacing
-from shm_replay.checkpoint.progress import progress_bar
 from shm_replay.errors import NotFound
+from shm_replay.replay.checkpoint import format
+from shm_replay.replay.checkpoint.atomic import PathLike, replacing
+from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.schema import walk
 from shm_replay.replay.store import Store, open_store
 from shm_replay.replay.values import Array

@@ -4,9 +4,9 @@ import os
 from dataclasses import replace
 from typing import TypeAlias
 
-from shm_replay.checkpoint.archive import Archive
 from shm_replay.errors import InvalidInput, NotFound, choices, quoted
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.replay.manager import Manager
 from shm_replay.replay.store import Store, open_store
 from shm_replay.shm import names, run

@@ -12,10 +12,10 @@ from typing import Any, Self
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.checkpoint import format
-from shm_replay.checkpoint.atomic import PathLike, as_path
 from shm_replay.errors import Damaged, InvalidInput, NotFound, choices
 from shm_replay.replay import options
+from shm_replay.replay.checkpoint import format
+from shm_replay.replay.checkpoint.atomic import PathLike, as_path
 from shm_replay.replay.schema import Field, Path, Schema, nest
 from shm_replay.replay.spec import BufferSpec
 from shm_replay.replay.store import COUNTERS

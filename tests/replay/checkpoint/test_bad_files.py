@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay.checkpoint import atomic
+from shm_replay.replay.checkpoint import atomic
 from tests.rows import X, files_of
 
 

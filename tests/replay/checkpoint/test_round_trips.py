@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay.checkpoint import format
+from shm_replay.replay.checkpoint import format
 from tests import selfchecking
 from tests.processes import eventually
 from tests.replay.test_concurrency import write_until_told
