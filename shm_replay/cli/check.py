@@ -7,6 +7,7 @@ import click
 
 import shm_replay as sr
 from shm_replay.cli import looking
+from shm_replay.cli.source import source_argument
 from shm_replay.cli.text import examples
 from shm_replay.debug.findings import Finding, counted
 from shm_replay.replay import options
@@ -20,7 +21,7 @@ _EXAMPLES = examples(
 
 
 @click.command("check", epilog=_EXAMPLES)
-@click.argument("source")
+@source_argument
 @click.option("--name", help="Only this buffer of a run or checkpoint.")
 @click.option("--watch", metavar="SECONDS", default=5.0, show_default=True, help="How long a sampler may add nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

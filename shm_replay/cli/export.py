@@ -6,6 +6,7 @@ from typing import Literal
 import click
 
 from shm_replay.cli.reports import json_option, write_json
+from shm_replay.cli.source import source_argument
 from shm_replay.cli.text import examples, printable
 
 _EXAMPLES = examples(
@@ -17,7 +18,7 @@ _EXAMPLES = examples(
 
 
 @click.command("export", epilog=_EXAMPLES)
-@click.argument("source")
+@source_argument
 @click.argument("file")
 @click.option("--name", help="Which buffer of a checkpoint that has several.")
 @click.option("--format", type=click.Choice(["npz", "text", "minari"]), help="By default, as the name of FILE says.")

@@ -111,7 +111,10 @@ def command(
             priority=found.priority,
             episodic=found.episodic,
         )
-        report, facts = fill(buffer)
+        try:
+            report, facts = fill(buffer)
+        except InvalidInput as error:  # which names our own passing run
+            raise InvalidInput(str(error).replace(buffer.address, target)) from None
         buffer.save(target, progress=progress)
     if as_json:
         write_json(facts)
@@ -149,10 +152,16 @@ def _check_new(file: str, target: str, force: bool) -> None:
 
 def _live_buffer(address: str) -> "Buffer":
     from shm_replay import attach
+    from shm_replay.datasets.minari import places
 
     try:
         buffer = attach(address)
     except (InvalidInput, NotFound) as error:
+        if places.is_id(address.removeprefix("./")):
+            raise type(error)(
+                f"there is no live buffer {address}. To write a Minari dataset, use `shm-replay export`; "
+                "to write a new checkpoint, end its name in .npz."
+            ) from None
         raise type(error)(f"{error} To write a new checkpoint instead, end its name in .npz.") from None
     if reason := buffer._store.manager_is_gone():
         raise Closed(f"{address} is not live: {reason}. Import into a running buffer, or into a new checkpoint.")

@@ -6,6 +6,7 @@ import click
 
 import shm_replay as sr
 from shm_replay.cli import looking
+from shm_replay.cli.source import source_argument
 from shm_replay.cli.text import examples, printable
 from shm_replay.debug import plots, scanning
 from shm_replay.replay.checkpoint.atomic import replacing
@@ -18,7 +19,7 @@ _EXAMPLES = examples(
 
 
 @click.command("plot", epilog=_EXAMPLES)
-@click.argument("source")
+@source_argument
 @click.argument("file", metavar="FILE.png")
 @click.option("--episode", type=looking.step_id, metavar="ID", help="Plot this episode.")
 @click.option("--field", help="The reward, if it has another name; with --episode, the field to show.")

@@ -9,6 +9,7 @@ import numpy as np
 
 import shm_replay as sr
 from shm_replay.cli import looking
+from shm_replay.cli.source import source_argument
 from shm_replay.cli.text import examples, number
 from shm_replay.debug import finding, scanning
 from shm_replay.replay.printing import settings_rows
@@ -25,7 +26,7 @@ _EXAMPLES = examples(
 
 
 @click.command("show", epilog=_EXAMPLES)
-@click.argument("source")
+@source_argument
 @click.option(
     "--id", "ids", type=looking.step_id, metavar="ID", multiple=True, help="Print this step; may be repeated."
 )

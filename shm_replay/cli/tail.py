@@ -4,6 +4,7 @@ import click
 
 import shm_replay as sr
 from shm_replay.cli import looking
+from shm_replay.cli.source import source_argument
 from shm_replay.cli.text import examples
 from shm_replay.debug import scanning
 
@@ -15,7 +16,7 @@ _EXAMPLES = examples(
 
 
 @click.command("tail", epilog=_EXAMPLES)
-@click.argument("source")
+@source_argument
 @click.option("-n", "--count", type=click.IntRange(0), default=10, show_default=True, help="How many steps.")
 @click.option("-f", "--follow", is_flag=True, help="Go on with new steps until the run ends.")
 @looking.fields_option

@@ -38,6 +38,7 @@ def test_a_new_checkpoint(cli, manager):
     cli("import steps.tsv saved/demos.npz --force --episodic --capacity 1e3 --name expert --map weight=-")
     buffer = manager.load("episodic", "saved/demos.npz", source="expert")
     assert (buffer.episodic, buffer.capacity, lists_of(buffer)["priority"]) == (True, 1000, [1, 1, 1])
+    assert "the capacity of small.npz is 2." in cli("import steps.tsv small.npz --capacity 2", 1)
     assert "keeps the last 2" in cli("import steps.tsv small.npz --capacity 2 --keep-last")
 
 

@@ -1,0 +1,24 @@
+"""The SOURCE of the commands that read a buffer."""
+
+import re
+
+import click
+
+from shm_replay.errors import InvalidInput
+from shm_replay.shm import names
+
+
+def _refuse_minari(_context: click.Context, _argument: click.Parameter, source: str) -> str:
+    """A dataset's id looks like RUN/BUFFER, and would be reported as a run that has vanished."""
+    if re.search(r"-v\d+/*$", source) and source.partition("/")[0] not in names.runs():
+        from shm_replay.datasets.minari import places
+
+        if places.find(source):
+            raise InvalidInput(
+                f"{source} is a Minari dataset, but this command reads a run or a checkpoint. "
+                f"Make a checkpoint of it with `shm-replay import {source} new.npz`."
+            )
+    return source
+
+
+source_argument = click.argument("source", callback=_refuse_minari)
