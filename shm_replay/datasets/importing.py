@@ -1,6 +1,7 @@
 """A data file into a buffer: one pass that checks every row, and only then one that stores them."""
 
 import logging
+import re
 from typing import Literal
 
 from shm_replay.datasets.columns import Columns, renamed
@@ -40,6 +41,11 @@ def import_file(
         raise InvalidInput(
             f"import_file takes a Buffer and then a path, but got {buffer!r} first. "
             'Get one from manager.create or sr.attach("run/name").'
+        )
+    if re.match(r"sb3-[0-9a-f]{8}/", buffer.address):  # as SharedReplayBuffer names its runs
+        raise InvalidInput(
+            f"{buffer.address} belongs to Stable-Baselines3, whose training would fail once another writer was opened. "
+            "Add the steps in its script, with model.replay_buffer.add()."
         )
     spec, keep_last = buffer._store.spec, options.flag(keep_last, "keep_last")
     expected = [leaf.name for leaf in spec.schema.leaves]

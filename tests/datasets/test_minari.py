@@ -380,6 +380,7 @@ def test_a_full_disk_is_found_before_hdf5_meets_it(plain, root, monkeypatch):
     [
         ({"obs": EPISODIC["obs"], "reward": EPISODIC["reward"]}, 'needs a field "action"'),
         (EPISODIC | {"obs": sr.Field("float32")}, "next=True"),
+        (EPISODIC | {"obs": sr.Field("float32"), "next_obs": sr.Field("int8")}, "of its type and shape"),
         (EPISODIC | {"reward": {"a": sr.Field("float32")}}, "nests them"),
         (EPISODIC | {"action": sr.Field("complex64")}, "is complex"),
         (EPISODIC | {"action": {"a/b": sr.Field("int8")}}, "cannot store the keys"),
@@ -390,6 +391,32 @@ def test_buffers_that_minari_cannot_hold(manager, root, schema, problem):
     with pytest.raises(sr.InvalidInput, match=problem):
         export_file(manager.create("odd", schema, capacity=9, episodic=True), COPY)
     assert not root.exists()
+
+
+def test_next_observations_may_be_a_field_if_they_leave_no_gap(manager, root):
+    part = {"at": sr.Field("float32")}
+    buffer = manager.create("twice", PLAIN | {"obs": part, "next_obs": part}, capacity=9, episodic=True)
+    writer, rest = buffer.writer(), {"action": [0, 1, 0], "reward": [1, 2, 3], "truncated": [0, 0, 0]}
+    writer.extend(obs={"at": [1, np.nan, 7]}, next_obs={"at": [np.nan, 3, 8]}, terminated=[0, 1, 1], **rest)
+    assert export_file(buffer, COPY) == 3
+    first, second = minari.load_dataset(COPY)
+    np.testing.assert_array_equal(first.observations["at"], [1, np.nan, 3])
+    assert second.observations["at"].tolist() == [7, 8]
+    assert not second.infos
+    writer.extend(obs={"at": [1, 2, 3]}, next_obs={"at": [2, 4, 5]}, terminated=[0, 0, 1], **rest)
+    with pytest.raises(sr.InvalidInput, match='"obs/at" differs from the previous step'):
+        export_file(buffer, "tests/gap-v0")
+    assert not (root / "tests/gap-v0").exists()
+
+
+def test_a_dataset_in_the_place_of_a_run_is_recognised(manager, root):
+    create(nested_episodes(), NESTED)
+    for line in ("show {}", "tail {}", "check {}", "plot {} out.png", "export {} out.npz"):
+        for source in (SOURCE, root / SOURCE):
+            assert f"`shm-replay import {source} new.npz`" in cli(line.format(source), 1)
+    assert "use `shm-replay export`" in cli(f"import {SOURCE} {COPY}", 1)
+    shutil.copytree(root / SOURCE, root / manager.name / "live-v0")
+    assert "capacity 9" in cli(f"show {manager.create('live-v0', PLAIN, capacity=9, episodic=True).address}")
 
 
 def test_a_flat_buffer_is_refused(flat):

@@ -16,6 +16,7 @@ import pytest
 from gymnasium import spaces
 
 import shm_replay as sr
+from shm_replay.datasets import export_file, import_file
 from shm_replay.shm import names
 
 pytest.importorskip("stable_baselines3")
@@ -414,6 +415,44 @@ def test_the_command_line_sees_each_model():
     assert sr.Inspector(first.replay_buffer.buffer).check(watch=0) == []
     episodes = first.replay_buffer.buffer.reader(sr.Episodes()).sample(200, timeout=0)
     assert episodes["mask"].sum(axis=1).max() == 7
+
+
+@pytest.mark.parametrize("obs", [VECTOR, DICT])
+def test_a_run_is_exported_to_minari(obs, tmp_path, caplog):
+    minari = pytest.importorskip("minari")
+    ours = make_model(SAC, obs=obs, buffer_size=100).learn(12).learn(12).replay_buffer  # with a reset in between
+    env = Noise(obs, spaces.Box(-2, 2, (2,)))
+    assert export_file(ours.buffer, tmp_path / "wide-v0", like=env) == 24
+    assert "RescaleAction" in caplog.text
+    caplog.clear()
+    export_file(ours.buffer, tmp_path / "scaled-v0", like=gym.wrappers.RescaleAction(env, -1, 1))
+    assert "RescaleAction" not in caplog.text
+
+    def vectors(observations):
+        return observations["vector"] if obs is DICT else observations
+
+    episodes = list(minari.MinariDataset(tmp_path / "scaled-v0" / "data"))
+    seen = [vectors(episode.observations) for episode in episodes]
+    assert_same(np.concatenate([each[:-1] for each in seen]), vectors(ours.observations)[:24, 0])
+    assert_same(np.concatenate([each[1:] for each in seen]), vectors(ours.next_observations)[:24, 0])
+    assert_same(np.concatenate([episode.actions for episode in episodes]), ours.actions[:24, 0])
+
+
+def test_an_import_does_not_end_the_training(tmp_path):
+    model = make_model().learn(12)
+    export_file(model.replay_buffer.buffer, tmp_path / "steps.npz")
+    with pytest.raises(sr.InvalidInput, match="belongs to Stable-Baselines3"):
+        import_file(model.replay_buffer.buffer, tmp_path / "steps.npz")
+    assert model.learn(12).replay_buffer.size() == 24
+
+
+def test_a_saved_model_loads_without_this_package(tmp_path):
+    make_model(replay_buffer_kwargs={"n_steps": 2}).save(tmp_path / "model")
+    script = (
+        "import sys; sys.modules['shm_replay'] = None; from stable_baselines3 import DQN; "
+        "DQN.load(sys.argv[1], custom_objects={'replay_buffer_class': None, 'replay_buffer_kwargs': {}})"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "model"], check=True, timeout=60)
 
 
 @pytest.mark.parametrize("n_steps", [1, 3])

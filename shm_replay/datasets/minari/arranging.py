@@ -1,6 +1,6 @@
 """Which leaf of a buffer goes where in a Minari episode."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from shm_replay.datasets.minari.dataset import HAS_SEED, INFOS, SEED, SPACES, STEP_INFOS
 from shm_replay.datasets.names import usual
@@ -25,8 +25,10 @@ class Arrangement:
         self.roles = {
             role: [leaf for leaf in spec.schema.columns if leaf.path[0] == top] for role, top in self.tops.items()
         }
-        self._check_roles()
         leaves = {leaf.name: leaf for leaf in spec.schema.leaves}
+        self._check_roles(leaves)
+        # Those whose next values are a field of their own, as with Stable-Baselines3. No writer has compared the two.
+        self.stored_twice = [leaf.name for leaf in self.roles["obs"] if not leaf.field.next]
         seeds = {SEED: Field("uint64"), HAS_SEED: Field("bool")}
         self.has_seeds = all(name in chosen and spec.schema.fields.get(name) == field for name, field in seeds.items())
         placed = [leaf.name for role in self.roles.values() for leaf in role]
@@ -53,12 +55,15 @@ class Arrangement:
             )
         return found[0]
 
-    def _check_roles(self) -> None:
-        if not self.roles["obs"][0].field.next:
-            raise InvalidInput(
-                f'Minari needs each episode\'s last observation, but "{self.tops["obs"]}" of {self._address} is not '
-                "declared with next=True. If the next ones are a field, export to an .npz and import that."
-            )
+    def _check_roles(self, leaves: Mapping[str, Leaf]) -> None:
+        for leaf in self.roles["obs"]:
+            then = leaves.get(f"next_{leaf.name}")
+            if then is None or (then.field.dtype, then.field.shape) != (leaf.field.dtype, leaf.field.shape):
+                raise InvalidInput(
+                    f'Minari needs each episode\'s last observation, but "{leaf.name}" of {self._address} has neither '
+                    f'next=True nor a field "next_{leaf.name}" of its type and shape. If another field has the next '
+                    "ones, export to an .npz, and import that with --map."
+                )
         if len(self.roles["reward"][0].path) > 1:
             raise InvalidInput(f"Minari's rewards are one array, but {self._address} nests them. Export to an .npz.")
         for leaf in (leaf for role in self.roles.values() for leaf in role):

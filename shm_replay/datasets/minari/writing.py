@@ -126,6 +126,7 @@ class _Episodes:
             for role, leaves in arrangement.roles.items()
             for leaf in leaves
         }
+        self._check_no_gap(start, stop)
         terminations, truncations = (self._column(name, start, stop).copy() for name in ENDINGS)
         is_headless = bool(self._snapshot.read(STEP, start, start + 1)[0])
         self._counts["headless"] += is_headless
@@ -143,6 +144,7 @@ class _Episodes:
             infos = infos if infos or original.has_infos else None
         else:
             self._counts["outside"] += any(is_outside(arrays[path], space) for path, space in self._spaces.items())
+            self._counts["scaled"] += self._looks_scaled(tops["action"])
             with np.errstate(all="ignore"):
                 metadata = minari.EpisodeMetadataCallback()({"rewards": tops["reward"]})
             metadata |= {} if seed is None else {"seed": seed}
@@ -151,6 +153,23 @@ class _Episodes:
             observations=tops["obs"], actions=tops["action"], rewards=tops["reward"], infos=infos, **endings
         )
         return buffer, metadata
+
+    def _check_no_gap(self, start: int, stop: int) -> None:
+        read = self._snapshot.read
+        for name in self._arrangement.stored_twice:
+            if read(name, start + 1, stop).tobytes() != read(f"next_{name}", start, stop - 1).tobytes():
+                raise InvalidInput(
+                    f'within an episode, "{name}" differs from the previous step\'s "next_{name}", but Minari keeps '
+                    "each observation once. Export to an .npz, and import that with --on-gap cut."
+                )
+
+    def _looks_scaled(self, actions: Any) -> bool:
+        """A buffer does not know who filled it, so this goes by Stable-Baselines3's layout and its range of actions."""
+        space = self._spaces.get(("action",))
+        if not (self._model and self._arrangement.stored_twice and isinstance(space, spaces.Box)):
+            return False
+        is_wider = (space.low < -1).any() or (space.high > 1).any()
+        return bool(is_wider and space.is_bounded() and (np.abs(actions) <= 1).all())
 
     def _seed(self, start: int, stop: int) -> int | None:
         seeds, seeded = (self._column(name, start, stop) for name in (SEED, HAS_SEED))
@@ -170,6 +189,11 @@ class _Episodes:
         for kind, remark in kinds.items():
             if self._counts[kind]:
                 yield f"{self._counts[kind]:,} of the {len(self._bounds) - 1:,} episodes of {address} {remark}."
+        if 0 < self._counts["scaled"] == len(self._bounds) - 1:
+            yield (
+                f"every action of {address} is within [-1, 1], but the space of like= (--like) is wider. If "
+                "Stable-Baselines3 stored them, they are scaled: use like=gymnasium.wrappers.RescaleAction(env, -1, 1)."
+            )
         if self._model is None:
             yield (
                 f"{address} does not know its spaces, so they were inferred from its fields. For the true ones, "
