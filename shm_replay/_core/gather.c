@@ -180,7 +180,6 @@ static inline bool put(Gather *gather, const Output *output, size_t index, char 
     case DISCOUNT: *(float *)to = discount_after(gather, stop); break;
     case IS_REAL: *to = true; break;
     case IS_FIRST: *to = step_index(stop) == 0; break;
-    case ROW_ID: *(u64 *)to = stop->id; break;
     case EPISODE: *(u64 *)to = stop->episode; break;
     case STEP: *(u64 *)to = step_index(stop); break;
     case LENGTH: *(u64 *)to = walk->end - gather->plan->window.before; break;

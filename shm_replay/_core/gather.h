@@ -12,7 +12,6 @@ typedef enum {
     DISCOUNT,
     IS_REAL, /* true, so that its padding makes a mask */
     IS_FIRST,
-    ROW_ID,
     EPISODE,
     STEP,
     LENGTH, /* steps from the anchor on */

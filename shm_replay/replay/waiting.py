@@ -46,7 +46,7 @@ class Waiter:
             raise Closed(f"{self._subject} stopped waiting for {awaited()}: {reason}.")
         remaining = self.remaining()
         if remaining == 0:
-            raise Timeout(f"{self._subject} waited {self._timeout:g} s for {awaited()}.")
+            raise Timeout(f"{self._subject} waited {round(self._timeout or 0, 3):g} s for {awaited()}.")
         if now - self._logged >= LOG_EVERY:
             self._logged = now
             log.warning("%s has waited %.0f s for %s", self._subject, now - self._started, awaited())
