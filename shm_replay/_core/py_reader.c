@@ -45,6 +45,8 @@ static int reader_init(ReaderObject *self, PyObject *args, PyObject *keywords) {
         return -1;
     if (self->base.sit || tree >= ring->ring.tree_count)
         return PyErr_SetString(PyExc_ValueError, "a reader is opened once, on one of its ring's trees"), -1;
+    if (!ring->ring.semaphore && (ring->ring.tree_count || ring->ring.note_count))
+        return PyErr_SetString(PyExc_ValueError, "a reader needs this ring's semaphore"), -1;
     self->updated_tree = tree;
     self->reader = (Reader){.random = seed,
                             .tree = uniform ? -1 : tree,

@@ -103,8 +103,7 @@ static PyObject *ring_map(RingObject *self, PyObject *args) {
     struct stat file;
     if (fstat(fd, &file) < 0) return PyErr_SetFromErrno(PyExc_OSError);
     if (ring->fd >= 0 || offset < 0 || offset % 128 || (size_t)file.st_size < (size_t)offset + ring->size ||
-        (ring->has_packed && !(compress && decompress)) ||
-        (writable && !semaphore && (ring->tree_count || ring->note_count)))
+        (ring->has_packed && !(compress && decompress)))
         return PyErr_Format(PyExc_ValueError, "the ring cannot be mapped like this");
 
     if ((ring->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) return PyErr_SetFromErrno(PyExc_OSError);

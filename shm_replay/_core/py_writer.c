@@ -1,6 +1,8 @@
 /* Writer: add and extend. All of a call's values are checked before any of them is stored. */
 #include "py_values.h"
 
+#include <math.h>
+
 #include "index.h"
 #include "write.h"
 
@@ -241,8 +243,37 @@ static PyObject *check(WriterObject *self, Call *call) {
     return status == OK || is_wait(status) ? Py_NewRef(Py_None) : handle_fail(&self->base, status, gap.row, gap.column);
 }
 
+/* A call's checked values as bytes: each input's, each tree's priorities (NaN for the default), and `active`. */
+static PyObject *copy_values(const WriterObject *self, const Ring *ring, const Rows *rows) {
+    int inputs = self->input_count, last = inputs + ring->tree_count;
+    PyObject *parts = PyTuple_New(last + 1);
+    for (int index = 0; parts && index <= last; index++) {
+        const Input *input = index < inputs ? &self->inputs[index] : NULL;
+        size_t size = input ? ring->columns[input->column].size : index < last ? sizeof(float) : sizeof(bool);
+        const void *from = rows->active;
+        if (index < last) from = input ? NULL : rows->priorities[index - inputs];
+        if (input) from = (input->is_next ? rows->next_values : rows->values)[input->column];
+        PyObject *part = PyBytes_FromStringAndSize(from, (Py_ssize_t)(size * rows->count));
+        if (!part) return Py_DecRef(parts), NULL;
+        char *to = from ? NULL : PyBytes_AsString(part);
+        for (size_t at = 0; to && at < rows->count; at++)
+            memcpy(to + at * size, index < last ? (const void *)&(float){NAN} : &(bool){true}, size);
+        PyTuple_SetItem(parts, index, part);
+    }
+    return parts;
+}
+
+static PyObject *store_and_copy(WriterObject *self, Ring *ring, Call *call) {
+    PyObject *parts = copy_values(self, ring, &call->rows); /* first, so that nothing is stored if it fails */
+    PyObject *ids = parts ? store(self, ring, call) : NULL;
+    Py_DecRef(ids ? ids : parts);
+    return ids ? parts : NULL;
+}
+
+typedef enum { STORING, CHECKING, COPYING } Purpose;
+
 static inline PyObject *add_rows(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
-                                 bool many, bool stores) {
+                                 bool many, Purpose purpose) {
     if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
     PyObject *ring_object = Py_NewRef((PyObject *)self->base.ring); /* converting may run code that closes us */
     Ring *ring = &self->base.ring->ring;
@@ -263,7 +294,9 @@ static inline PyObject *add_rows(WriterObject *self, PyObject *const *args, Py_s
     PyObject *result = NULL;
     if (find_values(self, &call, args, count, names) && find_leading_axes(self, &call, many) &&
         read_active(self, &call) && read_values(self, &call, values, next_values) && read_priority(self, ring, &call))
-        result = stores ? store(self, ring, &call) : check(self, &call);
+        result = purpose == STORING    ? store(self, ring, &call)
+                 : purpose == CHECKING ? check(self, &call)
+                                       : store_and_copy(self, ring, &call);
 
     for (int index = 0; index < inputs; index++) Py_XDECREF(held[index].owner);
     Py_XDECREF(call.kept);
@@ -274,19 +307,27 @@ static inline PyObject *add_rows(WriterObject *self, PyObject *const *args, Py_s
 }
 
 static PyObject *add(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    return add_rows(self, args, count, names, false, true);
+    return add_rows(self, args, count, names, false, STORING);
 }
 
 static PyObject *extend(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    return add_rows(self, args, count, names, true, true);
+    return add_rows(self, args, count, names, true, STORING);
 }
 
 static PyObject *check_add(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    return add_rows(self, args, count, names, false, false);
+    return add_rows(self, args, count, names, false, CHECKING);
 }
 
 static PyObject *check_extend(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    return add_rows(self, args, count, names, true, false);
+    return add_rows(self, args, count, names, true, CHECKING);
+}
+
+static PyObject *copy_add(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+    return add_rows(self, args, count, names, false, COPYING);
+}
+
+static PyObject *copy_extend(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+    return add_rows(self, args, count, names, true, COPYING);
 }
 
 static PyObject *suggest(WriterObject *self, PyObject *args) {
@@ -308,19 +349,23 @@ static PyObject *suggest(WriterObject *self, PyObject *args) {
     return result;
 }
 
+/* Returns whether any of the chosen streams had an open episode. */
 static PyObject *cut(WriterObject *self, PyObject *mask) {
     Shape shape = {1, {MAX(self->streams, 1)}};
     const bool *chosen = (const bool *)exact_array(mask, NPY_BOOL, &shape, NULL);
     if (!chosen) return conversion_failed(), NULL;
     PyObject *waiter = NULL;
     Status status = AGAIN;
+    bool was_open = false;
     while (handle_enter(&self->base)) {
+        for (u32 index = 0; index < self->writer.stream_count; index++)
+            was_open |= chosen[index] && self->writer.streams[index].episode;
         status = writer_cut(&self->writer, chosen);
         handle_exit(&self->base);
         if (status == OK || !handle_wait(&self->base, status, Py_None, &waiter)) break;
     }
     if (waiter) handle_end_wait(&self->base, waiter);
-    return status == OK ? Py_NewRef(Py_None) : NULL;
+    return status == OK ? PyBool_FromLong(was_open) : NULL;
 }
 
 static PyMethodDef methods[] = {
@@ -336,6 +381,8 @@ static PyMethodDef methods[] = {
      "It equals that many calls of `add`, except that if any row is refused, none is stored."},
     {"_check_add", METHOD(check_add), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"_check_extend", METHOD(check_extend), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_copy_add", METHOD(copy_add), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_copy_extend", METHOD(copy_extend), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"_suggest", METHOD(suggest), METH_VARARGS, NULL},
     {"_cut", METHOD(cut), METH_O, NULL},
     {"_close", METHOD(handle_close_method), METH_NOARGS, NULL},
