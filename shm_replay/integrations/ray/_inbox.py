@@ -1,0 +1,175 @@
+"""Stores one sampler's parcels in one buffer, each step at most once.
+
+The ledger is moved past a piece before the piece is stored. A parcel that comes again, to this gateway or to the next,
+is taken up where the ledger stands. So a kill can lose the piece under way, but nothing is ever stored twice.
+"""
+
+from collections.abc import Callable, Generator, Iterator
+from typing import NoReturn
+
+import numpy as np
+
+from shm_replay._core import native
+from shm_replay.integrations.ray._ledger import Ledger
+from shm_replay.integrations.ray._messages import (
+    REMEMBERED_IDS,
+    Close,
+    Cut,
+    Origin,
+    Parcel,
+    Priorities,
+    Steps,
+    expanded,
+    length_of,
+)
+from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.priorities import highest_priority
+from shm_replay.replay.schema import nest
+from shm_replay.replay.store import Store
+from shm_replay.replay.values import Array
+from shm_replay.replay.writer import Writer
+
+Hold = int  # native.TOO_EARLY or native.NO_ROOM
+
+
+class _Declined(Exception):
+    """Nothing of a call was stored, but a smaller or later one may be."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
+
+
+class _Proxy(Writer):
+    """Stands in for a remote writer, and never waits."""
+
+    def __init__(self, store: Store, origin: Origin) -> None:
+        # The remote writer has refused the gaps that it should. Those left are wanted, or are lost pieces.
+        super().__init__(store, streams=origin.streams, on_gap="cut")
+        self.may_shrink = False
+        self._real_ids = np.zeros(REMEMBERED_IDS if store.spec.trees else 0, np.int64)  # 0 is not known
+        self._end = 0
+
+    def remember(self, first: int, ids: Array) -> None:
+        if len(self._real_ids):
+            self._end, ids = first + ids.size, ids.reshape(-1)[-REMEMBERED_IDS:]
+            self._real_ids[np.arange(self._end - ids.size, self._end) % REMEMBERED_IDS] = ids
+
+    def real(self, ids: Array) -> Array:
+        real = self._real_ids[ids % REMEMBERED_IDS]
+        return np.where((real > 0) & (ids >= self._end - REMEMBERED_IDS) & (ids < self._end), real, -1)
+
+    def _waiter(self, _: object) -> Callable[[int], None]:
+        return _decline
+
+    def _fail(self, status: int, row: int, column: int, error_number: int) -> NoReturn:
+        if self.may_shrink and status in (native.TOO_LARGE, native.NEVER_FITS):
+            _decline(status)
+        super()._fail(status, row, column, error_number)
+
+
+def _decline(status: int) -> NoReturn:
+    raise _Declined(status)
+
+
+class Inbox:
+    def __init__(self, buffer: Buffer, ledger: Ledger, line: int) -> None:
+        self._store, self._ledger, self._line = buffer._store, ledger, line
+        self._position, self._stored = ledger.read(line)
+        self._proxies: dict[Origin, _Proxy] = {}
+
+    def store(self, parcel: Parcel) -> Generator[Hold, None, None]:
+        """Yields whenever the buffer holds it back. The caller may then wait and go on, or give up."""
+        start = parcel.position
+        for order in parcel.orders:
+            end = start + length_of(order)
+            if self._position < end:
+                if isinstance(order, Steps):
+                    yield from self._store_steps(order, start)
+                elif isinstance(order, Cut):
+                    yield from self._cut(order)
+                elif isinstance(order, Priorities):
+                    self._prioritize(order)
+                else:
+                    self._close(order)
+                self._move_to(end)
+            start = end
+
+    def close(self) -> None:
+        """Cuts the open episodes."""
+        while self._proxies:
+            self._proxies.popitem()[1].close()
+
+    def _move_to(self, position: int) -> None:
+        self._ledger.write(self._line, position, self._stored)
+        self._position = position
+
+    def _store_steps(self, steps: Steps, start: int) -> Iterator[Hold]:
+        if steps.origin not in self._proxies:
+            self._proxies[steps.origin] = _Proxy(self._store, steps.origin)
+        proxy = self._proxies[steps.origin]
+        values = expanded(steps.values)
+        at, size = self._position - start, len(steps.active)
+        for end in _ends_of_like_rows(steps.priorities, len(steps.active)):
+            while at < end:
+                piece = slice(at, min(at + size, end))
+                proxy.may_shrink = piece.stop - at > 1
+                self._move_to(start + piece.stop)
+                try:
+                    self._extend(proxy, steps, values, piece)
+                except _Declined as declined:
+                    self._move_to(start + at)
+                    # A large piece must not wait for room that local samplers take as soon as there is any.
+                    size = max((piece.stop - at) // 2, 1)
+                    if not proxy.may_shrink:
+                        yield declined.status
+                else:
+                    self._move_to(start + piece.stop)  # for the count
+                    at, size = piece.stop, min(2 * size, len(steps.active))
+
+    def _extend(self, proxy: _Proxy, steps: Steps, values: list[Array], piece: slice) -> None:
+        active, leaves = steps.active[piece], self._store.spec.schema.leaves
+        count = int(np.count_nonzero(active))
+        ids = proxy.extend(
+            nest((leaf.path, array[piece]) for leaf, array in zip(leaves, values, strict=True)),
+            priority=self._by_tree(steps.priorities, piece),
+            active=None if count == active.size else active,
+        )
+        self._stored += count
+        proxy.remember(steps.first_id + piece.start * steps.origin.streams, ids)
+
+    def _by_tree(self, priorities: list[Array], piece: slice) -> dict[str, Array] | None:
+        given = {
+            # Rounding to float32 may have lifted one just past the limit that it was checked against.
+            name: np.minimum(values[piece], highest_priority(tree), dtype=np.float64)
+            for (name, tree), values in zip(self._store.spec.trees.items(), priorities, strict=True)
+            if not np.isnan(values[piece].flat[0])
+        }
+        return given or None
+
+    def _cut(self, cut: Cut) -> Iterator[Hold]:
+        while proxy := self._proxies.get(cut.origin):
+            try:
+                proxy.end_episode(active=cut.streams)
+                return
+            except _Declined as declined:
+                yield declined.status
+
+    def _prioritize(self, update: Priorities) -> None:
+        if proxy := self._proxies.get(update.origin):
+            ids, at = proxy.real(update.ids), 0
+            for end in _ends_of_like_rows(update.priorities, len(ids)):
+                proxy.update_priorities(ids[at:end], self._by_tree(update.priorities, slice(at, end)) or {})
+                at = end
+
+    def _close(self, close: Close) -> None:
+        if proxy := self._proxies.pop(close.origin, None):
+            proxy.close()
+
+
+def _ends_of_like_rows(priorities: list[Array], count: int) -> list[int]:
+    """One call gives a tree priorities for all of its rows or for none, so calls end where that changes."""
+    changes = np.zeros(count - 1, bool)
+    for values in priorities:
+        is_default = np.isnan(values.reshape(count, -1)[:, 0])
+        changes |= is_default[1:] != is_default[:-1]
+    return [*(np.flatnonzero(changes) + 1).tolist(), count]

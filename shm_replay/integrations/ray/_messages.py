@@ -1,0 +1,140 @@
+"""What a sampler and the gateway say to each other."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import lz4.block
+import numpy as np
+from numpy.typing import NDArray
+
+from shm_replay._core import native
+from shm_replay.replay.values import Array
+
+MOST_BYTES = 8 << 20  # in a parcel, unless one step of a writer's streams is larger
+# A remote writer's ids number its own rows, inactive ones too. The gateway knows the real ids of the latest.
+REMEMBERED_IDS = 1 << 17
+
+
+def keep_freed_memory() -> None:
+    """Or glibc gives each parcel's memory back, and the page faults cost more than all the copying.
+
+    It keeps twice the largest block that was ever freed.
+    """
+    bytes(3 * MOST_BYTES)
+
+
+class Origin(NamedTuple):
+    """One of a sampler's writers."""
+
+    number: int
+    streams: int
+
+
+@dataclass
+class Packed:
+    """The array of a field that is stored compressed, and so is worth compressing on the way."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    data: bytes
+
+    @classmethod
+    def of(cls, values: Array) -> "Packed":
+        return cls(values.dtype, values.shape, lz4.block.compress(values))
+
+
+@dataclass
+class Repeats:
+    """An observation's array, less the values that repeat the step before's next observation."""
+
+    next_place: int  # which of the values that is
+    is_new: NDArray[np.bool_]
+    new: Array | Packed
+
+
+def expanded(values: list[Array | Packed | Repeats]) -> list[Array]:
+    def unpacked(value: Any) -> Any:
+        if isinstance(value, Packed):
+            return np.frombuffer(lz4.block.decompress(value.data), value.dtype).reshape(value.shape)
+        return value
+
+    arrays = list(map(unpacked, values))
+    for place, value in enumerate(arrays):
+        if isinstance(value, Repeats):
+            next_values = arrays[value.next_place]
+            arrays[place] = whole = native.empty(next_values.shape, next_values.dtype)
+            whole[1:] = next_values[:-1]
+            whole[value.is_new] = unpacked(value.new)
+    return arrays
+
+
+@dataclass
+class Steps:
+    """Checked rows, with the axes (time, stream)."""
+
+    origin: Origin
+    first_id: int
+    values: list[Array | Packed | Repeats]  # for each of the schema's leaves
+    priorities: list[Array]  # for each tree; NaN is the default
+    active: NDArray[np.bool_]
+
+
+@dataclass
+class Cut:
+    origin: Origin
+    streams: NDArray[np.bool_]
+
+
+@dataclass
+class Priorities:
+    origin: Origin
+    ids: NDArray[np.int64]
+    priorities: list[Array]  # for each tree; NaN leaves it as it is
+
+
+@dataclass
+class Close:
+    origin: Origin
+
+
+Order = Steps | Cut | Priorities | Close
+
+
+def length_of(order: Order) -> int:
+    return len(order.active) if isinstance(order, Steps) else 1
+
+
+@dataclass
+class Parcel:
+    """A sampler's orders for one buffer. Their lengths, summed over all parcels, give each its position."""
+
+    position: int
+    orders: list[Order]
+
+
+@dataclass
+class Report:
+    """A sampler's heartbeat."""
+
+    messages: list[dict[str, Any]]  # for the launcher
+    accepted: dict[str, int]  # steps so far, by buffer
+    fetched: dict[str, int]  # the version, by weights
+    awaited_weights: str | None
+
+
+@dataclass
+class News:
+    """The answer to a heartbeat."""
+
+    stopping: bool = False
+    sizes: dict[str, tuple[int, bool]] = field(default_factory=dict)  # each buffer's len and full
+    versions: dict[str, int] = field(default_factory=dict)
+    held: dict[str, str] = field(default_factory=dict)  # what this sampler's steps wait for, by buffer
+
+
+class Version(NamedTuple):
+    """One version of a set of weights."""
+
+    number: int
+    arrays: Any  # a reference to them, or they themselves
+    published: float  # by time.monotonic(); between machines, counted from now

@@ -1,0 +1,79 @@
+"""From a sampler's many small calls to a few orders."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from shm_replay._core import native
+from shm_replay.integrations.ray._messages import Close, Cut, Order, Origin, Packed, Priorities, Repeats, Steps
+from shm_replay.replay.schema import Field
+from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.values import Array
+
+Parts = Sequence[bytes | memoryview]  # as Writer._copy_add returns them
+Rows = tuple[Origin, int, Parts]  # and the first id. A plain tuple, since there is one for each add.
+Call = Rows | Cut | Priorities | Close
+
+_LARGE = 256  # bytes in a value, from which it pays to look for repeats and to use recycled memory
+
+
+def pack(calls: Iterable[Call], spec: BufferSpec) -> list[Order]:
+    """Each writer's steps and cuts keep their order. Its priorities follow them, as they name only earlier steps."""
+    by_writer: dict[Origin, list[Call]] = {}
+    for call in calls:
+        by_writer.setdefault(call[0] if isinstance(call, tuple) else call.origin, []).append(call)
+    return [order for origin, own in by_writer.items() for order in _orders(origin, own, spec)]
+
+
+def _orders(origin: Origin, calls: list[Call], spec: BufferSpec) -> Iterator[Order]:
+    rows: list[Rows] = []
+    for call in calls:
+        if isinstance(call, tuple):
+            rows.append(call)
+        elif isinstance(call, Cut):
+            if rows:
+                yield _steps(rows, spec)
+            rows = []
+            yield call
+    if rows:
+        yield _steps(rows, spec)
+    if updates := [call for call in calls if isinstance(call, Priorities)]:
+        trees = zip(*(update.priorities for update in updates), strict=True)
+        yield Priorities(origin, np.concatenate([update.ids for update in updates]), list(map(np.concatenate, trees)))
+    yield from (call for call in calls if isinstance(call, Close))
+
+
+def _steps(calls: list[Rows], spec: BufferSpec) -> Steps:
+    (origin, first_id, first_parts), leaves = calls[0], spec.schema.leaves
+    every = list(itertools.chain.from_iterable([parts for _, _, parts in calls]))
+    columns = [every[place :: len(first_parts)] for place in range(len(first_parts))]  # zip would wake the collector
+    leading = (-1, origin.streams)
+    arrays = [
+        _joined(column).view(leaf.field.dtype).reshape(*leading, *leaf.field.shape)
+        for leaf, column in zip(leaves, columns, strict=False)
+    ]
+    nexts = {leaf.column: place for place, leaf in enumerate(leaves) if leaf.is_next}
+    values = [_shrunk(leaf.field, arrays, place, nexts.get(place)) for place, leaf in enumerate(leaves)]
+    priorities = [_joined(column).view(np.float32).reshape(leading) for column in columns[len(leaves) : -1]]
+    return Steps(origin, first_id, values, priorities, _joined(columns[-1]).view(bool).reshape(leading))
+
+
+def _shrunk(field: Field, arrays: list[Array], place: int, next_place: int | None) -> Array | Packed | Repeats:
+    def compressed(array: Array) -> Array | Packed:
+        return Packed.of(array) if field.compress else array
+
+    values = arrays[place]
+    if next_place is None or field.nbytes < _LARGE:
+        return compressed(values)
+    word = next(size for size in (8, 4, 2, 1) if field.nbytes % size == 0)  # by bits, so that NaN and -0 stay
+    ours, theirs = (array.reshape(*array.shape[:2], -1).view(f"u{word}") for array in (values, arrays[next_place]))
+    is_new = np.ones(values.shape[:2], bool)
+    is_new[1:] = (ours[1:] != theirs[:-1]).any(axis=2)
+    return Repeats(next_place, is_new, compressed(values[is_new]))
+
+
+def _joined(parts: Parts) -> Array:
+    if len(parts) > 1 and len(parts[0]) >= 16 * _LARGE:
+        return native.join([np.frombuffer(part, np.uint8) for part in parts])
+    return np.frombuffer(parts[0] if len(parts) == 1 else b"".join(parts), np.uint8)
