@@ -124,7 +124,7 @@ def _processes(processes: list[Report], width: int | None, room: int | None) -> 
     rows = [
         [
             each["role"] + ("" if each["index"] is None else f" {each['index']}"),
-            str(each["pid"]),
+            ":".join(str(part) for part in (each["host"], each["pid"]) if part is not None) or "-",
             _short(each["adds_per_second"]),
             _short(each["samples_per_second"]),
             _short(each["weight_lag"]),

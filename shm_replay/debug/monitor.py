@@ -1,7 +1,7 @@
 """The reports that `top` shows: a run's outline, with rates from one look to the next. It reads and takes no lock."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -71,11 +71,7 @@ class Monitor:
         """Once the board has gone, or if it makes no sense, the last one stands."""
         document = board.read(self._view.name, self._view.token) if self._view.token else None
         try:
-            workers = [
-                {key: int(worker[key]) % 2**32 for key in ("pid", "index", "restarts")}
-                | {"role": str(worker["role"]), "state": str(worker["state"]), "metrics": _numbers(worker["metrics"])}
-                for worker in document["workers"]  # type: ignore[index]
-            ]
+            workers = [_worker(entry) for entry in document["workers"]]  # type: ignore[index]
             self._workers, self._metrics = workers, _numbers(document["metrics"])  # type: ignore[index]
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
             return
@@ -88,6 +84,34 @@ def report_checkpoint(archive: Archive) -> Report:
         buffer |= _activity(totals, _totals([]), None)
         buffer["priorities"] = _saved_priorities(archive, buffer["name"])
     return outline | {"time": time.time(), "interval": None, "processes": [], "metrics": {}}
+
+
+def _worker(entry: Any) -> Report:
+    """An entry of the board, with each value in its type."""
+    status = entry["status"]
+    waiting = status.get("waiting")
+    return {
+        **{key: _unless_none(_count, entry[key]) for key in ("pid", "index", "restarts")},
+        "role": str(entry["role"]),
+        "state": str(entry["state"]),
+        "metrics": _numbers(entry["metrics"]),
+        "status": {
+            "host": _unless_none(str, status.get("host")),
+            "pid": _unless_none(_count, status.get("pid")),
+            "buffers": sorted(map(str, status.get("buffers", []))),
+            "waiting": waiting and {"for": str(waiting["for"]), "in": str(waiting["in"]), "seconds": None},
+            "adds_per_second": _unless_none(float, status.get("adds_per_second")),
+            "weight_lag": _unless_none(_count, status.get("weight_lag")),
+        },
+    }
+
+
+def _count(value: Any) -> int:
+    return int(value) % 2**32
+
+
+def _unless_none(kind: Callable[[Any], object], value: object) -> object:
+    return None if value is None else kind(value)
 
 
 def _numbers(metrics: Any) -> dict[str, float]:

@@ -54,7 +54,7 @@ class Processes:
         interval: float | None,
         run_state: str,
     ) -> list[Report]:
-        found = {worker["pid"]: _Process(worker["pid"], worker) for worker in workers}
+        found = {worker["pid"]: _Process(worker["pid"], worker) for worker in workers if worker["pid"] is not None}
         for name, each in seats.items():
             _add_buffer(found, name, each, earlier.get(name, []) if interval else each, now)
         for member, each in weights.items():
@@ -71,7 +71,8 @@ class Processes:
             if process.alive and process.buffers
         }
         ordered = sorted(found.values(), key=lambda each: (0, 0) if each.worker else (1, each.pid))
-        return [self._describe(process, now, interval, run_state) for process in ordered]
+        remote = [_describe_remote(worker, run_state) for worker in workers if worker["pid"] is None]
+        return remote + [self._describe(process, now, interval, run_state) for process in ordered]
 
     def _describe(self, process: _Process, now: float, interval: float | None, run_state: str) -> Report:
         worker: Any = process.worker or {}
@@ -80,6 +81,7 @@ class Processes:
         gained = process.gained
         return {
             "pid": process.pid,
+            "host": None,
             "role": worker.get("role") or "+".join(sorted(process.roles, reverse=True)) or "other",
             "index": worker.get("index"),
             "restarts": worker.get("restarts"),
@@ -94,6 +96,21 @@ class Processes:
         }
 
 
+def _describe_remote(worker: Report, run_state: str) -> Report:
+    """A sampler on Ray holds no seat, so all that is known is what the launcher says."""
+    status, state = worker["status"], worker["state"]
+    if state == "running" and run_state != "alive":
+        state = "ended" if run_state == "closed" else "dead"
+    elif state == "running" and status["host"] is None:
+        state, status = "waiting", status | {"waiting": {"for": "a place", "in": "Ray", "seconds": None}}
+    elif state == "running":
+        state = "waiting" if status["waiting"] else "idle" if status["adds_per_second"] == 0 else "running"
+    if state in ("ended", "dead"):
+        status = status | {"waiting": None, "adds_per_second": 0.0, "weight_lag": None}
+    known = {key: worker[key] for key in ("role", "index", "restarts", "metrics")}
+    return {**known, **status, "state": state, "idle_seconds": None, "samples_per_second": None}
+
+
 def _state(process: _Process, idle: float, run_state: str) -> str:
     said = process.worker["state"] if process.worker else None
     if said == "ended" or (said == "running" and run_state == "closed"):
@@ -104,7 +121,8 @@ def _state(process: _Process, idle: float, run_state: str) -> str:
         return "stopped"
     if process.waiting:
         return "waiting"
-    return "stalled" if idle >= STALLED_AFTER else "idle" if idle else "running"
+    is_gateway = process.worker is not None and process.worker["role"] == "gateway"  # its samplers show its waits
+    return "stalled" if idle >= STALLED_AFTER and not is_gateway else "idle" if idle else "running"
 
 
 def _add_buffer(found: dict[int, _Process], name: str, seats: list[Seat], earlier: list[Seat], now: float) -> None:

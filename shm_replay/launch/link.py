@@ -1,7 +1,7 @@
-"""A worker's end of its socket to the launcher.
+"""What a worker and the launcher tell each other.
 
-The worker sends lines of JSON, each with one of the keys "metrics", "stop" and "failure". The launcher sends
-one byte, which means stop. A thread does the talking, so that the worker's own code never waits for it.
+The worker's messages each have one of the keys "metrics", "stop" and "failure". The launcher only says stop. A thread
+does the talking, so that the worker's own code never waits for it.
 """
 
 import json
@@ -20,24 +20,22 @@ _PERIOD = 0.1
 
 
 class Link:
-    def __init__(self, channel: socket.socket) -> None:
+    def __init__(self) -> None:
         self.stopping = False
-        self._channel = channel
-        self._reason: str | None = None
-        self._reason_sent = False
+        self.reason: str | None = None  # why this worker asked to stop
         self._names: set[str] = set()
         self._pending: dict[str, tuple[float, int, float]] = {}  # each name's sum, count and last, not yet sent
         self._pending_lock = threading.RLock()  # never held while sending; a signal handler may report too
-        self._sending = threading.Lock()
-        threading.Thread(target=self._listen, name="shm_replay stop", daemon=True).start()
-        self._closed = threading.Event()
-        threading.Thread(target=self._talk, name="shm_replay metrics", daemon=True).start()
 
     def ask_to_stop(self, reason: str) -> None:
         """Takes no lock, so a signal handler may call it."""
-        if self._reason is None:
-            self._reason = reason
-        self._begin_stopping()
+        if self.reason is None:
+            self.reason = reason
+        self.begin_stopping()
+
+    def begin_stopping(self) -> None:
+        self.stopping = True  # first, so that whoever catches Closed already sees it
+        interrupt_waits("the run is stopping")
 
     def report(self, metrics: Mapping[str, SupportsFloat]) -> None:
         values = {name: _number(name, value) for name, value in metrics.items()}
@@ -48,10 +46,12 @@ class Link:
                 total, count, _ = self._pending.get(name, (0.0, 0, 0.0))
                 self._pending[name] = total + value, count + 1, value
 
-    def close(self, *, failure: str | None = None) -> None:
-        """Send what is left, and the traceback that ended the worker if there is one."""
-        self._closed.set()
-        self._flush(failure)
+    def take_messages(self) -> list[dict[str, Any]]:
+        """The metrics since the last call. A request to stop comes each time, so that losing one does no harm."""
+        with self._pending_lock:
+            metrics, self._pending = self._pending, {}
+        messages: list[dict[str, Any]] = [{"metrics": metrics}] if metrics else []
+        return messages if self.reason is None else [*messages, {"stop": self.reason}]
 
     def _admit(self, values: Mapping[str, float]) -> None:
         for name in values:
@@ -65,32 +65,37 @@ class Link:
             )
         self._names.update(values)
 
-    def _begin_stopping(self) -> None:
-        self.stopping = True  # first, so that whoever catches Closed already sees it
-        interrupt_waits("the run is stopping")
+
+class SocketLink(Link):
+    """On the launcher's machine. Messages are lines of JSON, and the launcher's stop is one byte."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        super().__init__()
+        self._channel = channel
+        self._sending = threading.Lock()
+        threading.Thread(target=self._listen, name="shm_replay stop", daemon=True).start()
+        self._closed = threading.Event()
+        threading.Thread(target=self._talk, name="shm_replay metrics", daemon=True).start()
+
+    def close(self, *, failure: str | None = None) -> None:
+        """Send what is left, and the traceback that ended the worker if there is one."""
+        self._closed.set()
+        self._flush(failure)
 
     def _listen(self) -> None:
         with suppress(OSError):
             self._channel.recv(1)
-        self._begin_stopping()
+        self.begin_stopping()
 
     def _talk(self) -> None:
         while not self._closed.wait(_PERIOD):
             self._flush()
 
     def _flush(self, failure: str | None = None) -> None:
-        with self._sending:
-            with self._pending_lock:
-                metrics, self._pending = self._pending, {}
-            messages: list[dict[str, Any]] = [{"metrics": metrics}] if metrics else []
-            if failure is not None:
-                messages.append({"failure": failure})
-            if self._reason is not None and not self._reason_sent:
-                self._reason_sent = True
-                messages.append({"stop": self._reason})
-            with suppress(OSError):  # the launcher is gone, and the lifeline is about to end this process
-                for message in messages:
-                    self._channel.sendall(json.dumps(message).encode() + b"\n")
+        # An OSError means that the launcher is gone, and the lifeline is about to end this process.
+        with self._sending, suppress(OSError):
+            for message in ([] if failure is None else [{"failure": failure}]) + self.take_messages():
+                self._channel.sendall(json.dumps(message).encode() + b"\n")
 
 
 def _number(name: object, value: Any) -> float:

@@ -12,10 +12,11 @@ from shm_replay.launch.document import Node, read_file
 from shm_replay.launch.folders import RunFolder
 from shm_replay.launch.overrides import apply_override
 from shm_replay.launch.problems import ConfigError, quote
-from shm_replay.launch.settings import MAX_WORKERS, CheckpointSettings, RunSettings
+from shm_replay.launch.remote.plan import ClusterPlan, plan_cluster
+from shm_replay.launch.settings import MAX_WORKERS, CheckpointSettings, GroupSettings, RunSettings, SamplerSettings
 from shm_replay.launch.targets import Target, argument_problem, importing_from
 from shm_replay.launch.validation import located, validate
-from shm_replay.launch.worker import ROLES, Job
+from shm_replay.launch.worker import ROLES, Job, Placement
 from shm_replay.shm.memory import check_room
 from shm_replay.shm.names import check_name
 
@@ -28,6 +29,7 @@ class Plan:
     jobs: list[Job]
     folder: RunFolder | None  # only a run with checkpoints has one
     metrics_folder: Path | None
+    cluster: ClusterPlan | None  # only a run with samplers on Ray has one
     root: Node  # to give later refusals their place in the config
 
     @property
@@ -56,7 +58,10 @@ def load_plan(config: Path, overrides: Sequence[str] = ()) -> Plan:
         # Targets come first, because importing one may register the environment that a buffer names.
         jobs = _jobs(settings, root, folder, weights)
         buffers = [plan_buffer(name, buffer, root, settings.seed, folder) for name, buffer in settings.buffers.items()]
-    return Plan(settings, buffers, weights, jobs, _run_folder(settings), _metrics_folder(settings, root), root)
+    run_folder, metrics_folder = _run_folder(settings), _metrics_folder(settings, root)
+    outputs = [path.parent for path in (run_folder and run_folder.path, metrics_folder) if path]
+    cluster = plan_cluster(settings, root, jobs, outputs)
+    return Plan(settings, buffers, weights, jobs, run_folder, metrics_folder, cluster, root)
 
 
 def _run_folder(settings: RunSettings) -> RunFolder | None:
@@ -103,7 +108,8 @@ def _jobs(settings: RunSettings, root: Node, folder: Path, weights: tuple[str, .
         problem = f"{total} workers in all, but the limit is {MAX_WORKERS}. Lower the counts."
         raise ConfigError(root.describe(("samplers",), problem))
     jobs = []
-    for role, groups in zip(ROLES, (settings.samplers, settings.learners), strict=True):
+    by_role: list[Sequence[GroupSettings]] = [settings.samplers, settings.learners]
+    for role, groups in zip(ROLES, by_role, strict=True):
         members = []
         for number, group in enumerate(groups):
             path = (f"{role}s", number)
@@ -128,7 +134,14 @@ def _jobs(settings: RunSettings, root: Node, folder: Path, weights: tuple[str, .
                 threads=group.threads,
                 most_restarts=group.restart.count,
                 backoff=group.restart.backoff,
+                placement=_placement(group),
             )
             for index, (target, group) in enumerate(members)
         ]
     return jobs
+
+
+def _placement(group: GroupSettings) -> Placement | None:
+    if not isinstance(group, SamplerSettings) or group.ray is None:
+        return None
+    return Placement({"CPU": 1.0} | group.ray.resources, **group.ray.model_dump(exclude={"address", "resources"}))

@@ -1,11 +1,11 @@
-"""The launcher's handle on one worker's process and on that process's own children."""
+"""The launcher's handle on a process that it started, and on that process's own children."""
 
 import json
 import os
 import signal
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -13,18 +13,28 @@ import multiprocess
 from multiprocess import resource_tracker
 
 from shm_replay.launch import worker
+from shm_replay.launch.restarts import cause_of_death
 from shm_replay.launch.worker import Job
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 _MOST_PER_READ = 1 << 20  # so that a worker that never stops printing cannot keep the launcher reading
 _LONGEST_LINE = 1 << 16
 
 
-class WorkerProcess:
-    def __init__(self, job: Job, *, capture: Sequence[int]) -> None:
-        """Start a job. What it writes to the descriptors in `capture` comes out of `output` instead."""
-        self.job = job
-        self.started = time.monotonic()
+class ChildProcess:
+    def __init__(
+        self,
+        name: str,
+        entry: Callable[..., None],
+        arguments: tuple[Any, ...],
+        *,
+        capture: Sequence[int],
+        threads: int | None = None,
+    ) -> None:
+        """Call `entry` with the arguments and then those of `worker.settle_in`.
+
+        What it writes to the descriptors in `capture` comes out of `output` instead.
+        """
         self._unread_messages = b""
         self._unread_output = b""
         self._ended = False
@@ -34,9 +44,9 @@ class WorkerProcess:
         self._output, output = spawn.Pipe(duplex=False)
         self._channel.setblocking(False)
         os.set_blocking(self._output.fileno(), False)
-        with channel, lifeline, output, _signals_blocked(), _threads(job.threads):
-            arguments = (job, channel, lifeline, output, tuple(capture))
-            self._process = spawn.Process(target=worker.main, args=arguments, name=str(job))
+        with channel, lifeline, output, _signals_blocked(), _threads(threads):
+            arguments = (*arguments, channel, lifeline, output, tuple(capture))
+            self._process = spawn.Process(target=entry, args=arguments, name=name)
             self._process.start()
         self.pid: int = self._process.pid
 
@@ -44,6 +54,9 @@ class WorkerProcess:
         """None while it runs; a signal's number, negated, if that ended it."""
         code: int | None = self._process.exitcode
         return code
+
+    def cause_of_death(self) -> str:
+        return cause_of_death(self._process.exitcode)
 
     def messages(self) -> list[dict[str, Any]]:
         *lines, self._unread_messages = (self._unread_messages + _drain(self._channel.fileno())).split(b"\n")
@@ -55,10 +68,6 @@ class WorkerProcess:
         end = len(data) if last or len(data) > _LONGEST_LINE else data.rfind(b"\n") + 1
         self._unread_output = data[end:]
         return data[:end].decode(errors="replace")
-
-    def ask_to_stop(self) -> None:
-        with suppress(OSError):
-            self._channel.send(b"!")
 
     def signal_group(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -74,6 +83,19 @@ class WorkerProcess:
         self._process.join()
         for handle in (self._channel, self._lifeline, self._output):
             handle.close()
+
+
+class WorkerProcess(ChildProcess):
+    def __init__(self, job: Job, *, capture: Sequence[int]) -> None:
+        self.job, self.started = job, time.monotonic()
+        super().__init__(str(job), worker.main, (job,), capture=capture, threads=job.threads)
+
+    def __str__(self) -> str:
+        return f"{self.job} (pid {self.pid})"
+
+    def ask_to_stop(self) -> None:
+        with suppress(OSError):
+            self._channel.send(b"!")
 
 
 def _drain(descriptor: int) -> bytes:
@@ -98,7 +120,7 @@ def _signals_blocked() -> Iterator[None]:
 @contextmanager
 def _threads(count: int | None) -> Iterator[None]:
     """BLAS reads these when numpy is imported, which is before any code of ours runs in the worker."""
-    before = {name: os.environ.get(name) for name in _THREAD_VARIABLES}
+    before = {name: os.environ.get(name) for name in THREAD_VARIABLES}
     default = (before["OMP_NUM_THREADS"] or "1").partition(",")[0]
     os.environ.update({name: str(count or value or default) for name, value in before.items()})
     try:

@@ -16,10 +16,21 @@ class Roster:
         self._workers: dict[str, dict[str, Any]] = {}
         self._due = 0.0
 
-    def started(self, job: Job, pid: int) -> None:
+    def started(self, job: Job, pid: int | None) -> None:
+        """A sampler on Ray has no pid here, and has a status instead."""
         entry = {"role": job.role, "index": job.index, "pid": pid, "restarts": job.restarts}
-        self._workers[str(job)] = entry | {"state": "running", "metrics": {}}
+        self._workers[str(job)] = entry | {"state": "running", "metrics": {}, "status": {}}
         self._due = 0.0
+
+    def gateway_started(self, pid: int) -> int:
+        """Returns how many there were before it."""
+        restarts: int = self._workers.get("gateway", {"restarts": -1})["restarts"] + 1
+        entry = {"role": "gateway", "index": None, "pid": pid, "restarts": restarts}
+        self._workers["gateway"] = entry | {"state": "running", "metrics": {}, "status": {}}
+        return restarts
+
+    def described(self, job: Job, status: Mapping[str, Any]) -> None:
+        self._workers[str(job)]["status"] |= status
 
     def ended(self, job: Job, *, failed: bool) -> None:
         self._workers[str(job)]["state"] = "dead" if failed else "ended"

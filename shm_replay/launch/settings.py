@@ -136,6 +136,24 @@ class GroupSettings(Section):
     """Start a worker again when it fails or is killed, as in {count: 3}. Otherwise that ends the run."""
 
 
+class RaySettings(Section):
+    address: str | None = None
+    """The head node's HOST:PORT; auto, for a running cluster; or local, to start one. By default auto, else local."""
+    resources: dict[str, Annotated[Real, Field(ge=0)]] = Field(default_factory=lambda: {"CPU": 1.0})
+    """What each sampler reserves on its node: CPU (1 by default), GPU, memory in bytes, or names of your own."""
+    timeout: Annotated[Real, Field(gt=0)] = 30.0
+    """Seconds to reach the cluster, and then to find each sampler a place."""
+    batch_rows: Annotated[Whole, Field(ge=1, le=65_536)] = 4096
+    """A sampler sends its steps when it has this many for a buffer, or 8 MiB."""
+    batch_seconds: Annotated[Real, Field(ge=0)] = 0.1
+    """It also sends them when the oldest has waited this long."""
+
+
+class SamplerSettings(GroupSettings):
+    ray: RaySettings | None = None
+    """Run this group on a Ray cluster, of which this machine is a node. {} takes the defaults."""
+
+
 class StopSettings(Section):
     seconds: Annotated[Real, Field(gt=0)] | None = None
     """Stop this long after the workers were started."""
@@ -172,7 +190,7 @@ class RunSettings(Section):
     """The buffers, by name. Each needs a capacity, and env, fields or fields_from."""
     weights: list[str] = Field(default_factory=list)
     """Names of further sets of weights. Each buffer already has a set of its own name."""
-    samplers: list[GroupSettings] = Field(default_factory=list)
+    samplers: list[SamplerSettings] = Field(default_factory=list)
     """Groups of workers that step environments and add to the buffers."""
     learners: list[GroupSettings] = Field(default_factory=list)
     """Groups of workers that sample from the buffers and publish weights."""

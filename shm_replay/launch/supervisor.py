@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -18,12 +18,15 @@ from shm_replay.launch.metrics import MetricsLog
 from shm_replay.launch.plan import Plan
 from shm_replay.launch.process import WorkerProcess
 from shm_replay.launch.progress import Meter, Metrics, Progress
-from shm_replay.launch.restarts import Restarts, cause_of_death
+from shm_replay.launch.remote.cluster import Cluster, RemoteWorker
+from shm_replay.launch.restarts import Restarts
 from shm_replay.launch.roster import Roster
 from shm_replay.launch.signals import Signals
 from shm_replay.launch.worker import Job
 
 _TICK = 0.05
+
+Worker = WorkerProcess | RemoteWorker
 
 
 class Display(Protocol):
@@ -52,8 +55,9 @@ class _Supervisor:
         self._limits = plan.settings.stop
         self._display = display
         self._resume = resume
-        self._running: list[WorkerProcess] = []
-        self._dying: dict[WorkerProcess, float] = {}  # those that have sent a traceback, and when
+        self._running: list[Worker] = []
+        self._cluster: Cluster | None = None
+        self._dying: dict[Worker, float] = {}  # those that have sent a traceback, and when
         self._tracebacks: set[int] = set()  # the hashes of those shown
         self._failed = False
         self._restarts = Restarts()
@@ -69,11 +73,17 @@ class _Supervisor:
             folder = self._prepare(manager, stack)
             self._roster = Roster(manager.name, manager._token)
             if self._signals.first is None:
-                self._open_log(stack)  # first, as importing TensorBoard must not use up the run's time
+                resumed_at = Meter(manager.name, plan.settings.buffers).steps() if self._resume else None
+                jobs = [
+                    replace(job, folder=folder / f"{job.role}-{job.index}", resumed_at=resumed_at) for job in plan.jobs
+                ]
+                # These two first, as finding places on Ray and importing TensorBoard must not use up the run's time.
+                self._place([job for job in jobs if job.placement], manager, stack)
+                self._open_log(stack)
                 meter = Meter(manager.name, plan.settings.buffers)
                 checkpoints = self._checkpoints()
                 stack.callback(self._end_workers)
-                self._start_all(folder, meter.steps() if self._resume else None)
+                self._start_all([job for job in jobs if not job.placement], resumed_at)
                 self._watch(meter, checkpoints)
                 summary = meter.read(whole_run=True)
                 self._publish(last=True)
@@ -131,24 +141,50 @@ class _Supervisor:
         if not checkpoints.write_last(lambda: self._signals.interrupts > before):
             self._failed |= self._signals.interrupts == before
 
-    def _start_all(self, folder: Path, resumed_at: int | None) -> None:
-        for job in self._plan.jobs:
+    def _place(self, jobs: list[Job], manager: Manager, stack: ExitStack) -> None:
+        plan, display = self._plan, self._display
+        if plan.cluster is None:
+            return
+        self._cluster = Cluster(
+            plan.cluster,
+            manager._token,
+            {buffer.name: buffer.spec.to_json() for buffer in plan.buffers},
+            capture=display.capture,
+            output=display.output,
+            note=display.note,
+            gateway=self._meet_gateway,
+        )
+        stack.callback(self._cluster.close)
+        for job in jobs:
+            self._start(job)
+        with self._signals.interrupting():
+            self._cluster.wait_until_placed()
+
+    def _meet_gateway(self, pid: int) -> None:
+        if self._roster.gateway_started(pid):
+            self._display.note(f"the gateway died and was replaced (pid {pid}). Its samplers' open episodes are cut.")
+
+    def _start_all(self, jobs: list[Job], resumed_at: int | None) -> None:
+        for job in jobs:
             if self._signals.first:
                 return
-            self._start(replace(job, folder=folder / f"{job.role}-{job.index}", resumed_at=resumed_at))
+            self._start(job)
+        if self._cluster is not None:
+            self._cluster.release()
         how = "started" if resumed_at is None else f"resumed at {resumed_at:,} steps"
-        workers = ", ".join(f"{worker.job} (pid {worker.pid})" for worker in self._running)
-        self._display.note(f'run "{self._plan.settings.name}" {how}: {workers}')
+        self._display.note(f'run "{self._plan.settings.name}" {how}: {", ".join(map(str, self._running))}')
 
-    def _start(self, job: Job) -> WorkerProcess:
+    def _start(self, job: Job) -> Worker:
         try:
-            self._running.append(WorkerProcess(job, capture=self._display.capture))
+            cluster = self._cluster if job.placement else None
+            worker = cluster.start(job) if cluster else WorkerProcess(job, capture=self._display.capture)
         except OSError as error:
             raise ReplayError(
                 f"could not start {job}: {error.strerror}. Lower the counts, or raise the limits (ulimit -n, -u)."
             ) from None
-        self._roster.started(job, self._running[-1].pid)
-        return self._running[-1]
+        self._running.append(worker)
+        self._roster.started(job, worker.pid)
+        return worker
 
     def _end_workers(self) -> None:
         for worker in self._running:
@@ -158,6 +194,8 @@ class _Supervisor:
         shown = meter.seconds()
         while self._running or self._restarts.waiting:
             time.sleep(_TICK)
+            if self._cluster is not None:
+                self._cluster.attend()
             for worker in list(self._running):
                 self._attend(worker, meter)
             if self._deadline is None:
@@ -179,15 +217,18 @@ class _Supervisor:
                 shown = meter.seconds()
                 self._display.progress(meter.read())
 
-    def _attend(self, worker: WorkerProcess, meter: Meter) -> None:
+    def _attend(self, worker: Worker, meter: Meter) -> None:
         code = worker.exit_code()  # before reading, so that an ended worker's last words are all there
         if text := worker.output(last=code is not None):
             self._display.output(text)
         for message in worker.messages():
             if "metrics" in message:
-                for metrics in (meter.metrics, self._posted, *([self._log[1].metrics] if self._log else [])):
-                    metrics.add(message["metrics"])
-                self._roster.reported(worker.job, message["metrics"])
+                self._record(worker.job, message["metrics"], meter)
+            elif "status" in message:
+                self._roster.described(worker.job, message["status"])
+            elif lost := message.get("lost"):
+                self._display.note(f"{worker.job} ended with {lost:,} steps that had not been stored")
+                self._record(worker.job, {"lost_steps": (lost, 1, lost)}, meter)
             elif "failure" in message:
                 self._dying[worker] = time.monotonic()
                 self._tell_failure(worker.job, self._shorten(message["failure"]))
@@ -202,9 +243,14 @@ class _Supervisor:
         self._dying.pop(worker, None)
         self._roster.ended(worker.job, failed=bool(code) or raised is not None)
         if code and raised is None:
-            self._tell_failure(worker.job, cause_of_death(code))
+            self._tell_failure(worker.job, worker.cause_of_death())
         if code or raised is not None:
             self._schedule_restart(worker.job, time.monotonic() - worker.started)
+
+    def _record(self, job: Job, reported: Mapping[str, Sequence[float]], meter: Meter) -> None:
+        for metrics in (meter.metrics, self._posted, *([self._log[1].metrics] if self._log else [])):
+            metrics.add(reported)
+        self._roster.reported(job, reported)
 
     def _shorten(self, traceback: str) -> str:
         if hash(traceback) in self._tracebacks:
@@ -229,7 +275,7 @@ class _Supervisor:
         if self._deadline is not None:
             return
         try:
-            self._display.note(f"restarted {job} (pid {self._start(job).pid})")
+            self._display.note(f"restarted {self._start(job)}")
         except ReplayError as error:  # the shortage that killed it may pass, so this is one more failure
             self._tell_failure(job, f"failed: {error}")
             self._schedule_restart(job, 0.0)

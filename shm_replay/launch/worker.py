@@ -9,21 +9,35 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from shm_replay import attach, attach_weights
+from shm_replay import Buffer, Weights, attach, attach_weights
 from shm_replay.errors import Closed
 from shm_replay.launch.context import Context
-from shm_replay.launch.link import Link
+from shm_replay.launch.link import Link, SocketLink
 from shm_replay.launch.targets import Target
 
 ROLES = ("sampler", "learner")
 # A worker starts with these blocked, and keeps them so until it has left the launcher's process group.
 TERMINAL_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP})
+
+
+Members = Callable[[], tuple[Mapping[str, Buffer], Mapping[str, Weights]]]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """How a sampler runs on Ray."""
+
+    resources: dict[str, float]
+    timeout: float
+    batch_rows: int
+    batch_seconds: float
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,7 @@ class Job:
     threads: int | None
     most_restarts: int
     backoff: float
+    placement: Placement | None = None
     # The supervisor fills these in.
     folder: Path = Path()
     restarts: int = 0
@@ -59,30 +74,46 @@ class Job:
         return f"{self.role} {self.index}"
 
 
-def main(job: Job, channel: socket.socket, lifeline: Any, output: Any, capture: tuple[int, ...]) -> None:
-    """The process's entry. `lifeline` and `output` are pipes; `output` replaces the captured descriptors."""
+def main(job: Job, channel: socket.socket, *plumbing: Any) -> None:
+    """The process's entry."""
+    settle_in(channel, *plumbing)
+    link = SocketLink(channel)  # its threads keep the signals blocked, so they go to this one
+    # A scheduler signals every process of a job at once, and that should be an orderly stop too.
+    take_signals(lambda name: link.ask_to_stop(f"it got {name}"))
+    failure = call(job, link, lambda: _attach(job))
+    link.close(failure=failure)
+    sys.exit(0 if failure is None else 1)
+
+
+def settle_in(channel: socket.socket, lifeline: Any, output: Any, capture: tuple[int, ...]) -> None:
+    """For each child of the launcher. `lifeline` and `output` are pipes; `output` replaces the captured descriptors."""
     os.setpgid(0, 0)
     _die_with_launcher(lifeline)
     _redirect(capture, output)
     faulthandler.enable(2)  # a crash in native code then shows the line of Python that led to it
     os.set_inheritable(channel.fileno(), False)
-    link = Link(channel)  # its threads keep the signals blocked, so they go to this one
-    _take_signals(link)
-    failure = None
+
+
+def call(job: Job, link: Link, members: Members) -> str | None:
+    """Run the user's function. Returns the traceback, if it failed."""
     try:
-        _call(job, link)
+        _call(job, link, *members())
     except BaseException as error:
         if not _is_clean_end(error, link):
-            failure = _traceback(error)
-    link.close(failure=failure)
-    sys.exit(0 if failure is None else 1)
+            return _traceback(error)
+    return None
 
 
-def _call(job: Job, link: Link) -> None:
+def _attach(job: Job) -> tuple[dict[str, Buffer], dict[str, Weights]]:
+    buffers = {name: attach(f"{job.run}/{name}") for name in job.buffers}
+    return buffers, {name: attach_weights(f"{job.run}/{name}") for name in job.weights}
+
+
+def _call(job: Job, link: Link, buffers: Mapping[str, Buffer], weights: Mapping[str, Weights]) -> None:
     context = Context(
         run=job.run,
-        buffers={name: attach(f"{job.run}/{name}") for name in job.buffers},
-        weights={name: attach_weights(f"{job.run}/{name}") for name in job.weights},
+        buffers=buffers,
+        weights=weights,
         role=job.role,
         index=job.index,
         count=job.count,
@@ -122,12 +153,12 @@ def _redirect(descriptors: tuple[int, ...], pipe: Any) -> None:
             stream.reconfigure(line_buffering=True, write_through=False)
 
 
-def _take_signals(link: Link) -> None:
+def take_signals(stop: Callable[[str], None]) -> None:
+    """`stop` is told the name of a signal that asks this process to end."""
     for number in TERMINAL_SIGNALS:
         signal.signal(number, signal.signal(number, signal.SIG_IGN))  # drops what was meant for the launcher
-    # A scheduler signals every process of a job at once, and that should be an orderly stop too.
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda caught, _: link.ask_to_stop(f"it got {signal.Signals(caught).name}"))
+        signal.signal(number, lambda caught, _: stop(signal.Signals(caught).name))
     os.register_at_fork(after_in_child=_restore_signals)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # this group is in the background, yet may print
     signal.pthread_sigmask(signal.SIG_UNBLOCK, TERMINAL_SIGNALS)

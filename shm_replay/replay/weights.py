@@ -56,6 +56,11 @@ class Snapshot(Mapping[str, Any]):
         return f"<Snapshot {self.version} of {len(self)} arrays, {self.age:.3f} s old>"
 
 
+def check_publishable(arrays: object) -> None:
+    if not isinstance(arrays, Mapping):
+        raise InvalidInput(f"publish() takes a mapping of names to arrays, but got {type(arrays).__name__}.")
+
+
 def _only_row(node: Any) -> Any:
     if isinstance(node, dict):
         return {name: _only_row(child) for name, child in node.items()}
@@ -91,8 +96,7 @@ class Weights:
 
         It waits only if another process is at that moment publishing the very first version.
         """
-        if not isinstance(arrays, Mapping):
-            raise InvalidInput(f"publish() takes a mapping of names to arrays, but got {type(arrays).__name__}.")
+        check_publishable(arrays)
         store, _ = self._map() or self._lay_out(arrays, options.seconds(timeout))
         if self._writer is None:
             self._writer = _Publisher(store)

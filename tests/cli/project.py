@@ -34,6 +34,9 @@ def state(pid):
 
 
 class Project:
+    command = COMMAND
+    workers = Path(__file__).with_name("workers.py")
+
     def __init__(self, folder):
         self.name = f"test-{uuid.uuid4().hex[:12]}"
         self.folder = folder
@@ -43,7 +46,7 @@ class Project:
 
     def configure(self, samplers=(), learners=(), **settings):
         """Workers are functions of workers.py: a name, or a group's settings with the name as its target."""
-        self.config.with_name("workers.py").write_text(Path(__file__).with_name("workers.py").read_text())
+        self.config.with_name("workers.py").write_text(self.workers.read_text())
         config = {"name": self.name, "buffers": {"main": {"capacity": 1000, "fields": {"x": "int64"}}}}
         for role, groups in (("samplers", samplers), ("learners", learners)):
             groups = [{"target": group} if isinstance(group, str) else group for group in groups]
@@ -54,7 +57,7 @@ class Project:
     def start(self, *arguments, env=None, **streams):
         inherited = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
         launcher = subprocess.Popen(
-            [*COMMAND, *(arguments or ("run", self.config))],
+            [*self.command, *(arguments or ("run", self.config))],
             cwd=self.folder,
             env=inherited | {"PYTHONPATH": str(ROOT), "TMPDIR": str(self.folder)} | (env or {}),
             text=True,

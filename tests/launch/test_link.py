@@ -8,10 +8,10 @@ PRELUDE = """\
 import json, socket, threading
 import numpy as np, pytest
 from shm_replay.errors import InvalidInput
-from shm_replay.launch.link import Link
+from shm_replay.launch.link import SocketLink
 launcher, channel = socket.socketpair()
 channel.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
-link = Link(channel)
+link = SocketLink(channel)
 """
 
 

@@ -1,0 +1,123 @@
+"""A sampler's connection to the gateway, and the buffers and weights that it has through it."""
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError
+
+from shm_replay.errors import Closed, ReplayError
+from shm_replay.integrations.ray._messages import News, Report, Version
+from shm_replay.integrations.ray._outbox import USUAL_DELAY, Outbox
+from shm_replay.integrations.ray._weights import RemoteWeights
+from shm_replay.integrations.ray._writer import RemoteBuffer
+from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.waiting import Waiter
+from shm_replay.shm.names import Identity
+
+_HEARTBEAT = 0.2  # no faster, as with many samplers these calls are much of the gateway's work
+
+
+def result_of(reference: Any, waiter: Waiter | None = None) -> Any:
+    """What a call returned, or the very error that it raised."""
+    while True:
+        try:
+            return ray.get(reference, timeout=USUAL_DELAY if waiter else None)
+        except RayTaskError as error:
+            raise error.cause if isinstance(error.cause, ReplayError) else error from None
+        except GetTimeoutError:
+            assert waiter is not None
+            waiter.pause(lambda: "the gateway to answer", rest=False)
+
+
+class Line:
+    """`messages` gives those for the launcher since it was last called. `stop` is called when the run is stopping."""
+
+    def __init__(
+        self,
+        gateway: Any,
+        sampler: int,
+        buffers: Mapping[Identity, BufferSpec],
+        weights: Sequence[Identity],
+        *,
+        batch_rows: int,
+        batch_seconds: float,
+        messages: Callable[[], list[dict[str, Any]]],
+        stop: Callable[[], None],
+    ) -> None:
+        self._gateway, self._sampler, self._messages, self._stop = gateway, sampler, messages, stop
+        self.news = News()
+        self.weights = {identity.name: RemoteWeights(identity, self) for identity in weights}
+        self.buffers: dict[str, Buffer] = {}
+        self._outboxes: dict[str, Outbox] = {}
+        for identity, spec in buffers.items():
+            self._open(identity, spec, batch_rows, batch_seconds)
+        self._beat()  # so that the sampler knows from its start which weights there are
+        self._closing = threading.Event()
+        self._heart = threading.Thread(target=self._keep_beating, name="shm_replay heartbeat", daemon=True)
+        self._heart.start()
+
+    def _open(self, identity: Identity, spec: BufferSpec, rows: int, seconds: float) -> None:
+        name = identity.name
+        deliver = functools.partial(self._call, "store", self._sampler, name)
+        outbox = Outbox(identity.address, spec, deliver, lambda: self.news.held.get(name), rows=rows, seconds=seconds)
+        self._outboxes[name] = outbox
+        self.buffers[name] = RemoteBuffer(identity, spec, outbox, lambda: self.news.sizes[name])
+
+    def _call(self, method: str, *arguments: Any, waiter: Waiter | None = None) -> Any:
+        try:
+            return result_of(getattr(self._gateway, method).remote(*arguments), waiter)
+        except Closed:
+            self._stop()  # before the next heartbeat would, so that whoever catches this already sees it
+            raise
+
+    def fetch(self, name: str, at_least: int, waiter: Waiter) -> Version:
+        while True:
+            number, reference, published = self._call("fetch", name, at_least, waiter=waiter)
+            published += time.monotonic()
+            try:
+                return Version(number, result_of(reference, waiter), published)
+            except ObjectLostError:  # with the gateway that had put them
+                waiter.pause(lambda: "the next gateway")
+
+    def publish(self, name: str, arrays: Mapping[str, Any], waiter: Waiter) -> int:
+        version: int = self._call("publish", name, arrays, waiter.remaining(), waiter=waiter)
+        return version
+
+    @property
+    def accepted(self) -> int:
+        """The steps that the writers have taken."""
+        return sum(outbox.accepted for outbox in self._outboxes.values())
+
+    def _beat(self) -> None:
+        report = Report(
+            self._messages(),
+            {name: outbox.accepted for name, outbox in self._outboxes.items()},
+            {name: weights._copy.number for name, weights in self.weights.items() if weights._copy},
+            next((name for name, weights in self.weights.items() if weights._is_awaited), None),
+        )
+        self.news = self._call("exchange", self._sampler, report)
+        if self.news.stopping:
+            self._stop()
+
+    def _keep_beating(self) -> None:
+        try:
+            while not self._closing.wait(_HEARTBEAT):
+                self._beat()
+        except (RayError, ReplayError):  # the launcher is gone, or thinks that we are
+            self._stop()
+
+    def close(self) -> None:
+        """Returns once every step is stored or given up, and the gateway has the last messages."""
+        with contextlib.ExitStack() as last:
+            last.callback(self._beat)
+            last.callback(self._heart.join)
+            last.callback(self._closing.set)
+            for outbox in self._outboxes.values():
+                outbox.finish()  # all at once, since a learner may need one's steps before it makes room in another
+                last.callback(outbox.join)

@@ -1,0 +1,51 @@
+"""The actor that runs a sampler's function, in its process's main thread."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from shm_replay import __version__
+from shm_replay.errors import ReplayError
+from shm_replay.integrations.ray._line import Line
+from shm_replay.launch import worker
+from shm_replay.launch.link import Link
+from shm_replay.launch.worker import Job
+from shm_replay.replay.spec import BufferSpec
+from shm_replay.shm.names import Identity
+
+
+class Sampler:
+    def introduce(self) -> dict[str, Any]:
+        host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        return {"host": host, "pid": os.getpid(), "version": __version__}
+
+    def run(self, job: Job, number: int, gateway: Any, token: str, specs: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns once more what must reach the launcher even if a gateway died with it."""
+        folder = Path(tempfile.gettempdir(), f"shm_replay-{token}-{job.index}", job.folder.name)
+        job = replace(job, folder=folder, target=replace(job.target, folder=job.target.folder.absolute()))
+        assert job.placement is not None
+        link = Link()
+        line = Line(
+            gateway,
+            number,
+            {Identity(job.run, token, "buffer", name): BufferSpec.from_json(spec) for name, spec in specs.items()},
+            [Identity(job.run, token, "weights", name) for name in job.weights],
+            batch_rows=job.placement.batch_rows,
+            batch_seconds=job.placement.batch_seconds,
+            messages=link.take_messages,
+            stop=link.begin_stopping,
+        )
+        failure = worker.call(job, link, lambda: (line.buffers, line.weights))
+        try:
+            line.close()
+        except ReplayError as error:
+            failure = failure or f"{type(error).__name__}: {error}"
+        if failure is None or job.restarts >= job.most_restarts:
+            shutil.rmtree(folder.parent, ignore_errors=True)
+        return {"failure": failure, "stop": link.reason, "accepted": line.accepted}
