@@ -227,7 +227,6 @@ class _Supervisor:
             elif "status" in message:
                 self._roster.described(worker.job, message["status"])
             elif lost := message.get("lost"):
-                self._display.note(f"{worker.job} ended with {lost:,} steps that had not been stored")
                 self._record(worker.job, {"lost_steps": (lost, 1, lost)}, meter)
             elif "failure" in message:
                 self._dying[worker] = time.monotonic()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import threading
 import time
 from itertools import count
@@ -82,6 +83,7 @@ def use_everything(context):
         buffer.reader()
     except sr.InvalidInput as error:
         print("refused:", error)
+    print("folder:", context.folder)
     print("normalised:", float(normalizer.normalize(4)))
     raise ValueError("the first life ends here")
 
@@ -91,6 +93,19 @@ def stop_after_restart(context):
         use_everything(context)
     context.buffers["main"].writer().add(x=4)
     context.stop(f"state {(context.folder / 'state').read_text()}")
+
+
+def fail_while_held(context, folder):
+    writer = context.buffers["main"].writer()
+    for x in range(100):
+        writer.add(x=x)
+    raise ValueError("with steps unsent")
+
+
+def crash_after_fork(context, folder):
+    if not os.fork():
+        time.sleep(600)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def hang(context, folder):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
+from shm_replay.integrations.ray._ledger import Ledger
 from tests import ray_cluster, selfchecking
 from tests.cli.project import COMMAND, PATIENCE, ROOT, Project, wait_until
 
@@ -191,18 +192,46 @@ def test_the_rate_limit_holds_and_what_was_never_stored_is_counted(project):
     buffers = {"main": {"capacity": 1000, "min_size": 5, "fields": {"x": "int64"}, "rate_limit": limit}}
     project.configure([project.group("flood", ray={"batch_rows": 50, "batch_seconds": PATIENCE})], buffers=buffers)
     launcher = project.start()
-    assert "for the rate limit" in project.heard("held")["message"]
+    wait_until(lambda: "for the rate limit" in project.heard("held")["message"])
     buffer = sr.attach(f"{project.name}/main")
     view, reader = sr.Inspector(buffer), buffer.reader()
     assert (len(buffer), project.heard("held")["accepted"]) == (15, 100)  # one batch under way, and one filled
     for _ in range(10):
         reader.sample(20, timeout=PATIENCE)
     wait_until(lambda: project.heard("held")["accepted"] == 200 and len(buffer) >= 115)
-    assert project.processes("sampler")[0]["waiting"]["for"] == "the rate limit"
+    wait_until(lambda: (project.processes("sampler")[0]["waiting"] or {}).get("for") == "the rate limit")
     project.signal(launcher, signal.SIGTERM)
     done = project.finish(launcher)
     assert view.rows()["x"].tolist() == list(range(115))
     assert (done.returncode, "sampler 0 ended with 85 steps that had not been stored" in done.stderr) == (143, True)
+
+
+def test_a_failure_is_told_and_restarted_while_its_steps_are_held_back(project):
+    limit = {"samples_per_insert": 2, "tolerance": 20}
+    buffers = {"main": {"capacity": 1000, "min_size": 5, "fields": {"x": "int64"}, "rate_limit": limit}}
+    group = project.group("fail_while_held", restart={"count": 1, "backoff": 0})
+    project.configure([group], buffers=buffers, stop={"grace": 3})
+    done = project.call()
+    assert (done.returncode, done.stderr.count("ValueError: with steps unsent")) == (1, 2), done.stderr
+    assert re.findall(r"ended with (\d+) steps that had not been stored", done.stderr) == ["85", "100"]
+
+
+def test_a_sampler_that_dies_is_missed_though_its_forked_child_lives(project):
+    project.configure([project.group("crash_after_fork")])
+    done = project.call()
+    assert (done.returncode, "died on Ray" in done.stderr) == (1, True), done.stderr
+    project.assert_nothing_is_left()
+
+
+def test_a_gateway_that_does_not_start_is_given_up(project):
+    project.configure([project.group("hang", ray={"timeout": 1})])
+    launcher = project.start()
+    buffer, *_ = wait_until(lambda: [path for path in project.segments() if ":buffer:" in path.name])
+    ledger = Ledger(project.name, buffer.name.split(":")[1])  # which the gateway waits for
+    done = project.finish(launcher)
+    assert (done.returncode, "did not start the gateway on this machine within 10 s" in done.stderr) == (1, True)
+    project.assert_nothing_is_left()
+    del ledger
 
 
 def test_the_context_serves_recipes_failures_restarts_and_stops(project):
@@ -217,7 +246,7 @@ def test_the_context_serves_recipes_failures_restarts_and_stops(project):
     assert "normalised: 2.0" in done.stdout
     rows = sr.Inspector(project.folder / "runs" / project.name / "checkpoint.npz").rows()
     assert (rows["x"].tolist(), rows.info["priority"].tolist()) == ([1, 2, 3, 4], [1, 1, 7, 7])
-    assert not list(project.folder.glob("shm_replay-*"))
+    assert not Path(re.search(r"folder: (\S+)", done.stdout)[1]).parent.exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -236,10 +265,11 @@ def test_a_sampler_that_does_not_listen_ends_with_its_launcher(project, number):
 
 def test_resources_that_cannot_be_met_are_refused(project):
     group = project.group("hang", ray={"resources": {"GPU": 2}, "timeout": 10})
-    project.configure([group], [{"target": "hang", "args": group["args"]}])
+    # The other group's timeout gives Ray the time to connect.
+    project.configure([project.group("hang"), group], [{"target": "hang", "args": group["args"]}])
     done = project.call()
     assert done.returncode == 1
-    assert re.search(r"found no place on Ray within 10 s.* GPU 2 \(0 of the cluster's 0 free\)", done.stderr), (
+    assert re.search(r"found no place on Ray within 1 s.* GPU 2 \(0 of the cluster's 0 free\)", done.stderr), (
         done.stderr
     )
     assert not list(project.folder.glob("life-*"))  # not even the learner has started

@@ -1,10 +1,14 @@
 """The way from a remote writer into a buffer, with a function call in place of Ray's."""
 
+import asyncio
 import contextlib
+import functools
+import itertools
 import os
 import pickle
 import queue
 import signal
+import sys
 import threading
 import time
 
@@ -15,10 +19,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shm_replay as sr
+from shm_replay._core import native
 from shm_replay.integrations.gymnasium import fields, record
+from shm_replay.integrations.ray._gateway import Gateway
 from shm_replay.integrations.ray._inbox import Inbox
 from shm_replay.integrations.ray._ledger import Ledger
-from shm_replay.integrations.ray._messages import MOST_BYTES, REMEMBERED_IDS, Steps
+from shm_replay.integrations.ray._messages import MOST_BYTES, REMEMBERED_IDS, Report, Steps
 from shm_replay.integrations.ray._outbox import Outbox
 from shm_replay.integrations.ray._writer import RemoteBuffer
 from tests import selfchecking
@@ -219,6 +225,85 @@ def test_under_back_pressure_a_parcel_may_exceed_the_capacity(manager):
     assert np.concatenate(taken).tolist() == list(range(count))
 
 
+def test_under_back_pressure_writers_that_take_turns_need_room_for_one_episode(manager):
+    buffer = manager.create("b", X, capacity=16, episodic=True, back_pressure="episodes")
+    reader, ends = buffer.reader(sr.Episodes(concatenate=True)), np.arange(1, 35) % 12 == 0
+    with remote(buffer, rows=34) as far, far.writer() as first, far.writer() as second:
+        for writer, piece in ((first, slice(12)), (second, slice(12, 24)), (first, slice(24, 34))):
+            writer.extend(x=np.arange(34)[piece], terminated=ends[piece], truncated=ends[piece])
+        taken = [reader.take(1, timeout=PATIENCE)["x"] for _ in range(2)]
+    assert np.concatenate(taken).tolist() == list(range(24))
+
+
+def test_a_thread_that_goes_on_writing_cannot_keep_a_sampler_from_ending(manager):
+    buffer, gate, parcels = manager.create("b", X, capacity=100), threading.Event(), []
+
+    def deliver(parcel):
+        assert gate.wait(PATIENCE)
+        parcels.append(parcel)
+
+    with remote(buffer, deliver) as far:
+        writer = far.writer()
+        writer.add(x=0)
+        far._outbox.finish()
+        try:
+            with pytest.raises(sr.Closed, match="the sampler has returned"):
+                writer.add(x=1)
+        finally:
+            gate.set()
+    assert sum(map(steps_in, parcels)) == 1
+
+
+def interrupted(call, moment):
+    """Raises as the nth function within the call returns, as a signal's handler may. Returns whether it did."""
+    moments = itertools.count()
+
+    def profile(frame, event, _):
+        if event == "c_return" and frame.f_code.co_name in ("add", "extend", "put") and next(moments) == moment:
+            raise KeyboardInterrupt
+
+    sys.setprofile(profile)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+@pytest.mark.parametrize("verb", ["add", "extend"])
+def test_an_interrupted_call_joins_no_episodes_and_misplaces_no_priority(manager, verb):
+    ledger = Ledger(manager.name, manager._token)
+    for moment in itertools.count():
+        buffer = manager.create(f"b{moment}", X, capacity=10, episodic=True, priority=sr.Prioritized())
+        with remote(buffer, functools.partial(store, Inbox(buffer, ledger, moment))) as far, far.writer() as writer:
+            writer.add(x=0, terminated=False, truncated=False)
+            end = {"x": 1, "terminated": True, "truncated": False}
+            end = end if verb == "add" else {name: [value] for name, value in end.items()}
+            was_hit = interrupted(functools.partial(getattr(writer, verb), end), moment)
+            has_ended = not native.Writer._cut(writer, np.ones(1, bool))  # as far as the writer itself knows
+            ids = writer.extend(x=[2, 3], terminated=[False, True], truncated=[False, False])
+            writer.update_priorities(ids[0], 7)
+        rows = sr.Inspector(buffer).rows()
+        assert rows["x"][rows.info["priority"] == 7].tolist() == [2]
+        assert not has_ended or rows.info["step"][rows["x"] == 2] == 0
+        if not was_hit:
+            break
+    assert moment > 3
+
+
+def test_a_lone_step_is_sent_even_if_the_sender_missed_its_arrival(manager, monkeypatch):
+    buffer = manager.create("b", X, capacity=10)
+    with remote(buffer, seconds=0.01) as far, far.writer() as writer:
+        changed = far._outbox._changed
+        eventually(lambda: changed._waiters)
+        with monkeypatch.context() as patch:  # as when a writer is collected in the middle of `put`
+            patch.setattr(changed, "notify_all", lambda: None)
+            writer.add(x=1)
+        eventually(lambda: len(buffer) == 1)
+
+
 def test_the_gateways_error_reaches_the_sampler(manager):
     schema = selfchecking.fields(4, episodic=True)
     buffer = manager.create("b", schema, capacity=2, episodic=True, back_pressure="steps")
@@ -263,6 +348,18 @@ def test_a_forked_child_is_refused(manager, children):
         writer.add(x=0)
         children.start(write).result()
     assert len(buffer) == 1
+
+
+def test_a_gateway_that_nobody_asks_keeps_only_the_newest_messages(manager):
+    async def unheard(count):
+        gateway = Gateway(manager.name, manager._token, [], [])
+        await gateway.brief([0], [], False)
+        for number in range(count):
+            await gateway.exchange(0, Report([{"stop": number}], {}, {}, None))
+        return (await gateway.brief([0], [], False)).messages
+
+    messages = asyncio.run(unheard(60_000))
+    assert (len(messages) < 60_000, messages[-2]) == (True, (0, {"stop": 59_999}))
 
 
 def _store_until_killed(_, buffer, parcels, fatal_write):

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import os
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,6 +26,7 @@ from shm_replay.shm.run import token_of
 
 _AWAITED = {native.TOO_EARLY: "the rate limit", native.NO_ROOM: "room"}
 _FIRST_PAUSE, _LONGEST_PAUSE = 1e-3, 10e-3
+_MOST_MESSAGES = 50_000  # nobody collects them during Ctrl-Z. The oldest go, and all but metrics come again.
 
 
 @dataclass
@@ -51,7 +53,7 @@ class Gateway:
         self._buffers: dict[str, Buffer] = {}
         self._weights: dict[str, Weights] = {}
         self._guests: dict[int, _Guest] = {}
-        self._messages: list[tuple[int, dict[str, Any]]] = []
+        self._messages: deque[tuple[int, dict[str, Any]]] = deque(maxlen=_MOST_MESSAGES)
         self._versions: dict[str, Version] = {}
         self._news = News()
         self._briefed = asyncio.Event()
@@ -85,7 +87,8 @@ class Gateway:
         self._news = News(stopping, sizes, {name: weights.version for name, weights in self._weights.items()})
         self._briefed.set()
         stored = {each: sum(self._ledger.read(self._line(each, name))[1] for name in self._buffers) for each in ended}
-        messages, self._messages = self._messages, []
+        messages = list(self._messages)
+        self._messages.clear()
         return Digest(os.getpid(), messages, stored)
 
     def _line(self, sampler: int, buffer: str) -> int:

@@ -55,6 +55,8 @@ class Outbox:
         """With the lock held. Raises what stopped the sender, if something did."""
         waiter, started = Waiter(f"a writer of {self._address}", timeout, lambda: None), time.monotonic()
         while self._failure is None and not self.is_open:
+            if self._finishing:  # or a thread that goes on writing would keep the sender busy for ever
+                raise self._finished()
             if self._held() or time.monotonic() - started > USUAL_DELAY:
                 waiter.pause(lambda: self._held() or "the gateway to store its earlier steps", rest=False)
             remaining = waiter.remaining()
@@ -65,8 +67,8 @@ class Outbox:
     def put(self, call: Call, rows: int = 0) -> None:
         """With the lock held."""
         calls = self._calls
-        calls.append((call, rows))
         self._rows += rows
+        calls.append((call, rows))
         if len(calls) == 1:
             self._due = time.monotonic() + self._seconds
             self._changed.notify_all()
@@ -77,7 +79,7 @@ class Outbox:
     def finish(self) -> None:
         """Send what is left at once. Later calls are refused."""
         with self.lock:
-            self._finishing = True
+            self._finishing, self.is_open = True, False
             self._changed.notify_all()
 
     def join(self) -> None:
@@ -101,13 +103,14 @@ class Outbox:
 
     def _take(self) -> list[Call]:
         with self.lock:
-            while self.is_open and not self._finishing:
-                left = self._due - time.monotonic() if self._calls else 60
+            while self.is_open:
+                # A signal or the collector can come between a call and its notice, so this looks now and then.
+                left = self._due - time.monotonic() if self._calls else max(self._seconds, _POLL)
                 if left <= 0:
                     break
                 self._changed.wait(min(left, 60))
             if not self._calls:
-                self._fail(Closed(f"the sampler has returned, so {self._address} takes no more of its steps."))
+                self._fail(self._finished())
                 return []
             taken: list[Call] = []
             rows = 0
@@ -115,10 +118,13 @@ class Outbox:
                 call, size = self._calls.popleft()
                 taken.append(call)
                 rows += size
-            self._rows -= rows
-            self.is_open = self._rows < self.most_rows
+            self._rows = self._rows - rows if self._calls else 0  # which forgets a put that a signal cut short
+            self.is_open = self._rows < self.most_rows and not self._finishing
             self._changed.notify_all()
             return taken
+
+    def _finished(self) -> Closed:
+        return Closed(f"the sampler has returned, so {self._address} takes no more of its steps.")
 
     def _fail(self, error: BaseException) -> None:
         with self.lock:

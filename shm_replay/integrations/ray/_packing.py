@@ -20,10 +20,17 @@ _LARGE = 256  # bytes in a value, from which it pays to look for repeats and to 
 
 def pack(calls: Iterable[Call], spec: BufferSpec) -> list[Order]:
     """Each writer's steps and cuts keep their order. Its priorities follow them, as they name only earlier steps."""
-    by_writer: dict[Origin, list[Call]] = {}
+    keeps_turns = spec.back_pressure == "episodes"  # or more episodes could be open at once than there is room for
+    runs: list[tuple[Origin, list[Call]]] = []
+    latest: dict[Origin, list[Call]] = {}
     for call in calls:
-        by_writer.setdefault(call[0] if isinstance(call, tuple) else call.origin, []).append(call)
-    return [order for origin, own in by_writer.items() for order in _orders(origin, own, spec)]
+        origin = call[0] if isinstance(call, tuple) else call.origin
+        own = latest.get(origin)
+        if own is None or (keeps_turns and own is not runs[-1][1]):
+            own = latest[origin] = []
+            runs.append((origin, own))
+        own.append(call)
+    return [order for origin, own in runs for order in _orders(origin, own, spec)]
 
 
 def _orders(origin: Origin, calls: list[Call], spec: BufferSpec) -> Iterator[Order]:

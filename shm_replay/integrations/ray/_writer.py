@@ -7,7 +7,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from shm_replay.errors import InvalidInput
+from shm_replay.errors import InvalidInput, ReplayError
 from shm_replay.integrations.ray._messages import REMEMBERED_IDS, Close, Cut, Origin, Priorities
 from shm_replay.integrations.ray._outbox import Outbox
 from shm_replay.replay.buffer import Buffer
@@ -41,18 +41,32 @@ class RemoteWriter(Writer):
     def __init__(self, store: Store, outbox: Outbox, **options: Any) -> None:
         super().__init__(store, **options)
         self._outbox = outbox
-        self._origin = Origin(next(outbox.writer_numbers), self._streams or 1)
+        self._begin()
+
+    def _begin(self) -> None:
+        self._origin = Origin(next(self._outbox.writer_numbers), self._streams or 1)
         self._first_id = self._next_id = _REMOTE + (self._origin.number % (1 << _WRITER_BITS) << _ROW_BITS)
+
+    def _recover(self, error: BaseException) -> None:
+        """A signal's handler may raise when a call is rehearsed but not yet put. The gateway would then join episodes
+        and miscount ids, so to the gateway we become a new writer."""
+        if not isinstance(error, ReplayError):
+            self._outbox.put(Close(self._origin))
+            self._begin()
 
     def add(self, *row: Any, **keywords: Any) -> Any:
         outbox = self._outbox
         with outbox.lock:
             if not outbox.is_open:
                 outbox.make_room(self._timeout)
-            parts = self._copy_add(*row, **keywords)
-            first, active = self._next_id, parts[-1]
-            self._next_id += len(active)
-            outbox.put((self._origin, first, parts), len(active))
+            try:
+                parts = self._copy_add(*row, **keywords)
+                first, active = self._next_id, parts[-1]
+                self._next_id += len(active)
+                outbox.put((self._origin, first, parts), len(active))
+            except BaseException as error:
+                self._recover(error)
+                raise
             outbox.accepted += len(active) - active.count(0)
         if self._streams is None:
             return first if active[0] else -1
@@ -63,14 +77,18 @@ class RemoteWriter(Writer):
         with outbox.lock:
             if not outbox.is_open:
                 outbox.make_room(self._timeout)
-            parts = self._copy_extend(*row, **keywords)
-            first, active = self._next_id, parts[-1]
-            count, most = len(active), max(outbox.most_rows // streams, 1) * streams
-            self._next_id += count
-            for start in range(0, count, most):
-                end = min(start + most, count)
-                piece = [memoryview(part)[len(part) // count * start : len(part) // count * end] for part in parts]
-                outbox.put((self._origin, first + start, piece), end - start)
+            try:
+                parts = self._copy_extend(*row, **keywords)
+                first, active = self._next_id, parts[-1]
+                count, most = len(active), max(outbox.most_rows // streams, 1) * streams
+                self._next_id += count
+                for start in range(0, count, most):
+                    end = min(start + most, count)
+                    piece = [memoryview(part)[len(part) // count * start : len(part) // count * end] for part in parts]
+                    outbox.put((self._origin, first + start, piece), end - start)
+            except BaseException as error:
+                self._recover(error)
+                raise
             outbox.accepted += count - active.count(0)
         return _ids(first, active).reshape((-1,) if self._streams is None else (-1, streams))
 
@@ -89,8 +107,12 @@ class RemoteWriter(Writer):
 
     def _cut(self, streams: NDArray[np.bool_], /) -> bool:
         with self._outbox.lock:
-            if was_open := super()._cut(streams):
-                self._outbox.put(Cut(self._origin, streams))
+            try:
+                if was_open := super()._cut(streams):
+                    self._outbox.put(Cut(self._origin, streams))
+            except BaseException as error:
+                self._recover(error)
+                raise
         return was_open
 
     def _close(self) -> None:

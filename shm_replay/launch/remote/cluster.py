@@ -125,8 +125,7 @@ class Cluster:
             self._output(text)
         for message in driver.messages():
             if "sampler" in message:
-                number = message.pop("sampler")
-                (self._workers.pop(number) if "ended" in message else self._workers[number]).hear(message)
+                self._pass_on(message)
             elif "connected" in message:
                 self._connect_by = None
                 self._note(f"connected to Ray at {message['connected']}")
@@ -152,12 +151,21 @@ class Cluster:
         deadline = time.monotonic() + (_TIME_TO_CLOSE if self._connect_by is None else 0)
         while driver.exit_code() is None and time.monotonic() < deadline:
             time.sleep(_TICK)
-            driver.messages()  # or it could block on them
+            for message in driver.messages():
+                if "sampler" in message:
+                    self._pass_on(message)
             if text := driver.output(last=driver.exit_code() is not None):
                 self._output(text)
         driver.end()
         self._commands.close()
         self._driver = None
+
+    def _pass_on(self, message: dict[str, Any]) -> None:
+        number = message.pop("sampler")
+        remote = self._workers.pop(number) if "ended" in message else self._workers[number]
+        remote.hear(message)
+        if lost := message.get("lost"):  # here, since the supervisor no longer hears one that it has killed
+            self._note(f"{remote.job} ended with {lost:,} steps that had not been stored")
 
     def _start_driver(self) -> None:
         commands, self._commands = multiprocess.get_context("spawn").Pipe(duplex=False)

@@ -20,13 +20,14 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from shm_replay import __version__
-from shm_replay.errors import ReplayError
+from shm_replay.errors import ReplayError, Timeout
 from shm_replay.integrations.ray._gateway import Digest, Gateway
 from shm_replay.integrations.ray._line import result_of
 from shm_replay.launch.process import THREAD_VARIABLES
 from shm_replay.launch.remote.plan import ClusterPlan
 from shm_replay.launch.remote.sampler import Sampler
 from shm_replay.launch.worker import Job, Placement
+from shm_replay.replay.waiting import Waiter
 
 _TICK = 0.1
 _RATE_PERIOD = 1.0
@@ -43,6 +44,7 @@ class _Life:
     actor: Any = None
     pending: Any = None  # the result of introduce, then None while it is held back, then the result of run
     is_placed: bool = False
+    has_failed: bool = False
     obstacle: str = ""  # what Ray said of the last try to place it
     accepted: int = 0
     counted: tuple[float, int] = (0.0, 0)  # when its rate was last taken, and at which count
@@ -138,6 +140,8 @@ class Driver:
                 self._conclude(number, life)
             elif self._stopping and (life.pending is None or not life.is_placed):
                 self._end(number, None)
+            elif life.pending in done and not life.obstacle:  # however long the gateway has kept us from looking
+                self._welcome(number, life)
             elif not life.is_placed and waited > life.placement.timeout:
                 self._end(number, _no_place(life))
             elif life.pending in done:
@@ -170,8 +174,13 @@ class Driver:
         life.accepted = result["accepted"]
         for key in ("stop", "failure"):
             if result[key] is not None:
-                self._say(sampler=number, **{key: result[key]})
+                self._pass_on(number, life, {key: result[key]})
         self._end(number, None)
+
+    def _pass_on(self, number: int, life: _Life, message: dict[str, Any]) -> None:
+        if not (life.has_failed and "failure" in message):  # which comes again and again
+            self._say(sampler=number, **_with_rate(message, life))
+        life.has_failed |= "failure" in message
 
     def _end(self, number: int, death: str | None) -> None:
         self._ending[number] = self._lives.pop(number), death
@@ -180,14 +189,22 @@ class Driver:
     def _brief(self) -> None:
         if self._gateway is None:
             return
-        digest: Digest = result_of(self._gateway.brief.remote(list(self._lives), list(self._ending), self._stopping))
+        timeout = self._plan.timeout if self._gateway_pid is None else None
+        reference = self._gateway.brief.remote(list(self._lives), list(self._ending), self._stopping)
+        try:
+            digest: Digest = result_of(reference, Waiter("the launcher", timeout, lambda: None))
+        except Timeout:
+            raise ReplayError(
+                f"Ray did not start the gateway on this machine within {timeout:g} s. "
+                "Look at the logs of its node, or raise ray.timeout."
+            ) from None
         if digest.pid != self._gateway_pid:
             self._gateway_pid = digest.pid
             self._say(gateway=digest.pid)
         lives = self._lives | {number: life for number, (life, _) in self._ending.items()}
         for number, message in digest.messages:
             if number in lives:
-                self._say(sampler=number, **_with_rate(message, lives[number]))
+                self._pass_on(number, lives[number], message)
         while self._ending:
             number, (life, death) = self._ending.popitem()
             self._say(sampler=number, ended=death, lost=max(life.accepted - digest.stored[number], 0))

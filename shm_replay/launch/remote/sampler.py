@@ -1,5 +1,6 @@
 """The actor that runs a sampler's function, in its process's main thread."""
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -30,7 +31,9 @@ class Sampler:
         folder = Path(tempfile.gettempdir(), f"shm_replay-{token}-{job.index}", job.folder.name)
         job = replace(job, folder=folder, target=replace(job.target, folder=job.target.folder.absolute()))
         assert job.placement is not None
+        _keep_sockets_from_children()
         link = Link()
+        failure: str | None = None  # the heartbeat tells of it, since the last steps may be held back for long
         line = Line(
             gateway,
             number,
@@ -38,7 +41,7 @@ class Sampler:
             [Identity(job.run, token, "weights", name) for name in job.weights],
             batch_rows=job.placement.batch_rows,
             batch_seconds=job.placement.batch_seconds,
-            messages=link.take_messages,
+            messages=lambda: ([{"failure": failure}] if failure else []) + link.take_messages(),
             stop=link.begin_stopping,
         )
         failure = worker.call(job, link, lambda: (line.buffers, line.weights))
@@ -49,3 +52,22 @@ class Sampler:
         if failure is None or job.restarts >= job.most_restarts:
             shutil.rmtree(folder.parent, ignore_errors=True)
         return {"failure": failure, "stop": link.reason, "accepted": line.accepted}
+
+
+def _keep_sockets_from_children() -> None:
+    """Ray learns of this process's death when its sockets close, so a forked child must not hold them open."""
+
+    def sockets() -> set[tuple[int, str]]:
+        found = set()
+        for link in Path("/proc/self/fd").iterdir():
+            with contextlib.suppress(OSError):
+                found.add((int(link.name), os.readlink(link)))
+        return {(descriptor, name) for descriptor, name in found if descriptor > 2 and name.startswith("socket:")}
+
+    def let_go() -> None:
+        with open(os.devnull, "rb+") as nothing:
+            for descriptor, _ in rays & sockets():
+                os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+    rays = sockets()
+    os.register_at_fork(after_in_child=let_go)
