@@ -276,6 +276,56 @@ def test_resources_that_cannot_be_met_are_refused(project):
     project.assert_nothing_is_left()
 
 
+def test_amounts_that_ray_refuses_are_told_without_a_traceback(project):
+    project.configure([project.group("hang", ray={"resources": {"GPU": 1.5}})])
+    done = project.call()
+    assert "Ray refuses the ray.resources of sampler 0" in done.stderr
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
+
+
+def test_the_nodes_get_what_the_targets_can_import_and_nothing_else(project):
+    listing = "def run(context): print(context.index, sorted(map(str, Path().rglob('*.txt'))))"
+    files = {
+        "project/agents/inner.py": f"import neighbour; from pathlib import Path\n{listing}",
+        "project/data.txt": "",
+        "far away/outer.py": f"from pathlib import Path\n{listing}",
+        "private [1]/secret.txt": "",
+    }
+    for name, text in files.items():
+        (project.folder / name).parent.mkdir(exist_ok=True)
+        (project.folder / name).write_text(text)
+    project.configure([project.group("hang", args={})] * 2)
+    targets = ["samplers.0.target=agents/inner.py:run", "samplers.1.target=../far away/outer.py:run"]
+    done = project.call("run", project.config, *(f"--set={each}" for each in targets))
+    assert done.returncode == 0, done.stderr
+    assert sorted(re.findall(r"\) (\d .*)", done.stdout)) == ["0 ['project/data.txt']", "1 ['project/data.txt']"]
+    assert "\x1b" not in done.stdout
+
+
+def test_a_file_that_was_not_copied_is_explained(project):
+    project.configure([project.group("hang")])
+    project.config.with_name(".gitignore").write_text("neighbour.py")
+    assert f"No module named 'neighbour'. The node {project.sandbox.node} has only" in project.call().stderr
+
+
+@pytest.mark.parametrize(
+    ("ray", "message"),
+    [
+        ("", 'samplers.0.ray: has no value. Write "ray: {}"'),
+        ("{resources: {cpu: 1}}", 'Did you mean "CPU"?'),
+        ("{resources: {num_gpus: 1}}", 'Did you mean "GPU"?'),
+        ("{address: head}", "Ray's port is 6379"),
+        ("null", ""),
+    ],
+)
+def test_slips_in_the_ray_key_are_refused_by_a_dry_run(tmp_path, ray, message):
+    project = Project(tmp_path)
+    project.configure([{"target": "collect", "ray": "SLOT"}])
+    project.config.write_text(project.config.read_text().replace("SLOT", ray))
+    done = project.call("run", project.config, "--dry-run")
+    assert (done.returncode, message in done.stderr) == (int(bool(message)), True), done.stderr
+
+
 @pytest.mark.parametrize(
     ("ray", "message"),
     [

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import queue
 import socket
 import threading
@@ -199,6 +200,9 @@ def _drive(plan: ClusterPlan, token: str, specs: Any, commands: Any, channel: so
 
     threading.Thread(target=listen, daemon=True).start()
     worker.take_signals(lambda _: None)  # a signal to all of a job's processes is the launcher's to act on
+    # Ray reads these as it is imported. It would drop samplers' lines that differ only in numbers, and colour a file.
+    os.environ.setdefault("RAY_DEDUP_LOGS", "0")
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")
     from shm_replay.launch.remote.driver import Driver
 
     Driver(plan, token, specs, received, channel).run()

@@ -90,7 +90,7 @@ class Driver:
                 time.sleep(_TICK)
             time.sleep(_LAST_WORDS if self._released else 0)
         except (ReplayError, RayError) as error:
-            self._say(failure=str(error) if isinstance(error, ReplayError) else f"Ray failed: {error}")
+            self._say(failure=str(error) if isinstance(error, ReplayError) else f"Ray failed: {_gist(error)}")
         finally:
             ray.shutdown()
 
@@ -129,7 +129,11 @@ class Driver:
             gateway = ray.remote(Gateway).options(scheduling_strategy=here, **options)
             self._gateway = gateway.remote(job.run, self._token, job.buffers, job.weights)
         self._lives[number] = _Life(job, job.placement)
-        self._lives[number].seek_place()
+        try:
+            self._lives[number].seek_place()
+        except ValueError as error:
+            why = "".join(map(str, error.args))
+            raise ReplayError(f"Ray refuses the ray.resources of {job}, so change them. Ray says: {why}") from None
 
     def _watch(self) -> None:
         pending = [life.pending for life in self._lives.values() if life.pending is not None]

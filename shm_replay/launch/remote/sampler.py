@@ -45,6 +45,11 @@ class Sampler:
             stop=link.begin_stopping,
         )
         failure = worker.call(job, link, lambda: (line.buffers, line.weights))
+        if failure and failure.splitlines()[-1].startswith(("ModuleNotFoundError", "FileNotFoundError")):
+            failure += (
+                f". The node {self.introduce()['host']} has only its own libraries and files, and a copy of the "
+                "target's folder less what .gitignore or .rayignore lists."
+            )
         try:
             line.close()
         except ReplayError as error:
