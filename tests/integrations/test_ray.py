@@ -188,32 +188,32 @@ def test_weights_cross_the_network_once_for_each_node_and_version(project, clust
 
 
 def test_the_rate_limit_holds_and_what_was_never_stored_is_counted(project):
-    limit = {"samples_per_insert": 2, "tolerance": 20}
+    limit = {"samples_per_insert": 2, "tolerance": 100}
     buffers = {"main": {"capacity": 1000, "min_size": 5, "fields": {"x": "int64"}, "rate_limit": limit}}
-    project.configure([project.group("flood", ray={"batch_rows": 50, "batch_seconds": PATIENCE})], buffers=buffers)
+    project.configure([project.group("flood", ray={"batch_seconds": PATIENCE})], buffers=buffers)
     launcher = project.start()
-    wait_until(lambda: "for the rate limit" in project.heard("held")["message"])
+    wait_until(lambda: "for the rate limit" in (held := project.heard("held"))["message"] and held["accepted"] == 150)
     buffer = sr.attach(f"{project.name}/main")
     view, reader = sr.Inspector(buffer), buffer.reader()
-    assert (len(buffer), project.heard("held")["accepted"]) == (15, 100)  # one batch under way, and one filled
+    assert len(buffer) == 55  # one batch of the tolerance's 50 steps is under way, and one is filled
     for _ in range(10):
         reader.sample(20, timeout=PATIENCE)
-    wait_until(lambda: project.heard("held")["accepted"] == 200 and len(buffer) >= 115)
+    wait_until(lambda: project.heard("held")["accepted"] == 250 and len(buffer) >= 155)
     wait_until(lambda: (project.processes("sampler")[0]["waiting"] or {}).get("for") == "the rate limit")
     project.signal(launcher, signal.SIGTERM)
     done = project.finish(launcher)
-    assert view.rows()["x"].tolist() == list(range(115))
-    assert (done.returncode, "sampler 0 ended with 85 steps that had not been stored" in done.stderr) == (143, True)
+    assert view.rows()["x"].tolist() == list(range(155))
+    assert (done.returncode, "sampler 0 ended with 95 steps that had not been stored" in done.stderr) == (143, True)
 
 
 def test_a_failure_is_told_and_restarted_while_its_steps_are_held_back(project):
-    limit = {"samples_per_insert": 2, "tolerance": 20}
+    limit = {"samples_per_insert": 2, "tolerance": 100}
     buffers = {"main": {"capacity": 1000, "min_size": 5, "fields": {"x": "int64"}, "rate_limit": limit}}
-    group = project.group("fail_while_held", restart={"count": 1, "backoff": 0})
+    group = project.group("fail_while_held", ray={"batch_seconds": PATIENCE}, restart={"count": 1, "backoff": 0})
     project.configure([group], buffers=buffers, stop={"grace": 3})
     done = project.call()
     assert (done.returncode, done.stderr.count("ValueError: with steps unsent")) == (1, 2), done.stderr
-    assert re.findall(r"ended with (\d+) steps that had not been stored", done.stderr) == ["85", "100"]
+    assert re.findall(r"ended with (\d+) steps that had not been stored", done.stderr) == ["45", "100"]
 
 
 def test_a_sampler_that_dies_is_missed_though_its_forked_child_lives(project):
@@ -224,12 +224,12 @@ def test_a_sampler_that_dies_is_missed_though_its_forked_child_lives(project):
 
 
 def test_a_gateway_that_does_not_start_is_given_up(project):
-    project.configure([project.group("hang", ray={"timeout": 1})])
+    project.configure([project.group("hang", ray={"timeout": 20})])
     launcher = project.start()
     buffer, *_ = wait_until(lambda: [path for path in project.segments() if ":buffer:" in path.name])
     ledger = Ledger(project.name, buffer.name.split(":")[1])  # which the gateway waits for
     done = project.finish(launcher)
-    assert (done.returncode, "did not start the gateway on this machine within 10 s" in done.stderr) == (1, True)
+    assert (done.returncode, "did not start the gateway on this machine within 20 s" in done.stderr) == (1, True)
     project.assert_nothing_is_left()
     del ledger
 
@@ -264,7 +264,7 @@ def test_a_sampler_that_does_not_listen_ends_with_its_launcher(project, number):
 
 
 def test_resources_that_cannot_be_met_are_refused(project):
-    group = project.group("hang", ray={"resources": {"GPU": 2}, "timeout": 10})
+    group = project.group("hang", ray={"resources": {"GPU": 2}, "timeout": 1})
     # The other group's timeout gives Ray the time to connect.
     project.configure([project.group("hang"), group], [{"target": "hang", "args": group["args"]}])
     done = project.call()

@@ -64,6 +64,9 @@ class Line:
 
     def _open(self, identity: Identity, spec: BufferSpec, rows: int, seconds: float) -> None:
         name = identity.name
+        # Whoever limits how far samplers may run ahead does not want thousands of steps waiting on another machine.
+        rows = min(rows, spec.rate_limit._most_steps) if spec.rate_limit else rows
+        rows = min(rows, spec.capacity) if spec.back_pressure else rows
         deliver = functools.partial(self._call, "store", self._sampler, name)
         outbox = Outbox(identity.address, spec, deliver, lambda: self.news.held.get(name), rows=rows, seconds=seconds)
         self._outboxes[name] = outbox

@@ -106,7 +106,10 @@ class Driver:
         try:
             ray.init(plan.address, runtime_env=code, include_dashboard=False, logging_level=logging.ERROR)
         except Exception as error:
-            raise ReplayError(f"could not use Ray at {plan.address or 'its default address'}: {_gist(error)}") from None
+            cause = _gist(error)
+            if "working_dir" in str(error) or "Package size" in str(error):
+                cause += f" To send less of {plan.code}, list the rest in a .rayignore there."
+            raise ReplayError(f"could not use Ray at {plan.address or 'its default address'}: {cause}") from None
         signal.signal(signal.SIGTERM, handler)
         self._say(connected=ray.get_runtime_context().gcs_address)
 
@@ -190,13 +193,17 @@ class Driver:
         self._ending[number] = self._lives.pop(number), death
         ray.kill(self._ending[number][0].actor)
 
+    def _why_not_wait(self) -> str | None:
+        self._obey()
+        return "the run has ended" if self._closing else None
+
     def _brief(self) -> None:
         if self._gateway is None:
             return
         timeout = self._plan.timeout if self._gateway_pid is None else None
         reference = self._gateway.brief.remote(list(self._lives), list(self._ending), self._stopping)
         try:
-            digest: Digest = result_of(reference, Waiter("the launcher", timeout, lambda: None))
+            digest: Digest = result_of(reference, Waiter("the launcher", timeout, self._why_not_wait))
         except Timeout:
             raise ReplayError(
                 f"Ray did not start the gateway on this machine within {timeout:g} s. "
@@ -209,9 +216,9 @@ class Driver:
         for number, message in digest.messages:
             if number in lives:
                 self._pass_on(number, lives[number], message)
-        while self._ending:
-            number, (life, death) = self._ending.popitem()
-            self._say(sampler=number, ended=death, lost=max(life.accepted - digest.stored[number], 0))
+        for number, stored in digest.stored.items():
+            life, death = self._ending.pop(number)
+            self._say(sampler=number, ended=death, lost=max(life.accepted - stored, 0))
         for number, life in self._lives.items():  # only now, when the gateway expects them
             if life.pending is None and self._released and not self._stopping:
                 job = replace(life.job, target=self._plan.on_a_node(life.job.target))
@@ -237,7 +244,7 @@ def _no_place(life: _Life) -> str:
     )
     return (
         f"found no place on Ray within {life.placement.timeout:g} s. It needs, on one node: {amounts}. "
-        f"Add nodes, lower count or ray.resources, or raise ray.timeout.{life.obstacle}"
+        f"Add nodes, or lower count or ray.resources. If the nodes are only slow, raise ray.timeout.{life.obstacle}"
     )
 
 
