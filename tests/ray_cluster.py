@@ -67,7 +67,7 @@ class Sandbox:
 
     def start_head(self, *, object_store=300e6):
         """It offers no CPU, so that all samplers go to the other nodes."""
-        command = self.command(sys.executable, "-P", __file__, int(object_store))
+        command = self.command("unshare", *_AS_ROOT, sys.executable, "-P", __file__, int(object_store))  # it mounts
         self._cluster = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=self.env
         )
