@@ -5,4 +5,5 @@ set -euo pipefail
 cd -- "$(dirname -- "$(readlink -f -- "${BASH_SOURCE[0]}")")/.."
 
 scripts/setup.sh dev
+export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1} # beside other processes, PyTorch's and BLAS's threads mostly spin
 exec .venv/bin/python -m pytest "$@"

@@ -25,6 +25,7 @@ if ((${#missing[@]})); then
 fi
 
 scripts/setup.sh dev
+export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1} # as in test.sh
 
 # Two halves that take about as long, side by side. The second reports when the first is done.
 pytest=(.venv/bin/python -m pytest -q -p no:cacheprovider)

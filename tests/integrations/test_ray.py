@@ -14,7 +14,6 @@ from shm_replay.integrations.ray._ledger import Ledger
 from tests import ray_cluster, selfchecking
 from tests.cli.project import COMMAND, PATIENCE, ROOT, Project, wait_until
 
-pytestmark = pytest.mark.timeout(300)
 WIDTH = 40  # wide enough for repeated observations to be left out
 EPISODES = {
     "capacity": 1_000_000,
