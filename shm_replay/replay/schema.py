@@ -93,7 +93,8 @@ def _numeric_dtype(dtype: DTypeLike) -> np.dtype[Any]:
         exact = None if dtype is None else np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         exact = None
-    if exact is None or exact.kind not in "biufc" or exact.char in "gG":
+    # A type that another library has added to numpy (isbuiltin 2) has no name in a process without that library.
+    if exact is None or exact.kind not in "biufc" or exact.char in "gG" or exact.isbuiltin == 2:
         raise InvalidInput(
             f"{dtype!r} cannot be a field's dtype. Use bool, or a numpy integer, float or complex type "
             'such as "uint8", "int64" or "float32".'

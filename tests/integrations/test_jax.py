@@ -44,6 +44,10 @@ def _use_with_jax(_, buffer, recurrent):
         assert reader.update_priorities(ids, moved["x"].astype(dtype) + 1) == 32
         assert reader.read(ids).info["priority"].tolist() == (x + 1).tolist()
 
+    for dtype in (jnp.bfloat16, jnp.float8_e5m2):  # a process without JAX could not attach to such a buffer
+        with pytest.raises(sr.InvalidInput, match="cannot be a field's dtype"):
+            sr.Field(dtype)
+
     mixed = recipes.MixIn(reader, replay_ratio=0.5).sample(32, beta=0)
     assert errors(mixed).tolist() == (3 * mixed["x"]).tolist()
     episode = recipes.RecurrentReader(recurrent).sample(1)
