@@ -65,9 +65,9 @@ class Sandbox:
         options = {"capture_output": True, "text": True, "env": self.env, "timeout": PATIENCE} | options
         return subprocess.run(self.command(*arguments), **options)
 
-    def start_head(self, *, object_store=300e6):
+    def start_head(self):
         """It offers no CPU, so that all samplers go to the other nodes."""
-        command = self.command("unshare", *_AS_ROOT, sys.executable, "-P", __file__, int(object_store))  # it mounts
+        command = self.command("unshare", *_AS_ROOT, sys.executable, "-P", __file__, "cluster")  # it mounts
         self._cluster = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=self.env
         )
@@ -151,14 +151,14 @@ def _keep():
     sys.stdin.read()
 
 
-def _run_cluster(object_store):
+def _run_cluster():
     """Starts the head, and then a node for each line of input, which gives its CPUs. Answers with their addresses."""
     from ray.cluster_utils import Cluster
 
     answers = open(os.dup(1), "w", buffering=1)  # noqa: SIM115
     os.dup2(2, 1)
     cluster, libc = Cluster(shutdown_at_exit=False), ctypes.CDLL(None)
-    common = {"object_store_memory": object_store, "include_dashboard": False}
+    common = {"object_store_memory": 300_000_000, "include_dashboard": False}
 
     def add_node(address, cpus):  # in a thread, whose mounts its children inherit
         assert libc.unshare(_CLONE_NEWNS) == 0
@@ -177,4 +177,4 @@ def _run_cluster(object_store):
 
 
 if __name__ == "__main__":
-    _keep() if sys.argv[1] == "keep" else _run_cluster(int(sys.argv[1]))
+    _keep() if sys.argv[1] == "keep" else _run_cluster()

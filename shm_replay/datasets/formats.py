@@ -110,8 +110,8 @@ def open_table(
         if folder := places.find(path):
             table, version = _open_minari(folder, name, columns)
             before = version()
-        elif isinstance(path, str) and places.is_id(path) and not os.path.lexists(path):
-            raise places.not_found(path)
+        elif places.means_id(path):
+            raise places.not_found(os.fspath(path))
         else:
 
             def version() -> object:

@@ -13,7 +13,7 @@ from shm_replay.shm.run import is_stopped
 STALLED_AFTER = 5.0  # seconds with a handle open, no progress and no wait
 DEAD_SHOWN_FOR = 60.0  # seconds after its seat was cleared
 
-_AWAITED = {
+AWAITED = {
     native.TOO_FEW: "min_size",
     native.NO_WINDOW: "a window",
     native.LOCKED: "the lock",
@@ -147,7 +147,7 @@ def _add_buffer(found: dict[int, _Process], name: str, seats: list[Seat], earlie
             process.gained[counter] += max(seat.counts[counter] - before, 0)
         if seat.alive and seat.waits_for and seat.waiting_since:  # one alone is a wait that is beginning or ending
             seconds = max(now - seat.waiting_since / 1000, 0)
-            process.waiting = {"for": _AWAITED.get(seat.waits_for, "something"), "in": name, "seconds": seconds}
+            process.waiting = {"for": AWAITED.get(seat.waits_for, "something"), "in": name, "seconds": seconds}
 
 
 def _add_weights(found: dict[int, _Process], member: Member, seats: list[Seat]) -> None:

@@ -64,6 +64,18 @@ def introduce_to_jax(kind: type) -> None:
         register(kind)
 
 
+def leaves_by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {name_of(path): leaf for path, leaf in (walk(arrays) if arrays else ()) if leaf is not None}
+
+
+def leaf_named(name: str, arrays: Mapping[str, Any], noun: str) -> Any:
+    """For a name that is no key of `arrays`, such as "obs/pixels"."""
+    if name in (leaves := leaves_by_name(arrays)):
+        return leaves[name]
+    hint = f"Use batch.{name}." if name in ("ids", "weights", "size", "info") else choices(name, leaves, f"{noun}s")
+    raise KeyError(f"this batch has no {noun} {name!r}. {hint}") from None
+
+
 class Batch(Mapping[str, Any]):
     """Field names to C-contiguous arrays, nested as the schema is. It is the caller's, to keep or change.
 
@@ -104,20 +116,13 @@ class Batch(Mapping[str, Any]):
         return self._info
 
     def _leaves(self) -> dict[str, Array]:
-        leaves = walk(self._arrays) if self._arrays else ()
-        return {name_of(path): array for path, array in leaves if array is not None}
+        return leaves_by_name(self._arrays)
 
     def __getitem__(self, name: str) -> Any:
         try:
             return self._arrays[name]
         except KeyError:
-            leaves = self._leaves()
-        if name not in leaves:
-            hint = (
-                f"Use batch.{name}." if name in ("ids", "weights", "size", "info") else choices(name, leaves, "arrays")
-            )
-            raise KeyError(f"this batch has no array {name!r}. {hint}")
-        return leaves[name]
+            return leaf_named(name, self._arrays, "array")
 
     def __contains__(self, name: object) -> bool:
         return name in self._arrays or (isinstance(name, str) and "/" in name and name in self._leaves())

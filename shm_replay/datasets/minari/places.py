@@ -25,11 +25,13 @@ def root() -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari" / "datasets"))
 
 
-def folder_of(path: str | os.PathLike[str]) -> Path:
+def means_id(path: str | os.PathLike[str]) -> bool:
     """Only a string can be an id, and something that exists under that name wins over it."""
-    if isinstance(path, str) and is_id(path) and not os.path.lexists(path):
-        return root() / path
-    return Path(os.path.expanduser(path))
+    return isinstance(path, str) and is_id(path) and not os.path.lexists(path)
+
+
+def folder_of(path: str | os.PathLike[str]) -> Path:
+    return root() / path if means_id(path) else Path(os.path.expanduser(path))
 
 
 def find(path: str | os.PathLike[str]) -> Path | None:

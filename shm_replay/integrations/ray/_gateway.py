@@ -15,7 +15,7 @@ from typing import Any
 
 import ray
 
-from shm_replay._core import native
+from shm_replay.debug.processes import AWAITED
 from shm_replay.errors import Closed, NotFound
 from shm_replay.integrations.ray._inbox import Inbox
 from shm_replay.integrations.ray._ledger import Ledger
@@ -24,7 +24,6 @@ from shm_replay.replay.buffer import Buffer, attach
 from shm_replay.replay.weights import Weights, attach_weights
 from shm_replay.shm.run import token_of
 
-_AWAITED = {native.TOO_EARLY: "the rate limit", native.NO_ROOM: "room"}
 _FIRST_PAUSE, _LONGEST_PAUSE = 1e-3, 10e-3
 _MOST_MESSAGES = 50_000  # nobody collects them during Ctrl-Z. The oldest go, and all but metrics come again.
 
@@ -109,7 +108,7 @@ class Gateway:
             pause = _FIRST_PAUSE
             with contextlib.closing(guest.inboxes[name].store(parcel)) as holds:
                 for hold in holds:
-                    guest.held[name] = _AWAITED[hold]
+                    guest.held[name] = AWAITED[hold]
                     if self._news.stopping:
                         raise Closed(f"a writer of {self._run}/{name} stopped waiting: the run is stopping.")
                     await asyncio.sleep(pause)

@@ -13,11 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from shm_replay.errors import InvalidInput, choices
+from shm_replay.errors import InvalidInput
 from shm_replay.recipes import Combined, RecurrentBatch
-from shm_replay.replay.batch import Batch
+from shm_replay.replay.batch import Batch, leaf_named, leaves_by_name
 from shm_replay.replay.joining import with_arrays
-from shm_replay.replay.schema import name_of, walk
 from shm_replay.replay.values import Array
 
 Device = torch.device | str | int | None
@@ -63,17 +62,11 @@ class TensorBatch(dict[str, Any]):
     def copy(self) -> Self:
         return copy.copy(self)
 
-    def _leaves(self) -> dict[str, Any]:
-        return {name_of(path): leaf for path, leaf in (walk(self) if self else ()) if leaf is not None}
-
     def __missing__(self, name: str) -> Any:
-        if name in (leaves := self._leaves()):
-            return leaves[name]
-        hint = f"Use batch.{name}." if name in ("ids", "weights", "size", "info") else choices(name, leaves, "tensors")
-        raise KeyError(f"this batch has no tensor {name!r}. {hint}")
+        return leaf_named(name, self, "tensor")
 
     def __contains__(self, name: object) -> bool:
-        return super().__contains__(name) or (isinstance(name, str) and "/" in name and name in self._leaves())
+        return super().__contains__(name) or (isinstance(name, str) and "/" in name and name in leaves_by_name(self))
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
