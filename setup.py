@@ -52,10 +52,10 @@ setup(
     ext_modules=[
         Extension(
             "shm_replay._core.native",
-            sources=sorted(map(str, core.glob("*.c"))),
-            depends=sorted(map(str, core.glob("*.h"))),
-            include_dirs=[numpy.get_include()],
-            define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", "1")],
+            sources=[*sorted(map(str, core.rglob("*.c"))), "third_party/lz4/lz4.c"],
+            depends=sorted(map(str, core.rglob("*.h"))),
+            include_dirs=[str(core), "third_party", numpy.get_include()],
+            define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", "1"), ("LZ4LIB_VISIBILITY", "")],
             extra_compile_args=flags,
             extra_link_args=flags,
             libraries=["m", "pthread"],

@@ -14,7 +14,7 @@ import numpy as np
 import shm_replay as sr
 from benchmarks.timing import Job, figure, machine, print_table, race
 from benchmarks.workloads import ALPHA, BATCH, BETA, EXTEND, WORKLOADS, Workload
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.spec import BufferSpec
 
 SMALL = WORKLOADS["small"]
 QUICK = {"rounds": 15, "turn": 0.02}

@@ -34,7 +34,8 @@ install_checkout() {
     local copy=$venv/source stamp=$venv/shm_replay.built fingerprint
     rm -rf "$copy"
     mkdir "$copy"
-    tar -c --exclude=__pycache__ --exclude='*.so' setup.py setup.cfg pyproject.toml MANIFEST.in shm_replay | tar -x -C "$copy"
+    tar -c --exclude=__pycache__ --exclude='*.so' setup.py setup.cfg pyproject.toml MANIFEST.in shm_replay third_party |
+        tar -x -C "$copy"
     fingerprint=$(cd "$copy" && find . -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum)
     fingerprint+=" ${CC:-} ${SHM_REPLAY_CFLAGS:-}"
     [[ -f $stamp && $(<"$stamp") == "$fingerprint" ]] && return

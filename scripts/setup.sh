@@ -20,7 +20,7 @@ fail() {
 fingerprint() {
     {
         pwd -P
-        find setup.py setup.cfg pyproject.toml shm_replay -type f \
+        find setup.py setup.cfg pyproject.toml shm_replay third_party -type f \
             \( -name '*.[ch]' -o ! -path 'shm_replay/*' \) -print0 | LC_ALL=C sort -z | xargs -0 sha256sum
     } | sha256sum | cut -d ' ' -f 1
 }

@@ -17,11 +17,11 @@ from shm_replay.replay.checkpoint.saving import Saved, save_run
 from shm_replay.replay.manager import Manager
 from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import LinearSchedule, Prioritized
-from shm_replay.replay.reader import Reader
-from shm_replay.replay.schema import Field, fields_like
+from shm_replay.replay.read.reader import Reader
+from shm_replay.replay.schema.fields import Field, fields_like
 from shm_replay.replay.weights import Snapshot, Weights, attach_weights
 from shm_replay.replay.windows import Episodes, Hindsight, Neighbours, Sequences, Transitions
-from shm_replay.replay.writer import Writer
+from shm_replay.replay.write.writer import Writer
 
 __version__ = "0.1.0"  # setup.cfg reads it from here
 

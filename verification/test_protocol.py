@@ -1,7 +1,6 @@
 """The C protocol test, under ThreadSanitizer, under AddressSanitizer and UBSan, and for AArch64."""
 
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +8,7 @@ import pytest
 from verification.commands import ROOT, run, succeed, without_random_addresses
 
 PROTOCOL = Path(__file__).with_name("protocol")
+CORE = ROOT / "shm_replay/_core"
 ROUNDS = int(os.environ.get("VERIFY_ROUNDS", 10))
 FLAGS = ["-std=gnu11", "-g", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-DSHM_REPLAY_FAULTS", "-pthread"]
 LINKING = ["-Wl,--wrap=fault_point,--wrap=is_present", "-lm"]
@@ -18,20 +18,18 @@ TSAN_OPTIONS = f"halt_on_error=1 history_size=4 suppress_equal_addresses=0 suppr
 
 
 class Build:
-    """The test, with a copy of all of the core that is plain C."""
+    """The test, with all of the core that is plain C."""
 
     def __init__(self, folder, flags, compiler="gcc"):
-        self._folder, self._command = folder, [compiler, *FLAGS, *flags]
-        for source in [*(ROOT / "shm_replay/_core").glob("*.[ch]"), *PROTOCOL.glob("*.[ch]")]:
-            if not source.name.startswith("py_"):
-                assert not (folder / source.name).exists()
-                shutil.copy(source, folder)
-        succeed(*self._command, "-c", *folder.glob("*.c"), cwd=folder)
+        self._folder, self._command = folder, [compiler, *FLAGS, *flags, f"-I{CORE}"]
+        sources = [source for source in [*CORE.rglob("*.c"), *PROTOCOL.glob("*.c")] if source.parent.name != "bind"]
+        assert len({source.stem for source in sources}) == len(sources)
+        succeed(*self._command, "-c", *sources, cwd=folder)
 
     def link(self, output, replacements=()):
         replaced = {source.stem for source in replacements}
         objects = [path for path in self._folder.glob("*.o") if path.stem not in replaced]
-        succeed(*self._command, f"-I{self._folder}", *replacements, *objects, "-o", output, *LINKING)
+        succeed(*self._command, f"-iquote{output.parent}", *replacements, *objects, "-o", output, *LINKING)
         return output
 
 
@@ -59,24 +57,30 @@ def test_aarch64_build_runs(tmp_path):
 
 FAULTS = {
     "unordered unlock": (
-        "lock.c",
+        "index/lock.c",
         "atomic_store(&control->lock_owner, 0)",
         "STORE(control->lock_owner, 0, relaxed)",
         "data race",
     ),
-    "unordered publish": ("slot.h", "STORE(row->stamp, id, release)", "STORE(row->stamp, id, relaxed)", "data race"),
-    "joined episodes": ("stream.c", "(link & (LAST | CUT)) | flags", "flags", "check failed"),
-    "stale sums": ("index.c", "if (fold.count) refresh_changed(&fold);", "", "check failed"),
+    "unordered publish": (
+        "ring/slot.h",
+        "STORE(row->stamp, id, release)",
+        "STORE(row->stamp, id, relaxed)",
+        "data race",
+    ),
+    "joined episodes": ("ring/stream.c", "(link & (LAST | CUT)) | flags", "flags", "check failed"),
+    "stale sums": ("index/index.c", "if (fold.count) refresh_changed(&fold);", "", "check failed"),
 }
 
 
 @pytest.mark.parametrize(("file", "right", "wrong", "finding"), FAULTS.values(), ids=FAULTS)
 def test_a_planted_fault_is_found(for_threads, tmp_path, file, right, wrong, finding):
     """Neither the suppressions nor the test's own synchronisation hide one. One try in a few finds it."""
-    text = (ROOT / "shm_replay/_core" / file).read_text()
+    text = (CORE / file).read_text()
     assert text.count(right) == 1, f"{file} has changed: plant this fault anew"
+    (tmp_path / file).parent.mkdir()
     (tmp_path / file).write_text(text.replace(right, wrong))
-    source = tmp_path / file if file.endswith(".c") else Path(shutil.copy(ROOT / "shm_replay/_core/write.c", tmp_path))
+    source = tmp_path / file if file.endswith(".c") else CORE / "write/write.c"
     program = for_threads.link(tmp_path / "protocol", [source])
     command = [*without_random_addresses(), program, 2]
     for seed in range(100):

@@ -5,16 +5,34 @@ from numpy.typing import NDArray
 
 _Array = NDArray[Any]
 
+# Limits and sizes.
 MAX_SEATS: Final[int]
 MAX_TREES: Final[int]
 MAX_CAPACITY: Final[int]
 MANAGER_BYTE: Final[int]
 CHUNK_PAYLOAD: Final[int]
+CHUNK_BYTES: Final[int]
+FIRST_STEP_ONLY: Final[int]
+
+# The bits of a row's header (ring/row.h).
 VALUE_BITS: Final[int]
+TAKEN: Final[int]
+INHERITED: Final[int]
+OPEN: Final[int]
+LAST: Final[int]
+CUT: Final[int]
+TAIL: Final[int]
+TERMINAL: Final[int]
+
+# A seat's role, the kinds of back-pressure, and a writer's options.
 WRITING: Final[int]
 READING: Final[int]
+FOR_STEPS: Final[int]
+FOR_EPISODES: Final[int]
+PRIORITY_OPTION: Final[int]
+ACTIVE_OPTION: Final[int]
 
-# Why a call waits or fails (Status in ring.h).
+# Why a call waits or fails.
 TOO_FEW: Final[int]
 NO_WINDOW: Final[int]
 LOCKED: Final[int]
@@ -28,7 +46,7 @@ NO_ROOM: Final[int]
 NEVER_FITS: Final[int]
 ALL_TAKEN: Final[int]
 
-# What an output holds, and at which of a window's steps (gather.h).
+# What an output holds, and at which of a window's steps (read/plan.h).
 FIELD: Final[int]
 HEADER: Final[int]
 TRUNCATED: Final[int]
@@ -40,8 +58,8 @@ IS_FIRST: Final[int]
 EPISODE: Final[int]
 STEP: Final[int]
 LENGTH: Final[int]
-NOTE: Final[int]
-HAS_NOTE: Final[int]
+ANNOTATION: Final[int]
+HAS_ANNOTATION: Final[int]
 AT_ANCHOR: Final[int]
 AT_FIRST: Final[int]
 AT_LAST: Final[int]
@@ -53,16 +71,23 @@ FUTURE_GOAL: Final[int]
 FINAL_GOAL: Final[int]
 EPISODE_GOAL: Final[int]
 
+# The names of the columns of Ring.seats() from the fourth on, of Ring.gauges(), and of audit().
+COUNTERS: Final[tuple[str, ...]]
+GAUGES: Final[tuple[str, ...]]
+FLAWS: Final[tuple[str, ...]]
+
 def is_present(fd: int, byte: int, /) -> bool: ...
 def use_kernels(index: int, /) -> str | None: ...
 def ask_for_huge_pages(fd: int, offset: int, size: int, /) -> None: ...
 def ring_state(ring: Ring, /) -> dict[str, Any]: ...
 def copy_block(
-    ring: Ring, ticket: int, head: int, rows: _Array, notes: _Array, packed: _Array, /
+    ring: Ring, ticket: int, head: int, rows: _Array, annotations: _Array, packed: _Array, /
 ) -> tuple[int, int, int]: ...
 def begin_restoring(ring: Ring, past: tuple[int, int, int], /) -> None: ...
 def row_memory(ring: Ring, /) -> NDArray[np.uint8]: ...
-def restore_block(ring: Ring, past: tuple[int, int, int], rows: _Array, notes: _Array, packed: _Array, /) -> bool: ...
+def restore_block(
+    ring: Ring, past: tuple[int, int, int], rows: _Array, annotations: _Array, packed: _Array, /
+) -> bool: ...
 def finish_restoring(
     ring: Ring,
     wrapped: bool,
@@ -79,6 +104,8 @@ def audit(ring: Ring, first: int, end: int, /) -> NDArray[np.uint64]: ...
 def is_being_written(ring: Ring, /) -> bool: ...
 def scan_slots(ring: Ring, tickets: NDArray[np.int64], /) -> NDArray[np.int64]: ...
 def scan_episode(ring: Ring, id: int, /) -> NDArray[np.int64]: ...
+def compress(data: bytes | memoryview, /) -> bytes: ...
+def decompress(block: bytes, size: int, /) -> bytes: ...
 def join(arrays: list[_Array], /) -> _Array: ...
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any], /) -> _Array: ...
 
@@ -97,7 +124,7 @@ class Ring:
         episodic: bool,
         keeps_newest: bool,
         columns: list[tuple[int, bool, bool]],
-        notes: list[tuple[int, bool, bool]],
+        annotations: list[tuple[int, bool, bool]],
         trees: list[tuple[float, float, float, int, bool]],
         rate_limit: tuple[float, float],
         reservoir: bool,
@@ -105,7 +132,7 @@ class Ring:
     ) -> Ring: ...
     @property
     def size(self) -> int: ...
-    def map(self, fd: int, offset: int, writable: bool, semaphore: str | None, codec: tuple[int, int], /) -> None: ...
+    def map(self, fd: int, offset: int, writable: bool, semaphore: str | None, /) -> None: ...
     def format(self, seed: int, /) -> None: ...
     def mark_closed(self) -> None: ...
     def is_closed(self) -> bool: ...
@@ -115,10 +142,11 @@ class Ring:
     def newest(self) -> int: ...
     def lock_holder(self) -> int: ...
     def ids(self, limit: int, /) -> NDArray[np.int64]: ...
+    def header_layout(self) -> dict[str, tuple[str, int]]: ...
     def row_layout(self) -> tuple[int, int, list[int]]: ...
     def evictions(self) -> NDArray[np.uint64]: ...
     def seats(self) -> NDArray[np.uint64]: ...
-    def signs(self) -> NDArray[np.uint64]: ...
+    def gauges(self) -> NDArray[np.uint64]: ...
     def some_priorities(self, tree: int, count: int, /) -> NDArray[np.float32]: ...
 
 @final

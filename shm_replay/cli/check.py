@@ -11,7 +11,7 @@ from shm_replay.cli.source import source_argument
 from shm_replay.cli.text import examples
 from shm_replay.debug.findings import Finding, counted
 from shm_replay.replay import options
-from shm_replay.replay.source import buffers_of
+from shm_replay.replay.opening import buffers_of
 
 _EXAMPLES = examples(
     "shm-replay check cartpole             # every buffer of a run",

@@ -15,7 +15,7 @@ from shm_replay.cli.columns import Column, Sizes, line, measure, total
 from shm_replay.cli.text import printable
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.printing import values_text
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.strict_json import to_json
 
 

@@ -64,7 +64,7 @@ def command(
             return _summarize(view, fields, as_json)
         store = view._store
         tree = scanning.choose_tree(store, priority) if highest or priority is not None else 0
-        cutter = scanning.step_cutter(store, scanning.stored_names(store) if fields is None else fields, tree)
+        pipeline = scanning.step_pipeline(store, scanning.stored_names(store) if fields is None else fields, tree)
         if highest is not None:
             wanted = finding.highest_ids(store, highest, tree)
         elif episode is not None:
@@ -72,7 +72,7 @@ def command(
         else:
             wanted = finding.stored_ids(store, np.array(ids, np.int64))
         printer = looking.RowPrinter(store.spec)
-        for batch in scanning.read_in_pieces(cutter, wanted):
+        for batch in scanning.read_in_pieces(pipeline, wanted):
             if not as_json:
                 printer.show(batch)
             for record in looking.records(batch) if as_json else ():
@@ -90,7 +90,7 @@ def _summarize(view: sr.Inspector, fields: list[str] | None, as_json: bool) -> N
     click.echo(looking.paragraph(", ".join(f"{name} {value}" for name, value in settings_rows(store.spec))))
     click.echo(looking.paragraph(", ".join(f"{name} {stats[name]:,}" for name in _COUNTS)) + "\n")
     options = {leaf.name: leaf.field._options() for leaf in store.spec.schema.columns}
-    options |= {name: {"annotation": True} for name in store.spec.notes}
+    options |= {name: {"annotation": True} for name in store.spec.annotations}
     table = looking.Table(["field", "type", "min", "mean", "max", "std", "nan", "inf"])
     table.show([_field_row(name, each, options.get(name, {})) for name, each in described.items()])
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shm_replay.datasets.table import BadValue
-from shm_replay.replay.values import Array, Shape
+from shm_replay.replay.schema.values import Array, Shape
 
 _UNSIGNED = r"(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf(?:inity)?|nan)"
 _REAL = re.compile(rf"[+-]?{_UNSIGNED}", re.IGNORECASE | re.ASCII)

@@ -8,8 +8,8 @@ from typing import TypeAlias
 from shm_replay.datasets.names import SKIP, plain, priority_name, usual
 from shm_replay.datasets.table import Table
 from shm_replay.errors import InvalidInput, choices, quoted
-from shm_replay.replay.schema import Leaf
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.fields import Leaf
+from shm_replay.replay.schema.spec import BufferSpec
 
 Columns: TypeAlias = Sequence[str | None] | Mapping[str, str | None] | None
 

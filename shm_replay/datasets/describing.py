@@ -16,8 +16,8 @@ from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay import options
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.priorities import Prioritized
-from shm_replay.replay.schema import ENDINGS, Field
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.fields import ENDINGS, Field
+from shm_replay.replay.schema.spec import BufferSpec
 
 
 @dataclass(frozen=True, kw_only=True)

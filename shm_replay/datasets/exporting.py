@@ -19,9 +19,9 @@ from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.atomic import replacing
 from shm_replay.replay.checkpoint.progress import progress_bar
-from shm_replay.replay.schema import Field, is_within
-from shm_replay.replay.source import open_source
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.opening import open_source
+from shm_replay.replay.schema.fields import Field, is_within
+from shm_replay.replay.schema.spec import BufferSpec
 
 if TYPE_CHECKING:
     import gymnasium

@@ -17,8 +17,8 @@ from numpy.lib import format as npy
 from shm_replay.datasets.columns import skipping
 from shm_replay.datasets.table import CHUNK_BYTES, Advance, Chunk, Table
 from shm_replay.errors import Damaged, InvalidInput, ReplayError
-from shm_replay.replay.schema import Field
-from shm_replay.replay.values import Array, Shape
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.values import Array, Shape
 
 _FAILURES = (
     zipfile.BadZipFile,

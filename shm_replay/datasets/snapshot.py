@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from shm_replay.datasets.names import priority_name
 from shm_replay.datasets.table import CHUNK_BYTES, Advance
 from shm_replay.replay.batch import Batch
-from shm_replay.replay.cutter import make_cutter
-from shm_replay.replay.schema import Field
-from shm_replay.replay.spec import DEFAULT_TREE, BufferSpec
+from shm_replay.replay.read.pipeline import make_pipeline
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.spec import DEFAULT_TREE, BufferSpec
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
-from shm_replay.replay.values import Array
 
 _log = logging.getLogger("shm_replay")
 _ORDERING_ROWS = 1 << 15
@@ -36,8 +36,8 @@ def ordered_ids(store: Store) -> NDArray[np.int64]:
     ids = np.sort(store.ring.ids(store.spec.capacity))
     if not store.spec.episodic or not len(ids):
         return ids
-    cutter = make_cutter(store, None, "terminated")
-    batches = (cutter.read(ids[start : start + _ORDERING_ROWS]) for start in range(0, len(ids), _ORDERING_ROWS))
+    pipeline = make_pipeline(store, None, "terminated")
+    batches = (pipeline.read(ids[start : start + _ORDERING_ROWS]) for start in range(0, len(ids), _ORDERING_ROWS))
     kept, episodes = zip(*((batch.ids, batch.info["episode"]) for batch in batches), strict=True)
     ordered: NDArray[np.int64] = np.concatenate(kept)[np.argsort(np.concatenate(episodes), kind="stable")]
     return ordered
@@ -54,11 +54,11 @@ class Snapshot:
         self.unfinished = 0  # episodes that are truncated here, and not in the buffer
 
     def take(self, store: Store, ids: NDArray[np.int64], advance: Advance) -> None:
-        cutter = make_cutter(store)
-        step = max(CHUNK_BYTES // cutter.row_bytes, 1)
+        pipeline = make_pipeline(store)
+        step = max(CHUNK_BYTES // pipeline.row_bytes, 1)
         held: Batch | None = None  # until the next row is known, which tells whether its episode goes on
         for start in range(0, len(ids), step):
-            batch = cutter.read(ids[start : start + step])
+            batch = pipeline.read(ids[start : start + step])
             if batch.size:
                 if held is not None:
                     self._append(store.spec, held, batch)

@@ -1,6 +1,5 @@
 """A table's rows as steps that a buffer will take: every check that `extend` makes, with the place in the file."""
 
-import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,11 +9,11 @@ from shm_replay._core import native
 from shm_replay.datasets.columns import Routes, route, skipping
 from shm_replay.datasets.table import Advance, BadValue, Chunk, Table
 from shm_replay.errors import InvalidInput
-from shm_replay.replay.codec import lz4_functions
+from shm_replay.replay import codec
 from shm_replay.replay.priorities import highest_priority
-from shm_replay.replay.schema import Field
-from shm_replay.replay.spec import BufferSpec
-from shm_replay.replay.values import Array, Target, conform
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.spec import BufferSpec
+from shm_replay.replay.schema.values import Array, Target, conform
 
 _PRIORITY = Field("float64", finite=True)
 _CHUNK_BYTES = 128  # of the ring that holds compressed values
@@ -137,11 +136,8 @@ class StepReader:
         total = 0
         for leaf in self._spec.schema.leaves:
             if leaf.field.compress and leaf.is_next == is_next:
-                kinds = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_int
-                compress = ctypes.CFUNCTYPE(ctypes.c_int, *kinds)(lz4_functions()[0])
-                room = np.empty(leaf.field.nbytes * 256 // 255 + 17, np.uint8)
                 for value in _bytes(arrays[leaf.name])[rows]:
-                    length = compress(value.ctypes.data, room.ctypes.data, len(value), len(room))
+                    length = len(codec.compress(value.data))
                     total += -(-length // native.CHUNK_PAYLOAD) * _CHUNK_BYTES
         return total
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from shm_replay.replay.schema import Field
-from shm_replay.replay.values import Array
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.values import Array
 
 CHUNK_BYTES = 1 << 22
 Advance = Callable[[int], object]

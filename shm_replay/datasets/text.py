@@ -11,8 +11,8 @@ from shm_replay.datasets import layout
 from shm_replay.datasets.names import SKIP, STANDARD, usual
 from shm_replay.datasets.table import CHUNK_BYTES, Advance, BadValue, Chunk, Table
 from shm_replay.errors import InvalidInput
-from shm_replay.replay.schema import Field
-from shm_replay.replay.values import Array, Shape
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.values import Array, Shape
 
 _CHUNK_CHARACTERS = CHUNK_BYTES // 16  # as Python objects, numbers take that much more room
 _LONGEST_LINE = 1 << 26

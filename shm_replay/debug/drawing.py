@@ -8,8 +8,8 @@ from shm_replay._core import native
 from shm_replay.debug.scanning import NO_IDS, PIECE_BYTES, Ids, Names, batches, masses
 from shm_replay.errors import NotFound
 from shm_replay.replay.batch import Batch
-from shm_replay.replay.cutter import make_cutter
 from shm_replay.replay.joining import concatenate
+from shm_replay.replay.read.pipeline import make_pipeline
 from shm_replay.replay.store import Store
 from shm_replay.replay.windows import Episodes, Transitions, Window
 
@@ -23,16 +23,16 @@ class Drawer:
         self._episode_first = isinstance(window, Transitions) and window.episode_first
         self._tree = tree
         self._settings = None if uniform else list(store.spec.trees.values())[self._tree]
-        self._cutter = make_cutter(store, window, fields, tree=self._tree)
-        self._walker = make_cutter(store, window, ())
-        self._episodes = make_cutter(store, Episodes(include_cut=True), ()) if self._episode_first else None
+        self._pipeline = make_pipeline(store, window, fields, tree=self._tree)
+        self._walker = make_pipeline(store, window, ())
+        self._episodes = make_pipeline(store, Episodes(include_cut=True), ()) if self._episode_first else None
         self._least = math.inf
-        self.row_bytes = self._cutter.row_bytes
+        self.row_bytes = self._pipeline.row_bytes
 
     def _complete(self, ids: Ids, *, episodes: bool = False) -> Ids:
-        cutter = self._episodes if episodes and self._episodes else self._walker
-        step = max(PIECE_BYTES // cutter.row_bytes, 1)
-        fetched = (cutter.core.fetch(ids[start : start + step], 0, 0) for start in range(0, len(ids), step))
+        pipeline = self._episodes if episodes and self._episodes else self._walker
+        step = max(PIECE_BYTES // pipeline.row_bytes, 1)
+        fetched = (pipeline.core.fetch(ids[start : start + step], 0, 0) for start in range(0, len(ids), step))
         return np.concatenate([NO_IDS, *(arrays[-1][:count] for arrays, count, _ in fetched)])
 
     def _steps_to_choose_from(self, first: int) -> Ids:
@@ -74,7 +74,7 @@ class Drawer:
             if self._episode_first:
                 choices = map(self._steps_to_choose_from, ids.tolist())
                 ids = np.array([self._rng.choice(steps) for steps in choices if len(steps)], np.int64)
-            batch = self._cutter.read(ids)
+            batch = self._pipeline.read(ids)
             parts += [batch] * bool(batch.size)
             missing, passes, fruitless = missing - batch.size, passes + 1, 0 if batch.size else fruitless + 1
         batch = concatenate(parts)

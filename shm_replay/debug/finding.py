@@ -3,7 +3,7 @@
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.debug.scanning import NO_IDS, Ids, batches, newest_ids, starts_window, step_cutter
+from shm_replay.debug.scanning import NO_IDS, Ids, batches, newest_ids, starts_window, step_pipeline
 from shm_replay.errors import InvalidInput, NotFound
 from shm_replay.replay.store import Store
 
@@ -18,7 +18,7 @@ def episode_ids(store: Store, id: int) -> Ids:
         for step in batch.ids[batch.info["episode"] == id][-1:].tolist():
             if len(ids := native.scan_episode(store.ring, step)):
                 return ids
-    newest = np.unique(step_cutter(store, ()).read(newest_ids(store, 10_000)).info["episode"])[-5:]
+    newest = np.unique(step_pipeline(store, ()).read(newest_ids(store, 10_000)).info["episode"])[-5:]
     raise NotFound(
         f"{store.address} has no episode or step {id}. The newest episodes are: "
         f"{', '.join(map(str, newest)) or 'none'}. {stored_range(store)}"

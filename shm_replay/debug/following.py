@@ -7,7 +7,7 @@ import numpy as np
 from shm_replay._core import native
 from shm_replay.debug.scanning import NO_IDS, PIECE_BYTES, PIECE_SLOTS, Ids, head_and_span, id_pieces
 from shm_replay.replay.batch import Batch
-from shm_replay.replay.cutter import Cutter
+from shm_replay.replay.read.pipeline import Pipeline
 from shm_replay.replay.store import Store
 from shm_replay.replay.waiting import Waiter
 
@@ -17,9 +17,9 @@ _MOST_PENDING = 1 << 17  # room for the newest step of each of a writer's stream
 class _RingCursor:
     """Goes over the tickets in order, and comes back to those whose row could not be read yet."""
 
-    def __init__(self, store: Store, cutter: Cutter, head: int, earlier: Ids) -> None:
-        self._store, self._cutter = store, cutter
-        self._step = min(max(PIECE_BYTES // cutter.row_bytes, 1), PIECE_SLOTS)
+    def __init__(self, store: Store, pipeline: Pipeline, head: int, earlier: Ids) -> None:
+        self._store, self._pipeline = store, pipeline
+        self._step = min(max(PIECE_BYTES // pipeline.row_bytes, 1), PIECE_SLOTS)
         self._ticket, self._earlier, self._pending = head, earlier, NO_IDS
         self._added_before = store.counts()["added"] - len(earlier)
         self._given = self._lost = self.missed = 0
@@ -34,7 +34,7 @@ class _RingCursor:
         tickets = np.concatenate([self._pending, earlier, np.arange(start, end)])
         found = native.scan_slots(self._store.ring, tickets)
         ready = tickets[found == tickets]
-        batch = self._cutter.read(ready)
+        batch = self._pipeline.read(ready)
         is_lost = np.abs(found) > tickets
         pending = tickets[~is_lost & (found != -tickets) & ~np.isin(tickets, batch.ids)]
         self._pending = pending[-_MOST_PENDING:]
@@ -51,9 +51,9 @@ class _RingCursor:
 class _ReservoirCursor:
     """New rows land anywhere, so each poll after a change looks at every slot."""
 
-    def __init__(self, store: Store, cutter: Cutter, head: int, earlier: Ids) -> None:
-        self._store, self._cutter = store, cutter
-        self._step = max(PIECE_BYTES // cutter.row_bytes, 1)
+    def __init__(self, store: Store, pipeline: Pipeline, head: int, earlier: Ids) -> None:
+        self._store, self._pipeline = store, pipeline
+        self._step = max(PIECE_BYTES // pipeline.row_bytes, 1)
         self._first = self._floor = self._head = head
         self._room = store.spec.capacity - head_and_span(store)[1]
         self._queue, self._seen = earlier, NO_IDS
@@ -81,7 +81,7 @@ class _ReservoirCursor:
         if not len(self._queue):
             self._look()
         ids, self._queue = self._queue[: self._step], self._queue[self._step :]
-        batch = self._cutter.read(ids)
+        batch = self._pipeline.read(ids)
         self._gone += len(ids) - batch.size
         self.missed = max(self.missed, self._stored_before(self._floor) - self._settled + self._gone)
         self.has_more = bool(len(self._queue)) or self._floor != self._head
@@ -97,11 +97,11 @@ def _has_ended(store: Store) -> bool:
 
 
 def follow(
-    get_store: Callable[[], Store], cutter: Cutter, head: int, earlier: Ids, timeout: float | None
+    get_store: Callable[[], Store], pipeline: Pipeline, head: int, earlier: Ids, timeout: float | None
 ) -> Iterator[tuple[Batch, int]]:
     """The steps `earlier`, then those from `head` on. `get_store` raises once the inspector is closed."""
     store = get_store()
-    cursor = (_RingCursor if store.spec.eviction == "fifo" else _ReservoirCursor)(store, cutter, head, earlier)
+    cursor = (_RingCursor if store.spec.eviction == "fifo" else _ReservoirCursor)(store, pipeline, head, earlier)
 
     def new_waiter() -> Waiter:
         return Waiter(f"an inspector of {store.address}", timeout, lambda: None)

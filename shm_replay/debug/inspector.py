@@ -14,10 +14,10 @@ from shm_replay.replay import options, printing
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.checkpoint.atomic import PathLike
 from shm_replay.replay.checkpoint.saving import Saved, save
-from shm_replay.replay.reader import _MEMORY, MAX_BATCH_ROWS
-from shm_replay.replay.source import Source, is_file, open_source
+from shm_replay.replay.opening import Source, is_file, open_source
+from shm_replay.replay.read.handle import _MEMORY, MAX_BATCH_ROWS
+from shm_replay.replay.schema.values import conform_ids
 from shm_replay.replay.store import Store
-from shm_replay.replay.values import conform_ids
 from shm_replay.replay.windows import Transitions, Window
 
 _EVICTIONS_REPORTED = 1000
@@ -82,7 +82,7 @@ class Inspector:
         A stream's newest step has no `next_*` values yet, so it is left out unless `fields` omits those.
         """
         store = self._store
-        cutter = scanning.step_cutter(store, fields)
+        pipeline = scanning.step_pipeline(store, fields)
         capacity = store.spec.capacity
         last = None if last is None else options.whole(last, "last", 0)
         if ids is not None:
@@ -94,11 +94,11 @@ class Inspector:
                 known = ids if last is None else ids[max(len(ids) - limit, 0) :]
             else:
                 known = np.sort(store.ring.ids(limit)) if limit >= capacity else scanning.newest_ids(store, limit)
-            batch = cutter.read(known)
+            batch = pipeline.read(known)
             if last is None or batch.size == wanted or len(known) < limit:
                 return batch
             if batch.size > wanted:
-                return cutter.read(batch.ids[-wanted:])
+                return pipeline.read(batch.ids[-wanted:])
             limit *= 2  # some of the newest could not be read
 
     def tail(self, count: int = 10, *, fields: str | Sequence[str] | None = None) -> Batch:
@@ -115,10 +115,10 @@ class Inspector:
         last: begin with this many of the steps already stored. timeout: seconds without a new step until Timeout.
         """
         store = self._store
-        cutter, timeout = scanning.step_cutter(store, fields), options.seconds(timeout)
+        pipeline, timeout = scanning.step_pipeline(store, fields), options.seconds(timeout)
         head, _ = scanning.head_and_span(store)
         earlier = scanning.newest_ids(store, options.whole(last, "last", 0), head)
-        return following.follow(lambda: self._store, cutter, head, earlier, timeout)
+        return following.follow(lambda: self._store, pipeline, head, earlier, timeout)
 
     def episode(self, id: int, *, fields: str | Sequence[str] | None = None) -> Batch:
         """The stored steps of one episode, finished or not. `id` is the episode's, or that of any of its steps."""
@@ -131,13 +131,13 @@ class Inspector:
         """The steps of highest priority, highest first. priority: which of several named trees."""
         store = self._store
         tree = scanning.choose_tree(store, priority)
-        cutter = scanning.step_cutter(store, fields, tree)
+        pipeline = scanning.step_pipeline(store, fields, tree)
         count = wanted = options.whole(count, "count", 0)
         while True:
             ids = finding.highest_ids(store, wanted + 64, tree)
-            readable = np.concatenate([ids[:0], *(batch.ids for batch in scanning.read_in_pieces(cutter, ids))])
+            readable = np.concatenate([ids[:0], *(batch.ids for batch in scanning.read_in_pieces(pipeline, ids))])
             if len(readable) >= count or len(ids) < wanted + 64:
-                return cutter.read(readable[:count])
+                return pipeline.read(readable[:count])
             wanted = 2 * wanted + 64  # the newest steps have the default priority, but no next values yet
 
     def sample(

@@ -11,8 +11,8 @@ from shm_replay.debug.findings import Finding, counted
 from shm_replay.debug.scanning import NO_IDS, batches, is_cut, masses, stored_names
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.checkpoint.progress import progress_bar
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import COUNTERS, Store
-from shm_replay.replay.values import Array
 from shm_replay.shm.run import is_stopped
 
 _ENOUGH_ROWS = 100  # with fewer, sameness or skew may be chance
@@ -101,7 +101,7 @@ def _never_ends(message: str) -> Finding:
 def check_values(store: Store, progress: bool) -> Iterator[Finding]:
     spec = store.spec
     columns = [leaf.name for leaf in spec.schema.columns]
-    fields, endings = {name: _Values(name) for name in [*columns, *spec.notes]}, _Endings()
+    fields, endings = {name: _Values(name) for name in [*columns, *spec.annotations]}, _Endings()
     with progress_bar("reading", store.ring.steps(), progress) as advance:
         for batch in batches(store, stored_names(store)):
             leaves = batch._leaves()

@@ -12,9 +12,9 @@ from shm_replay.debug.runs import Report, RunView, outline_checkpoint
 from shm_replay.debug.seats import Seat, read_seats
 from shm_replay.replay.checkpoint import format
 from shm_replay.replay.checkpoint.archive import Archive
-from shm_replay.replay.spec import EPISODE_STRIDE
+from shm_replay.replay.schema.spec import EPISODE_STRIDE
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import COUNTERS, Store
-from shm_replay.replay.values import Array
 from shm_replay.shm import board
 
 PRIORITIES_READ = 1024  # of each tree, whatever the buffer's size

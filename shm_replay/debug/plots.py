@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shm_replay.debug.finding import episode_ids
-from shm_replay.debug.scanning import batches, masses, read_in_pieces, step_cutter
+from shm_replay.debug.scanning import batches, masses, read_in_pieces, step_pipeline
 from shm_replay.debug.statistics import finished_episodes, row_sums
 from shm_replay.errors import InvalidInput, NotFound, choices
 from shm_replay.extras import importing
-from shm_replay.replay.schema import Leaf
+from shm_replay.replay.schema.fields import Leaf
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
-from shm_replay.replay.values import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -182,7 +182,7 @@ def _frames(store: Store, ids: Array, leaf: Leaf, title: str) -> "Figure":
     chosen = ids[np.unique(np.linspace(0, len(ids) - 1, _MOST_FRAMES).round().astype(int))]
     shown = [
         (step, _picture(frame))
-        for batch in read_in_pieces(step_cutter(store, leaf.name), chosen)
+        for batch in read_in_pieces(step_pipeline(store, leaf.name), chosen)
         for step, frame in zip(batch.info["step"], batch._leaves()[leaf.name], strict=True)
     ]
     if not shown:
@@ -209,7 +209,7 @@ def _curves(store: Store, ids: Array, leaves: list[Leaf], title: str) -> "Figure
             np.column_stack(
                 [batch.info["step"], batch._leaves()[leaf.name].real.reshape(batch.size, -1)[:, :_MOST_CURVES]]
             )
-            for batch in read_in_pieces(step_cutter(store, leaf.name), ids)
+            for batch in read_in_pieces(step_pipeline(store, leaf.name), ids)
         ]
         size = math.prod(leaf.field.shape)
         _label(axes, leaf.name + (f" (the first {_MOST_CURVES} of {size:,})" if size > _MOST_CURVES else ""))
@@ -234,7 +234,7 @@ def episode(store: Store, id: int, field: str | None) -> "Figure":
     """The frames of `field` or of the first image; without one, the fields as curves."""
     ids = episode_ids(store, id)
     leaves = [_leaf(store, field)] if field else store.spec.schema.columns[:-2] or store.spec.schema.columns
-    first = step_cutter(store, ()).read(ids[-1:]).info["episode"]
+    first = step_pipeline(store, ()).read(ids[-1:]).info["episode"]
     title = f"{store.address}: {len(ids):,} steps of episode {first[0] if len(first) else id}"
     if image := next(filter(_is_image, leaves), None):
         return _frames(store, ids, image, title)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from shm_replay._core import native
 from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay.batch import Batch
-from shm_replay.replay.cutter import Cutter, make_cutter
 from shm_replay.replay.priorities import Prioritized, unknown_tree
+from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
 from shm_replay.replay.store import Store
 
 Ids: TypeAlias = NDArray[np.int64]
@@ -27,15 +27,15 @@ def head_and_span(store: Store) -> tuple[int, int]:
     return min(state["head"], native.VALUE_BITS), state["span"]  # a damaged head must still fit an int64
 
 
-def step_cutter(store: Store, fields: Names, tree: int = 0) -> Cutter:
+def step_pipeline(store: Store, fields: Names, tree: int = 0) -> Pipeline:
     """Reads single steps, also the newest of a stream if no `next_*` is asked for."""
-    return make_cutter(store, None, fields, tree=tree, only_complete=False)
+    return make_pipeline(store, None, fields, tree=tree, only_complete=False)
 
 
 def stored_names(store: Store) -> list[str]:
     """The fields and annotations without the `next_*` values, which are the next rows' own."""
-    notes = [each for name in store.spec.notes for each in (name, f"has_{name}")]
-    return [leaf.name for leaf in store.spec.schema.columns] + notes
+    annotations = [each for name in store.spec.annotations for each in (name, f"has_{name}")]
+    return [leaf.name for leaf in store.spec.schema.columns] + annotations
 
 
 def id_pieces(store: Store) -> Iterator[Ids]:
@@ -46,17 +46,17 @@ def id_pieces(store: Store) -> Iterator[Ids]:
         yield found[found > 0]
 
 
-def read_in_pieces(cutter: Cutter, ids: Ids) -> Iterator[Batch]:
-    step = max(PIECE_BYTES // cutter.row_bytes, 1)
+def read_in_pieces(pipeline: Pipeline, ids: Ids) -> Iterator[Batch]:
+    step = max(PIECE_BYTES // pipeline.row_bytes, 1)
     for start in range(0, len(ids), step):
-        if (batch := cutter.read(ids[start : start + step])).size:
+        if (batch := pipeline.read(ids[start : start + step])).size:
             yield batch
 
 
 def batches(store: Store, fields: Names, tree: int = 0) -> Iterator[Batch]:
-    cutter = step_cutter(store, fields, tree)
+    pipeline = step_pipeline(store, fields, tree)
     for ids in id_pieces(store):
-        yield from read_in_pieces(cutter, ids)
+        yield from read_in_pieces(pipeline, ids)
 
 
 def newest_ids(store: Store, count: int, head: int | None = None) -> Ids:
@@ -79,7 +79,7 @@ def newest_ids(store: Store, count: int, head: int | None = None) -> Ids:
 
 def newest_batches(store: Store, count: int, fields: Names) -> Iterator[Batch]:
     """Only the ids are held all at once."""
-    return read_in_pieces(step_cutter(store, fields), newest_ids(store, count))
+    return read_in_pieces(step_pipeline(store, fields), newest_ids(store, count))
 
 
 def is_cut(batch: Batch) -> NDArray[np.bool_]:

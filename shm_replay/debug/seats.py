@@ -26,5 +26,5 @@ def read_seats(ring: native.Ring) -> list[Seat]:
     return [
         Seat(role, pid, bool(alive), dict(zip(COUNTERS, counts, strict=True)), *signs)
         # A seat may come into use between the two reads.
-        for (role, pid, alive, *counts), signs in zip(ring.seats().tolist(), ring.signs().tolist(), strict=False)
+        for (role, pid, alive, *counts), signs in zip(ring.seats().tolist(), ring.gauges().tolist(), strict=False)
     ]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shm_replay.debug.scanning import Names, batches, is_cut, step_cutter, stored_names
+from shm_replay.debug.scanning import Names, batches, is_cut, step_pipeline, stored_names
 from shm_replay.replay.checkpoint.progress import progress_bar
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
-from shm_replay.replay.values import Array
 
 
 class Moments:
@@ -56,16 +56,16 @@ class Moments:
 
 
 def describe(store: Store, fields: Names, progress: bool) -> dict[str, dict[str, Any]]:
-    flags = {f"has_{name}" for name in store.spec.notes}
-    chosen = step_cutter(store, stored_names(store) if fields is None else fields).read(np.empty(0, np.int64))
+    flags = {f"has_{name}" for name in store.spec.annotations}
+    chosen = step_pipeline(store, stored_names(store) if fields is None else fields).read(np.empty(0, np.int64))
     arrays = {name: array for name, array in chosen._leaves().items() if fields is not None or name not in flags}
     moments = {name: Moments() for name in arrays}
-    needed = [*arrays, *(f"has_{name}" for name in arrays if name in store.spec.notes)]
+    needed = [*arrays, *(f"has_{name}" for name in arrays if name in store.spec.annotations)]
     with progress_bar("reading", store.ring.steps(), progress) as advance:
         for batch in batches(store, needed):
             leaves = batch._leaves()
             for name, each in moments.items():
-                each.add(leaves[name][leaves[f"has_{name}"]] if name in store.spec.notes else leaves[name])
+                each.add(leaves[name][leaves[f"has_{name}"]] if name in store.spec.annotations else leaves[name])
             advance(batch.size)
     return {
         name: {"dtype": array.dtype.name, "shape": list(array.shape[1:]), **moments[name].summary()}

@@ -24,18 +24,18 @@ from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.format import row_dtype
 from shm_replay.replay.checkpoint.saving import save
-from shm_replay.replay.cutter import Cutter, make_cutter
 from shm_replay.replay.manager import Manager
-from shm_replay.replay.reader import Reader
-from shm_replay.replay.schema import Fields
+from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
+from shm_replay.replay.read.reader import Reader
+from shm_replay.replay.schema.fields import Fields
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
-from shm_replay.replay.values import Array
-from shm_replay.replay.writer import Writer
+from shm_replay.replay.write.writer import Writer
 from shm_replay.shm.names import check_name
 
 Run = Manager | str | None
 
-# The fields that each cutter copies. An n-step transition is put together from the last two.
+# The fields that each pipeline copies. An n-step transition is put together from the last two.
 _PARTS = {
     "whole": ("obs", "action", "reward", "next_obs", "terminated"),
     "first": ("obs", "action"),
@@ -121,7 +121,7 @@ class _Mapped(NamedTuple):
     fields: Array
     writer: Writer
     reader: Reader
-    cutters: dict[str, Cutter]
+    pipelines: dict[str, Pipeline]
 
 
 class Ring:
@@ -140,9 +140,15 @@ class Ring:
         store = buffer._store
         slots = native.row_memory(store.ring).view(row_dtype(store.spec, store.ring))
         slots.flags.writeable = False
-        cutters = {part: make_cutter(store, None, fields) for part, fields in _PARTS.items()}
+        pipelines = {part: make_pipeline(store, None, fields) for part, fields in _PARTS.items()}
         self._mapped: _Mapped | None = _Mapped(
-            store, slots["id"], slots["next"], slots["fields"], buffer.writer(streams=n_envs), buffer.reader(), cutters
+            store,
+            slots["id"],
+            slots["next"],
+            slots["fields"],
+            buffer.writer(streams=n_envs),
+            buffer.reader(),
+            pipelines,
         )
         with _guard:
             _rings.add(self)
@@ -206,7 +212,7 @@ class Ring:
     def read(self, part: str, slots: Array) -> Batch:
         parts = self._parts
         # Not Reader.read, whose checks of the ids take longer than the copying.
-        batch = parts.cutters[part].read(parts.ids[slots])
+        batch = parts.pipelines[part].read(parts.ids[slots])
         if batch.size != len(slots):
             raise InvalidInput(f"{self.buffer.address} has no transition at some of these places. Stay below size().")
         return batch

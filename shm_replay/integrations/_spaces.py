@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from shm_replay.errors import InvalidInput
-from shm_replay.replay.schema import Field, Node
+from shm_replay.replay.schema.fields import Field, Node
 
 
 def field_for(space: spaces.Space[Any], **settings: Any) -> Node:

@@ -14,7 +14,7 @@ from shm_replay.integrations._spaces import field_for, snapshot
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.progress import progress_bar
-from shm_replay.replay.schema import Field, Node
+from shm_replay.replay.schema.fields import Field, Node
 
 __all__ = ["fields", "fill", "record"]
 

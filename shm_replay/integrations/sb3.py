@@ -19,9 +19,9 @@ from shm_replay.integrations._spaces import field_for
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.manager import Manager
-from shm_replay.replay.schema import Field
-from shm_replay.replay.values import Array, Shape
-from shm_replay.replay.writer import Writer
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.values import Array, Shape
+from shm_replay.replay.write.writer import Writer
 
 with importing("sb3"):
     import torch

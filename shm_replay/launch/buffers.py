@@ -16,7 +16,7 @@ from shm_replay.launch.settings import BufferSettings, FieldSettings, FieldsFrom
 from shm_replay.launch.targets import Target
 from shm_replay.launch.validation import located, validate
 from shm_replay.replay.checkpoint.loading import OVERRIDES
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.shm.names import check_name
 
 

@@ -15,7 +15,7 @@ from shm_replay.launch.validation import located
 from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.replay.checkpoint.format import BLOCK_BYTES
 from shm_replay.replay.checkpoint.progress import progress_bar
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.shm.run import remove_dead_runs
 
 _MOST_PROBLEMS = 10
@@ -111,7 +111,7 @@ def _differences(ours: BufferSpec, saved: BufferSpec) -> Iterator[tuple[str, str
         yield "priority", f"the trees are {quoted(ours.trees)} here, but {quoted(saved.trees)} in the checkpoint."
     if ours.episodic == saved.episodic:  # else the two flags of an episode's end would be named as well
         yield from _changed_fields("fields", _leaves(ours), _leaves(saved))
-    yield from _changed_fields("annotations", ours.notes, saved.notes)
+    yield from _changed_fields("annotations", ours.annotations, saved.annotations)
 
 
 def _leaves(spec: BufferSpec) -> dict[str, Field]:

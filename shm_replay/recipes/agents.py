@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from shm_replay.errors import InvalidInput, choices
-from shm_replay.replay.schema import ENDINGS, Schema
-from shm_replay.replay.values import Array, Shape, Target, as_array, conform
+from shm_replay.replay.schema.fields import ENDINGS, Schema
+from shm_replay.replay.schema.values import Array, Shape, Target, as_array, conform
 
 Row = Mapping[str, Any]
 Step = Mapping[Any, Row]  # by agent, which is anything hashable

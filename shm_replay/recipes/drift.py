@@ -9,7 +9,7 @@ from shm_replay.recipes.steps import ValueFunction, float_annotation, read_in_ba
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.values import Array
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.windows import Transitions
 
 

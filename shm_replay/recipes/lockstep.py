@@ -12,10 +12,10 @@ from shm_replay.recipes.agents import AgentWriter, Step, check_step, conform_row
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.reader import Reader
-from shm_replay.replay.schema import ENDINGS, Field, Fields, Path, Schema, name_of, nest, walk
-from shm_replay.replay.values import Array, Shape
-from shm_replay.replay.writer import Writer
+from shm_replay.replay.read.reader import Reader
+from shm_replay.replay.schema.fields import ENDINGS, Field, Fields, Path, Schema, name_of, nest, walk
+from shm_replay.replay.schema.values import Array, Shape
+from shm_replay.replay.write.writer import Writer
 
 PRESENT = "present"
 

@@ -15,8 +15,8 @@ from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import concatenate, select
 from shm_replay.replay.priorities import conform_priority, no_priorities
-from shm_replay.replay.reader import Reader
-from shm_replay.replay.values import as_array
+from shm_replay.replay.read.reader import Reader
+from shm_replay.replay.schema.values import as_array
 
 
 def _as_reader(reader: object, user: str) -> Reader:
@@ -74,8 +74,8 @@ class MixIn:
             held.append(reader.take(missing, at_least=0 if held else 1, timeout=timeout))
         elif not held:
             # Rounding left no place for a fresh row. Still wait for one, or an idle buffer would be replayed freely.
-            _, cutter = reader._parts or reader._closed()
-            reader._find(cutter.core, 1, 1, 0, options.seconds(timeout))
+            _, pipeline = reader._parts or reader._closed()
+            reader._find(pipeline.core, 1, 1, 0, options.seconds(timeout))
             return self._nothing, None
         fresh = concatenate(held)
         self._held = [fresh]

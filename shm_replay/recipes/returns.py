@@ -9,7 +9,7 @@ from shm_replay.errors import InvalidInput
 from shm_replay.recipes.steps import ValueFunction, float_annotation, read_in_batches, values_of
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.values import Array
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.windows import Transitions
 
 _HEADERS_AT_ONCE = 1 << 16

@@ -11,9 +11,9 @@ from shm_replay.errors import Closed, InvalidInput, ReplayError, choices
 from shm_replay.recipes.agents import AgentWriter, Row, Step, check_step, ends_episode, policy_list, unknown
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.schema import Schema, nest
-from shm_replay.replay.values import Target, conform
-from shm_replay.replay.writer import Writer
+from shm_replay.replay.schema.fields import Schema, nest
+from shm_replay.replay.schema.values import Target, conform
+from shm_replay.replay.write.writer import Writer
 
 # Some environments name new agents without end, and a buffer has only so many handles.
 _MOST_IDLE_WRITERS = 64

@@ -6,7 +6,7 @@ import numpy as np
 
 from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
-from shm_replay.replay.values import Array, as_array
+from shm_replay.replay.schema.values import Array, as_array
 
 
 def sequence_priority(errors: Any, mask: Any = None, *, eta: float = 0.9, time_major: bool = False) -> Array:

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.reader import Reader
-from shm_replay.replay.schema import Field
-from shm_replay.replay.values import Array, Target, conform
+from shm_replay.replay.read.reader import Reader
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.values import Array, Target, conform
 
 ValueFunction = Callable[[Batch], Any]
 

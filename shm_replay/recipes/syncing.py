@@ -7,7 +7,7 @@ from typing import Any
 from shm_replay.errors import InvalidInput, Timeout
 from shm_replay.recipes.agents import conform_row, policy_list, unknown
 from shm_replay.replay import options
-from shm_replay.replay.schema import Schema, fields_like
+from shm_replay.replay.schema.fields import Schema, fields_like
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.weights import Snapshot, Weights
 

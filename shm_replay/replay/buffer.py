@@ -8,11 +8,11 @@ from shm_replay.errors import Closed
 from shm_replay.replay.checkpoint.atomic import PathLike
 from shm_replay.replay.checkpoint.saving import Saved, save
 from shm_replay.replay.printing import buffer_text
-from shm_replay.replay.reader import Reader
-from shm_replay.replay.schema import Field
+from shm_replay.replay.read.reader import Reader
+from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.store import Store, open_store
 from shm_replay.replay.windows import Window
-from shm_replay.replay.writer import Writer
+from shm_replay.replay.write.writer import Writer
 from shm_replay.shm import run
 from shm_replay.shm.names import Identity
 
@@ -51,7 +51,7 @@ class Buffer:
 
     @property
     def annotations(self) -> dict[str, Field]:
-        return dict(self._spec.notes)
+        return dict(self._spec.annotations)
 
     @property
     def episodic(self) -> bool:

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.batch import Batch
-from shm_replay.replay.schema import Path, name_of, nest, walk
-from shm_replay.replay.values import Array
+from shm_replay.replay.schema.fields import Path, name_of, nest, walk
+from shm_replay.replay.schema.values import Array
 
 
 def leaves_of(batch: Batch) -> dict[Path, Array]:

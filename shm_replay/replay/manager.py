@@ -19,8 +19,8 @@ from shm_replay.replay.checkpoint.loading import restore, spec_with
 from shm_replay.replay.checkpoint.saving import Saved, save
 from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import Prioritized
-from shm_replay.replay.schema import Field, Fields
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.fields import Field, Fields
+from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.store import Store, create_store
 from shm_replay.replay.weights import MAX_PUBLISHERS, Weights
 from shm_replay.shm.memory import check_room

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from shm_replay.replay.spec import DEFAULT_TREE, BufferSpec
-from shm_replay.replay.values import Array
+from shm_replay.replay.schema.spec import DEFAULT_TREE, BufferSpec
+from shm_replay.replay.schema.values import Array
 from shm_replay.shm.memory import pretty_bytes
 
 _MOST_SPELLED = 8
@@ -56,6 +56,6 @@ def settings_rows(spec: BufferSpec) -> list[tuple[str, str]]:
 
 def buffer_text(address: str, spec: BufferSpec, steps: int) -> str:
     fields = [(leaf.name, repr(leaf.field)) for leaf in spec.schema.columns]
-    notes = [(name, f"{field!r}, an annotation") for name, field in spec.notes.items()]
-    lines = _aligned([*fields, *notes, ("", ""), *settings_rows(spec)])
+    annotations = [(name, f"{field!r}, an annotation") for name, field in spec.annotations.items()]
+    lines = _aligned([*fields, *annotations, ("", ""), *settings_rows(spec)])
     return "\n".join([f"{address}: {steps:,} steps, capacity {spec.capacity:,}, {pretty_bytes(spec.nbytes)}", *lines])

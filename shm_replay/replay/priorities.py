@@ -9,7 +9,7 @@ import numpy as np
 
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay import options
-from shm_replay.replay.values import Array, Shape, Target, as_array, conform
+from shm_replay.replay.schema.values import Array, Shape, Target, as_array, conform
 
 MAX_MASS_LOG2 = 80
 _FLOAT32_MAX = float(np.finfo(np.float32).max)

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from shm_replay._core import native
 from shm_replay.errors import Closed, InvalidInput, NoSpace, NotFound, ReplayError
-from shm_replay.replay.codec import lz4_functions
 from shm_replay.replay.options import random_state
-from shm_replay.replay.spec import BufferSpec, WeightsSpec
+from shm_replay.replay.schema.spec import BufferSpec, WeightsSpec
 from shm_replay.shm import run
 from shm_replay.shm.names import Identity
 from shm_replay.shm.segment import Segment, damaged
@@ -76,7 +75,7 @@ def _map(
 ) -> Store:
     semaphore = f"/{identity.segment}" if writable and identity.kind == "buffer" else None
     try:
-        ring.map(segment.fd, offset, writable, semaphore, lz4_functions() if spec.compressed_bytes else (0, 0))
+        ring.map(segment.fd, offset, writable, semaphore)
     except FileNotFoundError:
         raise run.gone(identity, "semaphore") from None
     return Store(identity, spec, ring)

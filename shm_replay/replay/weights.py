@@ -15,12 +15,12 @@ import numpy as np
 from shm_replay._core import native
 from shm_replay.errors import Closed, InvalidInput, ReplayError
 from shm_replay.replay import options
-from shm_replay.replay.cutter import Cutter, make_cutter
-from shm_replay.replay.schema import Field, fields_like
-from shm_replay.replay.spec import WeightsSpec
+from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
+from shm_replay.replay.schema.fields import Field, fields_like
+from shm_replay.replay.schema.spec import WeightsSpec
 from shm_replay.replay.store import Store, create_store, map_store
 from shm_replay.replay.waiting import Waiter
-from shm_replay.replay.writer import Writer
+from shm_replay.replay.write.writer import Writer
 from shm_replay.shm import run
 from shm_replay.shm.names import Identity
 from shm_replay.shm.segment import Segment
@@ -73,7 +73,7 @@ class Weights:
     def __init__(self, identity: Identity, segment: Segment, *, writable: bool = True) -> None:
         self._identity, self._writable = identity, writable
         self._open_segment: Segment | None = segment
-        self._mapped: tuple[Store, Cutter] | None = None
+        self._mapped: tuple[Store, Pipeline] | None = None
         self._writer: Writer | None = None
         self._follower: _Follower | None = None
 
@@ -115,7 +115,7 @@ class Weights:
         """Only watchers care, so it never fails, and leaves half of the seats to publishers."""
         with contextlib.suppress(ReplayError):
             if self._follower is None and (mapped := self._mapped):
-                if len(mapped[0].ring.signs()) >= native.MAX_SEATS // 2:
+                if len(mapped[0].ring.gauges()) >= native.MAX_SEATS // 2:
                     return
                 self._follower = _Follower(mapped[0].ring, 0, -1, True, False, False, False, False)
             if follower := self._follower:
@@ -124,9 +124,9 @@ class Weights:
     def _copy_newest(self, newer_than: int = 0) -> Snapshot | None:
         if (mapped := self._map()) is None:
             return None
-        store, cutter = mapped
+        store, pipeline = mapped
         while (version := self._version_of(store, newest := store.ring.newest())) > max(newer_than, 0):
-            batch = cutter.read(np.array([newest]))
+            batch = pipeline.read(np.array([newest]))
             if batch.size:  # else it was overwritten meanwhile, so there is a newer one
                 arrays = _only_row(dict(batch))
                 return Snapshot(arrays, version, float(arrays.pop(_PUBLISHED)))
@@ -160,12 +160,12 @@ class Weights:
 
         return Waiter(f"a user of the weights {self.address}", timeout, is_hopeless)
 
-    def _map(self) -> tuple[Store, Cutter] | None:
+    def _map(self) -> tuple[Store, Pipeline] | None:
         if self._mapped is None and (store := map_store(self._identity, self._segment, writable=self._writable)):
-            self._mapped = store, make_cutter(store)
+            self._mapped = store, make_pipeline(store)
         return self._mapped
 
-    def _lay_out(self, example: Mapping[str, Any], timeout: float | None) -> tuple[Store, Cutter]:
+    def _lay_out(self, example: Mapping[str, Any], timeout: float | None) -> tuple[Store, Pipeline]:
         fields = {**fields_like(example), _PUBLISHED: Field("float64")}
         waiter, presence = self._waiter(timeout), native.Presence()
         try:

@@ -25,7 +25,9 @@ def build_package(name: str, flags: Sequence[str], extra_sources: Sequence[Path]
     folder = ROOT / "build" / "variants" / name
     folder.mkdir(parents=True, exist_ok=True)
     sources = {Path("setup.py"): (ROOT / "setup.py").read_bytes()}
-    for source in sorted([*CORE.glob("*.[ch]"), CORE / "__init__.py", *extra_sources]):
+    for source in sorted([*CORE.rglob("*.[ch]"), CORE / "__init__.py", *(ROOT / "third_party").rglob("*.[ch]")]):
+        sources[source.relative_to(ROOT)] = source.read_bytes()
+    for source in extra_sources:
         sources[Path("shm_replay/_core", source.name)] = source.read_bytes()
     digest = hashlib.sha256(repr((sources, list(flags), sys.version, np.__version__)).encode()).hexdigest()
 
@@ -43,8 +45,8 @@ def build_package(name: str, flags: Sequence[str], extra_sources: Sequence[Path]
 def _compile(folder: Path, sources: dict[Path, bytes], flags: Sequence[str]) -> None:
     for stale in ("shm_replay", "build"):
         shutil.rmtree(folder / stale, ignore_errors=True)
-    (folder / "shm_replay/_core").mkdir(parents=True)
     for path, text in sources.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(text)
     done = subprocess.run(
         [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"],

@@ -45,7 +45,7 @@ def struck(scene, how, place):
 
 
 def test_every_point_in_the_sources_is_in_some_scene():
-    sources = "".join(path.read_text() for path in CORE.glob("*.[ch]"))
+    sources = "".join(path.read_text() for path in CORE.rglob("*.[ch]"))
     declared = set(re.findall(r'FAULT_POINT\("([^"]*)"\)', sources))
     covered = {point for scene in SCENES.values() for point in passes_in(scene)}
     assert declared == covered | IN_CHECKPOINTS | IN_SCHEMES

@@ -146,7 +146,7 @@ def parts_of(store, words):
         "links and priorities": [row + word for row in rows for word in range(1, header // 8)],
         "chunk places": [row + offset // 8 + word for row in rows for offset in packed for word in (0, 1)],
         "chunks": [chunk + word for chunk in chunks for word in (0, 1, 2, 3)],
-        "annotations": list(range(rows.stop, chunks.start)) if store.spec.notes else [],
+        "annotations": list(range(rows.stop, chunks.start)) if store.spec.annotations else [],
     }
 
 

@@ -30,12 +30,13 @@ def repo(tmp_path):
     for name in (
         "setup.py",
         "setup.cfg",
+        "third_party/lz4/lz4.c",
         "pyproject.toml",
         "shm_replay/ring.h",
         "configs/c.yaml",
         "installs",
     ):
-        (repo / name).parent.mkdir(exist_ok=True)
+        (repo / name).parent.mkdir(parents=True, exist_ok=True)
         (repo / name).touch()
     (repo / "python").write_text(PYTHON)
     (repo / "python").chmod(0o755)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.spec import BufferSpec
 from tests.rows import EXACT, assert_frequencies
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 import shm_replay as sr
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.spec import BufferSpec
 from tests.rows import STEP, X, files_of
 
 

@@ -179,14 +179,14 @@ def test_a_taken_step_is_kept_while_an_earlier_window_needs_it(manager):
 
 def between_finding_and_copying(reader, action):
     """Has `action` run once, in the middle of the reader's next take."""
-    cutter = reader._parts[1]
+    pipeline = reader._parts[1]
 
     def read(ids):
-        del cutter.read
+        del pipeline.read
         action()
-        return cutter.read(ids)
+        return pipeline.read(ids)
 
-    cutter.read = read
+    pipeline.read = read
 
 
 def test_a_take_that_is_lapped_as_it_copies_still_gets_its_rows(manager):

@@ -1,12 +1,12 @@
 /* Writers, and learners who check every byte that they are given. */
 #include <unistd.h>
 
-#include "index.h"
-#include "note.h"
-#include "random.h"
-#include "snapshot.h"
+#include "index/index.h"
+#include "ring/annotation.h"
+#include "ring/random.h"
+#include "recover/snapshot.h"
 #include "test.h"
-#include "write.h"
+#include "write/write.h"
 
 enum { STREAMS = 2, MOST_ROWS = 3 * STREAMS, BATCH = 8 };
 
@@ -55,9 +55,9 @@ void be_writer(Actor *actor) {
 typedef struct {
     u64 ids[BATCH], numbers[BATCH], steps[BATCH], lengths[BATCH];
     Frame frames[BATCH], stacks[BATCH][2], next_frames[BATCH];
-    Note notes[BATCH];
+    Note annotations[BATCH];
     float weights[BATCH], rewards[BATCH];
-    bool has_note[BATCH], truncated[BATCH];
+    bool has_annotation[BATCH], truncated[BATCH];
 } Batch;
 
 typedef struct {
@@ -90,8 +90,8 @@ static void plan_batch(Request *request, const Ring *ring, Batch *batch, bool wi
     ask(request, FIELD, AT_ANCHOR, &columns[NUMBER], batch->numbers, sizeof(u64));
     ask(request, FIELD, AT_ANCHOR, &columns[FRAME], batch->frames, sizeof(Frame));
     if (with_notes) {
-        ask(request, NOTE, AT_ANCHOR, ring->notes, batch->notes, sizeof(Note));
-        ask(request, HAS_NOTE, AT_ANCHOR, ring->notes, batch->has_note, 1);
+        ask(request, ANNOTATION, AT_ANCHOR, ring->annotations, batch->annotations, sizeof(Note));
+        ask(request, HAS_ANNOTATION, AT_ANCHOR, ring->annotations, batch->has_annotation, 1);
     }
     if (ring->episodic) {
         request->plan.window = (Window){.after = WINDOW_STEPS, .frames = 2, .stride = 1, .needs_next = ring->has_next};
@@ -135,8 +135,8 @@ static bool sample(Reader *reader, Batch *batch, bool with_notes) {
         CHECK(reader->tree != 0 || priority_of(number) > 0);
         CHECK(batch->weights[at] > 0 && batch->weights[at] <= 1);
         if (ring->episodic) check_window(ring, batch, at);
-        if (!with_notes || !batch->has_note[at]) continue;
-        CHECK(is_note_of(&batch->notes[at], number));
+        if (!with_notes || !batch->has_annotation[at]) continue;
+        CHECK(is_note_of(&batch->annotations[at], number));
         happened(NOTES_READ, 1);
     }
     return status == OK;
@@ -146,38 +146,41 @@ static void write_back(Actor *actor, Reader *reader, Batch *batch) {
     float priorities[BATCH];
     for (size_t at = 0; at < BATCH; at++) {
         priorities[at] = 2 * priority_of(batch->numbers[at]);
-        batch->notes[at] = note_of(batch->numbers[at], random_bits(&actor->random));
+        batch->annotations[at] = note_of(batch->numbers[at], random_bits(&actor->random));
     }
     u64 applied;
     if (index_update(&reader->handle, MAX(reader->tree, 0), batch->ids, priorities, BATCH, true, &applied) == OK)
         happened(UPDATES, applied);
-    notes_write(&reader->handle, batch->ids, (const char *[]){(char *)batch->notes}, BATCH, true, &applied);
+    annotations_write(&reader->handle, batch->ids, (const char *[]){(char *)batch->annotations}, BATCH, true, &applied);
 }
 
 /* The oldest rows, which are the next to be overwritten, as a checkpoint copies them. */
 static void save_some(const Ring *ring) {
     u64 rows[BATCH * 2 * WORDS], head = LOAD(ring->control->head, relaxed);
-    char notes[BATCH][sizeof(Note) + 1], packed[BATCH * sizeof(Frame)];
+    char annotations[BATCH][sizeof(Note) + 1], packed[BATCH * sizeof(Frame)];
     CHECK(BATCH * ring->row_size <= sizeof rows);
-    Block block = {
-        .rows = (char *)rows, .notes = *notes, .packed = packed, .count = BATCH, .packed_size = sizeof packed};
+    Block block = {.rows = (char *)rows,
+                   .annotations = *annotations,
+                   .packed = packed,
+                   .count = BATCH,
+                   .packed_size = sizeof packed};
     snapshot_copy(ring, head - ring_span(ring, head), head, &block);
     for (size_t at = 0; at < block.count; at++) {
         char *row = block.rows + at * ring->row_size, *value = row + ring->columns[FRAME].offset;
         if (!is_step(ring, (Row *)row)) continue;
         u64 number;
         Frame frame;
-        Note note;
+        Note annotation;
         Packed place;
         memcpy(&number, row + ring->columns[NUMBER].offset, sizeof number);
         memcpy(&place, value, sizeof place);
-        memcpy(&note, notes[at], sizeof note);
+        memcpy(&annotation, annotations[at], sizeof annotation);
         if (ring->has_packed)
             unpack_frame(packed + place.first, (char *)&frame, (int)place.length, sizeof frame);
         else
             memcpy(&frame, value, sizeof frame);
         CHECK(is_frame(&frame, frame_of(number)));
-        CHECK(!notes[at][sizeof note] || is_note_of(&note, number));
+        CHECK(!annotations[at][sizeof annotation] || is_note_of(&annotation, number));
         happened(SAVED, 1);
     }
 }

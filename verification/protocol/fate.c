@@ -1,7 +1,7 @@
 /* Stalls and deaths, at the core's fault points. The linker's --wrap leads the core's calls here. */
 #include <unistd.h>
 
-#include "random.h"
+#include "ring/random.h"
 #include "test.h"
 
 #ifdef __SANITIZE_THREAD__

@@ -1,7 +1,7 @@
 /* What must be true of a ring at rest, whoever died in it. */
-#include "index.h"
-#include "lock.h"
-#include "slot.h"
+#include "index/index.h"
+#include "index/lock.h"
+#include "ring/slot.h"
 #include "test.h"
 
 static void audit_links(const Ring *ring, Row *row, u64 id) {

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "random.h"
+#include "ring/random.h"
 #include "test.h"
 
 enum { WRITERS = 3, LEARNERS = 2, SECONDS_A_ROUND = 60 };
@@ -74,7 +74,7 @@ static void play(const Scenario *scenario, u64 rounds, u64 *random) {
         [TERMINATED] = {.size = 1},
         [TRUNCATED_FLAG] = {.size = 1},
     };
-    Column note = {.size = sizeof(Note)};
+    Column annotation = {.size = sizeof(Note)};
     sem_t semaphore;
     Ring ring = {
         .capacity = scenario->capacity,
@@ -83,8 +83,8 @@ static void play(const Scenario *scenario, u64 rounds, u64 *random) {
         .episodic = scenario->episodic,
         .column_count = scenario->episodic ? MOST_COLUMNS : TERMINATED,
         .columns = columns,
-        .note_count = 1,
-        .notes = &note,
+        .annotation_count = 1,
+        .annotations = &annotation,
         .tree_count = 2,
         .trees = {{.alpha = 1, .stride = 1}, {.alpha = 1, .epsilon = 1, .stride = 1, .keeps_peaks = true}},
         .compress = pack,

@@ -12,14 +12,14 @@ Frame next_frame_of(u64 number) { return frame_of(is_terminal(number) ? ~number 
 bool is_frame(const Frame *frame, Frame expected) { return !memcmp(frame, &expected, sizeof expected); }
 
 Note note_of(u64 number, u64 salt) {
-    Note note = {{salt}};
-    for (u64 at = 1; at < NOTE_WORDS; at++) note.words[at] = salt ^ (number + at);
-    return note;
+    Note annotation = {{salt}};
+    for (u64 at = 1; at < NOTE_WORDS; at++) annotation.words[at] = salt ^ (number + at);
+    return annotation;
 }
 
-bool is_note_of(const Note *note, u64 number) {
-    Note expected = note_of(number, note->words[0]);
-    return !memcmp(note, &expected, sizeof expected);
+bool is_note_of(const Note *annotation, u64 number) {
+    Note expected = note_of(number, annotation->words[0]);
+    return !memcmp(annotation, &expected, sizeof expected);
 }
 
 /* In place of LZ4, which a cross compiler does not come with: drops the zeros at the end. */

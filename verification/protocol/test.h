@@ -3,7 +3,7 @@
 
 #include <setjmp.h>
 
-#include "draw.h"
+#include "read/draw.h"
 
 enum { WORDS = 40, NOTE_WORDS = 6, EPISODE_STEPS = 7, WINDOW_STEPS = 3 };
 enum { NUMBER, FRAME, REWARD, TERMINATED, TRUNCATED_FLAG, MOST_COLUMNS };
@@ -47,7 +47,7 @@ Frame frame_of(u64 number);
 Frame next_frame_of(u64 number);
 bool is_frame(const Frame *frame, Frame expected);
 Note note_of(u64 number, u64 salt);
-bool is_note_of(const Note *note, u64 number);
+bool is_note_of(const Note *annotation, u64 number);
 int pack(const char *from, char *to, int size, int room);
 int unpack_frame(const char *from, char *to, int size, int room);
 

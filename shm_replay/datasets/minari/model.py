@@ -14,8 +14,8 @@ from gymnasium import spaces
 from shm_replay.datasets.minari import places
 from shm_replay.datasets.minari.dataset import NOTE, SPACES, Dataset, fits
 from shm_replay.errors import InvalidInput, NotFound
-from shm_replay.replay.schema import Field, Node, Path, name_of
-from shm_replay.replay.values import Array
+from shm_replay.replay.schema.fields import Field, Node, Path, name_of
+from shm_replay.replay.schema.values import Array
 
 # What is true only of the model's own files.
 _NOT_TAKEN = {"dataset_id", "dataset_size", "data_format", "jpeg_encoding", "total_episodes", "total_steps", NOTE}

@@ -16,7 +16,7 @@ from shm_replay.integrations.ray._outbox import USUAL_DELAY, Outbox
 from shm_replay.integrations.ray._weights import RemoteWeights
 from shm_replay.integrations.ray._writer import RemoteBuffer
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.waiting import Waiter
 from shm_replay.shm.names import Identity
 

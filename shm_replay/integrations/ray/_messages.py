@@ -1,14 +1,15 @@
 """What a sampler and the gateway say to each other."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import lz4.block
 import numpy as np
 from numpy.typing import NDArray
 
 from shm_replay._core import native
-from shm_replay.replay.values import Array
+from shm_replay.replay import codec
+from shm_replay.replay.schema.values import Array
 
 MOST_BYTES = 8 << 20  # in a parcel, unless one step of a writer's streams is larger
 # A remote writer's ids number its own rows, inactive ones too. The gateway knows the real ids of the latest.
@@ -40,7 +41,7 @@ class Packed:
 
     @classmethod
     def of(cls, values: Array) -> "Packed":
-        return cls(values.dtype, values.shape, lz4.block.compress(values))
+        return cls(values.dtype, values.shape, codec.compress(values.data))
 
 
 @dataclass
@@ -55,7 +56,8 @@ class Repeats:
 def expanded(values: list[Array | Packed | Repeats]) -> list[Array]:
     def unpacked(value: Any) -> Any:
         if isinstance(value, Packed):
-            return np.frombuffer(lz4.block.decompress(value.data), value.dtype).reshape(value.shape)
+            size = math.prod(value.shape) * value.dtype.itemsize
+            return np.frombuffer(codec.decompress(value.data, size), value.dtype).reshape(value.shape)
         return value
 
     arrays = list(map(unpacked, values))

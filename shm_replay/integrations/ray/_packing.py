@@ -7,9 +7,9 @@ import numpy as np
 
 from shm_replay._core import native
 from shm_replay.integrations.ray._messages import Close, Cut, Order, Origin, Packed, Priorities, Repeats, Steps
-from shm_replay.replay.schema import Field
-from shm_replay.replay.spec import BufferSpec
-from shm_replay.replay.values import Array
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.spec import BufferSpec
+from shm_replay.replay.schema.values import Array
 
 Parts = Sequence[bytes | memoryview]  # as Writer._copy_add returns them
 Rows = tuple[Origin, int, Parts]  # and the first id. A plain tuple, since there is one for each add.

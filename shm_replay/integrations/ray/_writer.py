@@ -11,11 +11,11 @@ from shm_replay.errors import InvalidInput, ReplayError
 from shm_replay.integrations.ray._messages import REMEMBERED_IDS, Close, Cut, Origin, Priorities
 from shm_replay.integrations.ray._outbox import Outbox
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.schema import Field, nest
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.fields import Field, nest
+from shm_replay.replay.schema.spec import BufferSpec
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
-from shm_replay.replay.values import Array
-from shm_replay.replay.writer import Writer
+from shm_replay.replay.write.writer import Writer
 from shm_replay.shm.names import Identity
 
 _REMOTE = 1 << 62  # far above a buffer's own ids, so that neither kind is taken for the other
@@ -32,7 +32,7 @@ def _rehearsal(identity: Identity, spec: BufferSpec) -> Store:
     ring = small.new_ring()
     with open(os.memfd_create("shm_replay"), "rb+") as memory:
         memory.truncate(ring.size)
-        ring.map(memory.fileno(), 0, True, None, (0, 0))
+        ring.map(memory.fileno(), 0, True, None)
     ring.format(0)
     return Store(identity, spec, ring)
 

@@ -17,7 +17,7 @@ from shm_replay.errors import InvalidInput
 from shm_replay.recipes import Combined, RecurrentBatch
 from shm_replay.replay.batch import Batch, leaf_named, leaves_by_name
 from shm_replay.replay.joining import with_arrays
-from shm_replay.replay.values import Array
+from shm_replay.replay.schema.values import Array
 
 Device = torch.device | str | int | None
 

@@ -17,7 +17,7 @@ from shm_replay.integrations.ray._line import Line
 from shm_replay.launch import worker
 from shm_replay.launch.link import Link
 from shm_replay.launch.worker import Job
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.shm.names import Identity
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.schema import Field
+from shm_replay.replay.schema.fields import Field
 
 _KEYS = ("agents", "obs", "share_obs", "common_share_obs", "discrete", "continuous", "avail_acts")
 

@@ -13,7 +13,7 @@ from itertools import islice
 import numpy as np
 
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.values import Array
+from shm_replay.replay.schema.values import Array
 
 # Totals are integers in units of 1 / _ONE, far below any float32. Subtracting then undoes adding exactly: an
 # evicted outlier leaves no trace, and constant rewards have a deviation of exactly 0.

@@ -13,7 +13,7 @@ from shm_replay.replay import options
 from shm_replay.replay.batch import Batch, introduce_to_jax
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.joining import with_arrays
-from shm_replay.replay.values import Array
+from shm_replay.replay.schema.values import Array
 
 _EPISODE_LAST_BUT_ONE = {3: (1, 0, 2), 4: (1, 2, 0, 3)}
 

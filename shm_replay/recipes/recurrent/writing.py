@@ -11,7 +11,7 @@ from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.recipes.recurrent.layout import Policy, Series, layout_of, unknown_policy
 from shm_replay.recipes.recurrent.moments import moments_of
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.values import Array, Target, as_array, conform
+from shm_replay.replay.schema.values import Array, Target, as_array, conform
 
 
 class _Episodes:

@@ -16,10 +16,10 @@ from shm_replay.errors import Damaged, InvalidInput, NotFound, choices
 from shm_replay.replay import options
 from shm_replay.replay.checkpoint import format
 from shm_replay.replay.checkpoint.atomic import PathLike, as_path
-from shm_replay.replay.schema import Field, Path, Schema, nest
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.fields import Field, Path, Schema, nest
+from shm_replay.replay.schema.spec import BufferSpec
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import COUNTERS
-from shm_replay.replay.values import Array
 from shm_replay.shm.names import check_name
 
 MAX_MANIFEST_BYTES = 64 << 20

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.spec import BufferSpec
 
 FORMAT = "shm_replay checkpoint"
 VERSION = 1
@@ -48,11 +48,11 @@ def row_dtype(spec: BufferSpec, ring: native.Ring) -> np.dtype[np.void]:
     return _record([*entries, ("fields", _record(fields, size - header), header)], size)
 
 
-def note_dtype(spec: BufferSpec) -> np.dtype[np.void]:
+def annotation_dtype(spec: BufferSpec) -> np.dtype[np.void]:
     return np.dtype(
         [
             entry
-            for name, field in spec.notes.items()
+            for name, field in spec.annotations.items()
             for entry in ((name, field.dtype, field.shape), (f"has_{name}", np.dtype(bool), ()))
         ]
     )

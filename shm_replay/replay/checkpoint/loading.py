@@ -18,9 +18,9 @@ from shm_replay.replay.checkpoint import format
 from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.checkpoint.resizing import NewestRows, RandomRows
-from shm_replay.replay.spec import BufferSpec
+from shm_replay.replay.schema.spec import BufferSpec
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
-from shm_replay.replay.values import Array
 
 log = logging.getLogger("shm_replay")
 
@@ -94,7 +94,7 @@ def _places(archive: Archive, source: str, store: Store, row_type: np.dtype[Any]
 def restore(archive: Archive, source: str, store: Store, progress: bool) -> None:
     saved, ring = archive.buffers[source], store.ring
     past = saved.head, saved.span, _fresh_ids(saved.head)
-    row_type, note_type = format.row_dtype(store.spec, ring), format.note_dtype(store.spec)
+    row_type, annotation_type = format.row_dtype(store.spec, ring), format.annotation_dtype(store.spec)
 
     places = _places(archive, source, store, row_type)
 
@@ -103,7 +103,7 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
         nothing = np.empty(0, np.uint64)
         return (
             archive.array(member("rows"), row_type, shape, places[block]),
-            archive.array(member("annotations"), note_type, shape) if store.spec.notes else nothing,
+            archive.array(member("annotations"), annotation_type, shape) if store.spec.annotations else nothing,
             archive.byte_array(member("packed")) if store.spec.compressed_bytes else nothing,
         )
 
@@ -115,12 +115,12 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
     native.begin_restoring(ring, past)
     blocks = contextlib.closing(_read_ahead(read, len(saved.blocks)))  # so that no thread outlives an error
     with progress_bar("loading", sum(saved.blocks), progress) as advance, blocks as each:
-        for block, (rows, notes, packed) in enumerate(each):
+        for block, (rows, annotations, packed) in enumerate(each):
             advance(len(rows))
             if resizer:
                 kept_rows = resizer.renumber(rows)
-                rows, notes = rows[kept_rows], notes[kept_rows] if len(notes) else notes
-            if not native.restore_block(ring, past, rows, notes, packed):
+                rows, annotations = rows[kept_rows], annotations[kept_rows] if len(annotations) else annotations
+            if not native.restore_block(ring, past, rows, annotations, packed):
                 raise archive.damaged(f'block {block} of "{source}" holds a row that no buffer could have held')
 
     has_more_room = store.spec.capacity > saved.spec.capacity or (

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.replay.values import Array
+from shm_replay.replay.schema.values import Array
 
 _OPEN = np.uint64(1 << 63)  # as in ring.h
 

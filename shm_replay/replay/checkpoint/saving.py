@@ -15,9 +15,9 @@ from shm_replay.errors import NotFound
 from shm_replay.replay.checkpoint import format
 from shm_replay.replay.checkpoint.atomic import PathLike, replacing
 from shm_replay.replay.checkpoint.progress import progress_bar
-from shm_replay.replay.schema import walk
+from shm_replay.replay.schema.fields import walk
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store, open_store
-from shm_replay.replay.values import Array
 from shm_replay.replay.weights import Snapshot, Weights
 from shm_replay.shm import names, run
 
@@ -62,10 +62,10 @@ class _Copier:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._spec, self._ring = spec, ring = store.spec, store.ring
-        row_type, note_type = format.row_dtype(spec, ring), format.note_dtype(spec)
-        room = min(max(format.BLOCK_BYTES // (row_type.itemsize + note_type.itemsize), 1), spec.capacity)
+        row_type, annotation_type = format.row_dtype(spec, ring), format.annotation_dtype(spec)
+        room = min(max(format.BLOCK_BYTES // (row_type.itemsize + annotation_type.itemsize), 1), spec.capacity)
         worst_row = sum(2 * leaf.field.nbytes + 16 for leaf in spec.schema.columns if leaf.field.compress)
-        self._rows, self._notes = np.empty(room, row_type), np.empty(room, note_type)
+        self._rows, self._annotations = np.empty(room, row_type), np.empty(room, annotation_type)
         self._packed = np.empty(worst_row and format.BLOCK_BYTES + worst_row, np.uint8)
         if spec.eviction == "reservoir":
             self._ticket, self._end = 0, spec.capacity  # every slot
@@ -85,9 +85,11 @@ class _Copier:
 
     def _copy(self) -> dict[str, Array]:
         self._ticket, count, packed_size = native.copy_block(
-            self._ring, self._ticket, self._end, self._rows, self._notes, self._packed
+            self._ring, self._ticket, self._end, self._rows, self._annotations, self._packed
         )
-        parts = {"rows": self._rows[:count]} | ({"annotations": self._notes[:count]} if self._spec.notes else {})
+        parts = {"rows": self._rows[:count]} | (
+            {"annotations": self._annotations[:count]} if self._spec.annotations else {}
+        )
         return parts | ({"packed": self._packed[:packed_size]} if len(self._packed) else {})
 
     def blocks(self) -> Iterator[dict[str, Array]]:

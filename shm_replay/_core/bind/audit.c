@@ -1,0 +1,65 @@
+/* The module's functions for debugging readers. All work on a read-only mapping. */
+#include "bind/common.h"
+
+#include "recover/audit.h"
+#include "read/scan.h"
+
+static PyObject *audit_function(PyObject *Py_UNUSED(module), PyObject *args) {
+    RingObject *object;
+    unsigned long long first, end;
+    if (!PyArg_ParseTuple(args, "O!KK", ring_type, &object, &first, &end) || !check_mapped(object, false)) return NULL;
+    if (first >= end || end > object->ring.capacity) return PyErr_Format(PyExc_ValueError, "no such slots");
+    Audit audit = {0};
+    bool done;
+    WITHOUT_GIL_IF(true, done = audit_slots(&object->ring, first, end, &audit));
+    if (!done) return PyErr_NoMemory();
+    npy_intp shape[] = {2, FLAW_COUNT};
+    PyObject *table = PyArray_SimpleNew(2, shape, NPY_UINT64);
+    if (table) memcpy(PyArray_DATA((PyArrayObject *)table), &audit, sizeof audit);
+    return table;
+}
+
+static PyObject *is_being_written_function(PyObject *Py_UNUSED(module), PyObject *args) {
+    RingObject *object;
+    if (!PyArg_ParseTuple(args, "O!", ring_type, &object) || !check_mapped(object, false)) return NULL;
+    return PyBool_FromLong(is_being_written(&object->ring));
+}
+
+static PyObject *scan_slots_function(PyObject *Py_UNUSED(module), PyObject *args) {
+    RingObject *object;
+    PyObject *wanted;
+    size_t count;
+    if (!PyArg_ParseTuple(args, "O!O", ring_type, &object, &wanted) || !check_mapped(object, false)) return NULL;
+    const u64 *tickets = exact_ids(wanted, &count);
+    if (!tickets) return PyErr_Format(PyExc_TypeError, "tickets must be a vector of int64");
+    PyObject *found = new_vector(NPY_INT64, count);
+    if (!found) return NULL;
+    int64_t *data = memcpy(PyArray_DATA((PyArrayObject *)found), tickets, count * sizeof *tickets);
+    WITHOUT_GIL_IF(count > 4096, scan_slots(&object->ring, data, count));
+    return found;
+}
+
+static PyObject *scan_episode_function(PyObject *Py_UNUSED(module), PyObject *args) {
+    RingObject *object;
+    unsigned long long id;
+    if (!PyArg_ParseTuple(args, "O!K", ring_type, &object, &id) || !check_mapped(object, false)) return NULL;
+    u64 *ids = NULL;
+    size_t room = 0, count = 1024;
+    do { /* the episode may grow between two walks */
+        free(ids);
+        if (!(ids = malloc((room = 2 * count) * sizeof *ids))) return PyErr_NoMemory();
+        WITHOUT_GIL_IF(room > 4096, count = scan_episode(&object->ring, id, ids, room));
+    } while (count > room);
+    PyObject *array = new_vector(NPY_INT64, count);
+    if (array) memcpy(PyArray_DATA((PyArrayObject *)array), ids, count * sizeof *ids);
+    free(ids);
+    return array;
+}
+
+PyMethodDef audit_functions[] = {
+    {"audit", audit_function, METH_VARARGS, NULL},
+    {"is_being_written", is_being_written_function, METH_VARARGS, NULL},
+    {"scan_slots", scan_slots_function, METH_VARARGS, NULL},
+    {"scan_episode", scan_episode_function, METH_VARARGS, NULL},
+    {0},
+};

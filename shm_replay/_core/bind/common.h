@@ -1,0 +1,122 @@
+/* What the Python bindings share. They convert the usual inputs themselves, and leave unusual ones, error
+ * messages and waiting to methods of their Python subclasses. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_25_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_25_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL shm_replay_numpy
+#ifndef IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "read/gather.h"
+#include "ring/handle.h"
+
+enum { PRIORITY_OPTION = -1, ACTIVE_OPTION = -2 }; /* among the places of a writer's inputs */
+enum { MAX_DIMS = 16, MAX_COLUMNS = 1024 };
+/* Copying less than this takes microseconds, and getting the GIL back can take milliseconds. */
+enum { BYTES_WORTH_THE_GIL = 256 * 1024 };
+
+#define METHOD(function) ((PyCFunction)(void (*)(void))(function))
+#define WITHOUT_GIL_IF(condition, statement)                             \
+    do {                                                                 \
+        PyThreadState *saved = (condition) ? PyEval_SaveThread() : NULL; \
+        statement;                                                       \
+        int error = errno;                                               \
+        if (saved) PyEval_RestoreThread(saved);                          \
+        errno = error;                                                   \
+    } while (0)
+
+typedef struct {
+    int count;
+    npy_intp sizes[MAX_DIMS + 3];
+} Shape;
+
+typedef struct {
+    PyObject_HEAD
+    Ring ring;
+    char *mapping;
+    size_t mapping_size;
+    bool writable;
+} RingObject;
+
+typedef struct {
+    PyArray_Descr *dtype;
+    Shape shape; /* after the batch and time axes */
+    char pad[16];
+} OutputType;
+
+typedef struct {
+    PyObject_HEAD
+    RingObject *ring;
+    Plan plan;
+    OutputType *types;
+} PlanObject;
+
+/* The start of a writer and of a reader. */
+typedef struct HandleObject {
+    PyObject_HEAD
+    RingObject *ring;      /* null once closed */
+    pthread_mutex_t mutex; /* serialises calls; no Python code runs and nobody waits long while it is held */
+    unsigned fork_count;
+    bool seated;    /* in this process */
+    Handle *handle; /* the writer's or the reader's */
+    Status (*open_seat)(struct HandleObject *self, bool forked);
+    void (*close_seat)(struct HandleObject *self);
+} HandleObject;
+
+extern PyType_Spec ring_spec, plan_spec, writer_spec, reader_spec, presence_spec;
+extern PyMethodDef snapshot_functions[], audit_functions[], codec_functions[];
+extern PyTypeObject *ring_type, *plan_type;
+
+/* module.c */
+void free_object(PyObject *self);
+bool check_mapped(const RingObject *ring, bool writable);
+
+/* table.c */
+bool add_table(PyObject *module);
+
+/* handle.c */
+int handle_init(HandleObject *self, RingObject *ring);
+/* Takes the mutex, and after a fork a new seat. False with an exception set if the handle cannot be used. */
+bool handle_enter(HandleObject *self);
+static inline void handle_exit(HandleObject *self) { pthread_mutex_unlock(&self->mutex); }
+/* Has the subclass raise the error for `status`. Returns null. */
+PyObject *handle_fail(HandleObject *self, Status status, size_t row, int column);
+static inline bool is_wait(Status status) {
+    return status == TOO_FEW || status == NO_WINDOW || status == LOCKED || status == TOO_EARLY || status == NO_ROOM ||
+           status == ALL_TAKEN;
+}
+/* Sleeps a little, or raises if the wait is over. `*waiter` starts as null and if set goes to handle_end_wait. */
+bool handle_wait(HandleObject *self, Status status, PyObject *timeout, PyObject **waiter);
+void handle_end_wait(HandleObject *self, PyObject *waiter);
+PyObject *handle_close_method(HandleObject *self, PyObject *unused);
+PyObject *handle_is_closed(HandleObject *self, void *unused);
+void handle_discard(HandleObject *self);
+
+/* arrays.c */
+bool parse_shape(PyObject *tuple, Shape *shape);
+PyObject *shape_tuple(const Shape *shape);
+/* An uninitialised array. Large ones reuse the memory of arrays that nobody refers to any more. */
+PyObject *new_array(PyArray_Descr *dtype, const Shape *shape);
+PyObject *new_vector(int type, size_t count);
+void forget_spare_memory(void);
+/* numpy.concatenate for a list of arrays fresh from a reader, in a fifth of the time and in recycled memory. */
+PyObject *join_arrays(PyObject *module, PyObject *list);
+/* The data of a C-contiguous array of exactly this type and of shape leading + trailing, or null. */
+const char *exact_array(PyObject *value, int type, const Shape *leading, const Shape *trailing);
+/* The data of a one-dimensional int64 array, or null. */
+const u64 *exact_ids(PyObject *value, size_t *count);
+/* Fills `to` from a float, or a float array of this shape. False for anything else, or a value out of range. */
+bool read_priorities(PyObject *value, const Shape *shape, size_t count, double most, float *to);
+
+/* plan.c: a list of one array per output, then the ids; `data` receives each one's address. */
+PyObject *plan_arrays(const PlanObject *plan, size_t rows, size_t steps, char **data);

@@ -1,0 +1,290 @@
+/* Ring: a buffer's layout and, once mapped, its memory. */
+#include "bind/common.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "index/index.h"
+#include "lz4/lz4.h"
+#include "os/pages.h"
+#include "ring/random.h"
+#include "ring/slot.h"
+
+#define MAX_COLUMN_SIZE ((size_t)1 << 36)
+
+static bool parse_columns(PyObject *list, Column **columns, int *count) {
+    *count = (int)PyList_Size(list);
+    if (*count > MAX_COLUMNS) return PyErr_SetString(PyExc_ValueError, "too many columns"), false;
+    if (!(*columns = calloc((size_t)*count + 1, sizeof(Column)))) return PyErr_NoMemory();
+    for (int index = 0; index < *count; index++) {
+        Py_ssize_t size;
+        int has_next, packed;
+        if (!PyArg_ParseTuple(PyList_GetItem(list, index), "npp", &size, &has_next, &packed)) return false;
+        if ((size_t)size > MAX_COLUMN_SIZE) return PyErr_SetString(PyExc_ValueError, "column too large"), false;
+        (*columns)[index] = (Column){.size = (size_t)size, .has_next = has_next, .packed = packed};
+    }
+    return true;
+}
+
+static bool parse_trees(PyObject *list, Ring *ring) {
+    if (PyList_Size(list) > MAX_TREES) return PyErr_SetString(PyExc_ValueError, "too many trees"), false;
+    ring->tree_count = (int)PyList_Size(list);
+    for (int index = 0; index < ring->tree_count; index++) {
+        Tree *tree = &ring->trees[index];
+        unsigned long long stride;
+        int keeps_peaks;
+        if (!PyArg_ParseTuple(PyList_GetItem(list, index), "ffdKp", &tree->alpha, &tree->epsilon, &tree->most, &stride,
+                              &keeps_peaks))
+            return false;
+        tree->stride = MAX(stride, 1);
+        tree->keeps_peaks = keeps_peaks;
+    }
+    return true;
+}
+
+static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"capacity",    "min_size", "chunks",     "episodic",  "keeps_newest",  "columns",
+                            "annotations", "trees",    "rate_limit", "reservoir", "back_pressure", NULL};
+    unsigned long long capacity, min_size, chunks;
+    int episodic, keeps_newest, reservoir;
+    unsigned back_pressure;
+    double samples_per_insert, tolerance;
+    PyObject *columns, *annotations, *trees;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "KKKppO!O!O!(dd)pI", names, &capacity, &min_size, &chunks,
+                                     &episodic, &keeps_newest, &PyList_Type, &columns, &PyList_Type, &annotations,
+                                     &PyList_Type, &trees, &samples_per_insert, &tolerance, &reservoir, &back_pressure))
+        return NULL;
+    RingObject *self = (RingObject *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    Ring *ring = &self->ring;
+    *ring = (Ring){.capacity = capacity,
+                   .min_size = min_size,
+                   .chunk_count = chunks,
+                   .samples_per_insert = samples_per_insert,
+                   .tolerance = tolerance,
+                   .reservoir = reservoir,
+                   .back_pressure = (BackPressure)MIN(back_pressure, episodic ? FOR_EPISODES : FOR_STEPS),
+                   .episodic = episodic,
+                   .keeps_newest = keeps_newest,
+                   .compress = LZ4_compress_default,
+                   .decompress = LZ4_decompress_safe,
+                   .fd = -1};
+    if (parse_columns(columns, &ring->columns, &ring->column_count) &&
+        parse_columns(annotations, &ring->annotations, &ring->annotation_count) && parse_trees(trees, ring)) {
+        if (capacity && capacity <= MAX_CAPACITY && ring->column_count >= (episodic ? 2 : 1)) {
+            ring_lay_out(ring, NULL);
+            double size =
+                (double)capacity * (double)(ring->row_size + ring->annotation_size) + (double)chunks * sizeof(Chunk);
+            if (size < 0x1p60 && ring->has_packed == (chunks > 0)) return (PyObject *)self;
+        }
+        PyErr_SetString(PyExc_ValueError, "no ring has this layout");
+    }
+    Py_DECREF(self);
+    return NULL;
+}
+
+static void ring_dealloc(RingObject *self) {
+    Ring *ring = &self->ring;
+    presence_close(&ring->presence);
+    if (self->mapping) munmap(self->mapping, self->mapping_size);
+    if (ring->fd >= 0) close(ring->fd);
+    if (ring->semaphore) sem_close(ring->semaphore);
+    free(ring->columns);
+    free(ring->annotations);
+    free_object((PyObject *)self);
+}
+
+static PyObject *ring_map(RingObject *self, PyObject *args) {
+    Ring *ring = &self->ring;
+    int fd;
+    Py_ssize_t offset;
+    const char *semaphore;
+    int writable;
+    if (!PyArg_ParseTuple(args, "inpz", &fd, &offset, &writable, &semaphore)) return NULL;
+    struct stat file;
+    if (fstat(fd, &file) < 0) return PyErr_SetFromErrno(PyExc_OSError);
+    if (ring->fd >= 0 || offset < 0 || offset % 128 || (size_t)file.st_size < (size_t)offset + ring->size)
+        return PyErr_Format(PyExc_ValueError, "the ring cannot be mapped like this");
+
+    if ((ring->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) return PyErr_SetFromErrno(PyExc_OSError);
+    if (semaphore && (ring->semaphore = sem_open(semaphore, 0)) == SEM_FAILED) {
+        ring->semaphore = NULL;
+        return PyErr_SetFromErrnoWithFilename(PyExc_OSError, semaphore);
+    }
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    self->mapping_size = ((size_t)offset + ring->size + page - 1) / page * page;
+    self->mapping = map_aligned(fd, 0, self->mapping_size, PROT_READ | (writable ? PROT_WRITE : 0));
+    if (!self->mapping) return PyErr_SetFromErrno(PyExc_OSError);
+    self->writable = writable;
+    ring_lay_out(ring, self->mapping + offset);
+    Py_RETURN_NONE;
+}
+
+static PyObject *ring_format_method(RingObject *self, PyObject *argument) {
+    u64 seed = PyLong_AsUnsignedLongLong(argument);
+    if (PyErr_Occurred() || !check_mapped(self, true)) return NULL;
+    ring_format(&self->ring);
+    STORE(self->ring.control->seed, seed, relaxed);
+    Py_RETURN_NONE;
+}
+
+static PyObject *ring_mark_closed(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    if (!check_mapped(self, true)) return NULL;
+    STORE(self->ring.control->closed, 1, relaxed);
+    Py_RETURN_NONE;
+}
+
+/* The methods from here on only look. Their loads are relaxed, as nothing else is read on the strength of them. */
+
+static PyObject *ring_is_closed(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    return check_mapped(self, false) ? PyBool_FromLong(LOAD(self->ring.control->closed, relaxed)) : NULL;
+}
+
+static PyObject *ring_is_full(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    return check_mapped(self, false) ? PyBool_FromLong(is_full(&self->ring)) : NULL;
+}
+
+static PyObject *ring_has_manager(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    return check_mapped(self, false) ? PyBool_FromLong(is_present(self->ring.fd, MANAGER_BYTE)) : NULL;
+}
+
+static PyObject *ring_steps(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    return check_mapped(self, false) ? PyLong_FromUnsignedLongLong(steps_stored(&self->ring)) : NULL;
+}
+
+static PyObject *ring_newest(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    return check_mapped(self, false) ? PyLong_FromUnsignedLongLong(newest_id(&self->ring)) : NULL;
+}
+
+static PyObject *ring_lock_holder(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    if (!check_mapped(self, false)) return NULL;
+    u64 owner = LOAD(self->ring.control->lock_owner, relaxed);
+    return PyLong_FromUnsignedLong(owner ? LOAD(seat_of(&self->ring, owner)->pid, relaxed) : 0);
+}
+
+static PyObject *ring_ids(RingObject *self, PyObject *argument) {
+    u64 limit = PyLong_AsUnsignedLongLong(argument), found;
+    if (PyErr_Occurred() || !check_mapped(self, false)) return NULL;
+    u64 *ids = malloc(self->ring.capacity * sizeof *ids); /* pages are only touched when used */
+    if (!ids) return PyErr_NoMemory();
+    WITHOUT_GIL_IF(true, found = ring_list(&self->ring, limit, ids));
+    PyObject *array = new_vector(NPY_INT64, found);
+    if (array) memcpy(PyArray_DATA((PyArrayObject *)array), ids, found * sizeof *ids);
+    free(ids);
+    return array;
+}
+
+static PyObject *ring_seats(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    if (!check_mapped(self, false)) return NULL;
+    const Ring *ring = &self->ring;
+    npy_intp shape[] = {seats_used(ring), 3 + COUNTER_COUNT};
+    PyObject *table = PyArray_SimpleNew(2, shape, NPY_UINT64);
+    if (!table) return NULL;
+    u64 *cell = PyArray_DATA((PyArrayObject *)table);
+    for (Seat *seat = ring->seats; seat < ring->seats + shape[0]; seat++) {
+        u64 number = LOAD(seat->number, relaxed);
+        *cell++ = number ? LOAD(seat->role, relaxed) : 0;
+        *cell++ = LOAD(seat->pid, relaxed);
+        *cell++ = number && is_alive(ring, number);
+        for (int counter = 0; counter < COUNTER_COUNT; counter++) *cell++ = LOAD(seat->counts[counter], relaxed);
+    }
+    return table;
+}
+
+static PyObject *ring_gauges(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    if (!check_mapped(self, false)) return NULL;
+    npy_intp shape[] = {seats_used(&self->ring), GAUGE_COUNT};
+    PyObject *table = PyArray_SimpleNew(2, shape, NPY_UINT64);
+    u64 *cell = table ? PyArray_DATA((PyArrayObject *)table) : NULL;
+    for (Seat *seat = self->ring.seats; table && seat < self->ring.seats + shape[0]; seat++)
+        for (int gauge = 0; gauge < GAUGE_COUNT; gauge++) *cell++ = gauge_of(seat, gauge);
+    return table;
+}
+
+/* Looks at one slot in each of `count` equal stretches. In a full ring they are the same slots every time, so that a
+ * watcher maps no new pages. NaN stands for a row that has no place in the tree. */
+static PyObject *ring_some_priorities(RingObject *self, PyObject *args) {
+    const Ring *ring = &self->ring;
+    int tree;
+    unsigned wanted;
+    if (!PyArg_ParseTuple(args, "iI", &tree, &wanted) || !check_mapped(self, false)) return NULL;
+    if (tree < 0 || tree >= ring->tree_count) return PyErr_Format(PyExc_ValueError, "no such tree");
+    u64 head = LOAD(ring->control->head, relaxed), span = ring_span(ring, head), count = MIN(span, wanted), random = 0;
+    u64 first = span == ring->capacity ? 0 : head - span;
+    PyObject *array = new_vector(NPY_FLOAT32, count);
+    float *values = array ? PyArray_DATA((PyArrayObject *)array) : NULL;
+    for (u64 at = 0; array && at < count; at++) {
+        u64 start = at * span / count, end = (at + 1) * span / count;
+        Row *row = row_of(ring, first + start + random_below(&random, end - start));
+        if (!index_read(ring, tree, LOAD(row->stamp, relaxed), &values[at])) values[at] = NAN; /* which checks the id */
+    }
+    return array;
+}
+
+static PyObject *ring_evictions(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    npy_intp shape[] = {EVICTION_LOG, 2};
+    PyObject *table = check_mapped(self, false) ? PyArray_SimpleNew(2, shape, NPY_UINT64) : NULL;
+    u64 *cell = table ? PyArray_DATA((PyArrayObject *)table) : NULL;
+    for (Eviction *entry = self->ring.evictions; table && entry < self->ring.evictions + EVICTION_LOG; entry++) {
+        *cell++ = LOAD(entry->order, relaxed);
+        *cell++ = LOAD(entry->hits, relaxed);
+    }
+    return table;
+}
+
+static PyObject *ring_row_layout(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    const Ring *ring = &self->ring;
+    PyObject *offsets = PyList_New(ring->column_count);
+    for (int index = 0; offsets && index < ring->column_count; index++)
+        PyList_SetItem(offsets, index, PyLong_FromSize_t(ring->columns[index].offset));
+    return Py_BuildValue("nnN", (Py_ssize_t)ring->header_size, (Py_ssize_t)ring->row_size, offsets);
+}
+
+/* Each part of a row's header: its numpy type and its offset. A tagged word is given as its lower half. */
+static PyObject *ring_header_layout(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    const Ring *ring = &self->ring;
+#define PART(name, type, offset) name, type, (int)(offset)
+#define LINK(member, type) PART(#member, type, sizeof(Row) + offsetof(Links, member))
+    PyObject *parts =
+        Py_BuildValue(ring->episodic ? "{s(si)s(si)s(si)s(si)s(si)s(si)s(si)s(si)}" : "{s(si)s(si)s(si)s(si)}",
+                      PART("id", "i8", offsetof(Row, stamp)), PART("hits", "u4", offsetof(Row, hits)),
+                      PART("writer", "u4", offsetof(Row, writer)), PART("stream", "u4", offsetof(Row, stream)),
+                      LINK(next, "u8"), LINK(previous, "i8"), LINK(episode, "i8"), LINK(step, "u8"));
+    for (int tree = 0; parts && tree < ring->tree_count; tree++) {
+        char name[32];
+        snprintf(name, sizeof name, "priority_%d", tree);
+        PyObject *part = Py_BuildValue("(si)", "f4", (int)(ring->priority_offset + (size_t)tree * sizeof(Word)));
+        if (!part || PyDict_SetItemString(parts, name, part) < 0) Py_CLEAR(parts);
+        Py_XDECREF(part);
+    }
+    return parts;
+}
+
+static PyObject *ring_size(RingObject *self, void *Py_UNUSED(unused)) { return PyLong_FromSize_t(self->ring.size); }
+
+static PyMethodDef methods[] = {
+    {"map", METHOD(ring_map), METH_VARARGS, NULL},
+    {"format", METHOD(ring_format_method), METH_O, NULL},
+    {"mark_closed", METHOD(ring_mark_closed), METH_NOARGS, NULL},
+    {"is_closed", METHOD(ring_is_closed), METH_NOARGS, NULL},
+    {"is_full", METHOD(ring_is_full), METH_NOARGS, NULL},
+    {"has_manager", METHOD(ring_has_manager), METH_NOARGS, NULL},
+    {"steps", METHOD(ring_steps), METH_NOARGS, NULL},
+    {"newest", METHOD(ring_newest), METH_NOARGS, NULL},
+    {"lock_holder", METHOD(ring_lock_holder), METH_NOARGS, NULL},
+    {"ids", METHOD(ring_ids), METH_O, NULL},
+    {"header_layout", METHOD(ring_header_layout), METH_NOARGS, NULL},
+    {"row_layout", METHOD(ring_row_layout), METH_NOARGS, NULL},
+    {"evictions", METHOD(ring_evictions), METH_NOARGS, NULL},
+    {"seats", METHOD(ring_seats), METH_NOARGS, NULL},
+    {"gauges", METHOD(ring_gauges), METH_NOARGS, NULL},
+    {"some_priorities", METHOD(ring_some_priorities), METH_VARARGS, NULL},
+    {0},
+};
+static PyGetSetDef attributes[] = {{"size", (getter)ring_size, NULL, NULL, NULL}, {0}};
+static PyType_Slot slots[] = {
+    {Py_tp_new, ring_new}, {Py_tp_dealloc, ring_dealloc}, {Py_tp_methods, methods}, {Py_tp_getset, attributes}, {0},
+};
+PyType_Spec ring_spec = {"shm_replay._core.native.Ring", sizeof(RingObject), 0, Py_TPFLAGS_DEFAULT, slots};

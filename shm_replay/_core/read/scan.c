@@ -1,0 +1,40 @@
+#include "read/scan.h"
+
+void scan_slots(const Ring *ring, int64_t *tickets, size_t count) {
+    /* Last first: whoever finds a row then also finds the earlier rows of its stream. */
+    for (size_t at = count; at--;) {
+        if (at >= 16) __builtin_prefetch(row_of(ring, (u64)tickets[at - 16]));
+        Row *row = row_of(ring, (u64)tickets[at]);
+        u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+        bool steps = is_step(ring, row);
+        bool is_there = is_id(id) && row_of(ring, id) == row && still_holds(row, id);
+        tickets[at] = !is_there ? 0 : steps ? (int64_t)id : -(int64_t)id;
+    }
+}
+
+typedef struct {
+    u64 episode, previous, next;
+} Hop;
+
+static bool read_step(const Ring *ring, u64 id, Hop *hop) {
+    Row *row = row_of(ring, id);
+    if (!holds(row, id) || !is_step(ring, row)) return false;
+    u64 link = LOAD(links_of(row)->next, acquire); /* pairs with stream_link */
+    hop->next = link & (OPEN | LAST) ? 0 : link & VALUE_BITS;
+    hop->previous = LOAD(links_of(row)->previous, relaxed);
+    hop->episode = LOAD(links_of(row)->episode, relaxed);
+    return still_holds(row, id);
+}
+
+/* Ids grow along a stream. Insisting on that keeps damaged links from leading round in a circle. */
+size_t scan_episode(const Ring *ring, u64 id, u64 *ids, size_t room) {
+    Hop hop, other;
+    if (!ring->episodic || !read_step(ring, id, &hop)) return 0;
+    while (hop.previous < id && read_step(ring, hop.previous, &other) && other.episode == hop.episode)
+        id = hop.previous, hop = other;
+    for (size_t count = 0;; id = hop.next, hop = other) {
+        if (count < room) ids[count] = id;
+        count++;
+        if (hop.next <= id || !read_step(ring, hop.next, &other) || other.episode != hop.episode) return count;
+    }
+}

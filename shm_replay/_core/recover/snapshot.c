@@ -1,0 +1,169 @@
+#include "recover/snapshot.h"
+
+#include "ring/chunks.h"
+#include "index/dirty.h"
+#include "ring/annotation.h"
+#include "ring/pace.h"
+#include "ring/slot.h"
+#include "ring/stream.h"
+
+size_t block_annotation_size(const Ring *ring) {
+    size_t size = 0;
+    for (int index = 0; index < ring->annotation_count; index++) size += ring->annotations[index].size + 1;
+    return size;
+}
+
+static size_t most_packed(const Ring *ring) {
+    size_t size = 0;
+    for (int index = 0; index < ring->column_count; index++)
+        if (ring->columns[index].packed) size += packed_room(ring->columns[index].size);
+    return size;
+}
+
+static bool copy_packed(const Ring *ring, char *copy, Block *block) {
+    size_t end = block->packed_size;
+    for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
+        if (!column->packed) continue;
+        Packed place;
+        memcpy(&place, copy + column->offset, sizeof place);
+        if (place.length > packed_room(column->size) || !chunks_copy(ring, place, block->packed + end)) return false;
+        place.first = end;
+        memcpy(copy + column->offset, &place, sizeof place);
+        end += place.length;
+    }
+    block->packed_size = end;
+    return true;
+}
+
+static void copy_annotations(const Ring *ring, u64 id, char *to) {
+    for (const Column *annotation = ring->annotations; annotation < ring->annotations + ring->annotation_count;
+         to += annotation++->size + 1)
+        if (!(to[annotation->size] = annotation_read(ring, annotation, id, to))) memset(to, 0, annotation->size);
+}
+
+u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block) {
+    size_t room = block->count, packed_room = block->packed_size, reserve = most_packed(ring);
+    size_t annotation_size = block_annotation_size(ring), header = ring->header_size;
+    block->count = block->packed_size = 0;
+    for (; ticket != head && block->count < room && block->packed_size + reserve <= packed_room; ticket++) {
+        Row *row = row_of(ring, ticket);
+        u64 id = LOAD(row->stamp, acquire);                           /* pairs with slot_publish */
+        if (!is_id(id) || (id >= head && !ring->reservoir)) continue; /* a reservoir is a fair sample at any time */
+        char *copy = block->rows + block->count * ring->row_size;
+        /* Word by word, as some of the header may be changing. */
+        for (size_t word = 0; word < header / sizeof(Word); word++)
+            ((u64 *)copy)[word] = LOAD(((Word *)row)[word], relaxed);
+        copy_value(copy + header, (const char *)row + header, ring->row_size - header);
+        if (annotation_size) copy_annotations(ring, id, block->annotations + block->count * annotation_size);
+        FAULT_POINT("save");
+        if (!still_holds(row, id) || (reserve && !copy_packed(ring, copy, block))) continue;
+        if (ring->episodic) {
+            u64 *link = (u64 *)&links_of((Row *)copy)->next;
+            if (*link & OPEN || (*link & VALUE_BITS) >= head) *link = OPEN | (*link & (LAST | CUT));
+        }
+        block->count++;
+    }
+    return ticket;
+}
+
+void restore_begin(Ring *ring, const Past *past) {
+    u64 head = (lap_of(ring, past->fresh) + 2) * ring->capacity + slot_of(ring, past->head);
+    /* Relaxed, as is all that follows: the segment is marked ready afterwards. */
+    STORE(ring->control->head, head, relaxed);
+    STORE(ring->control->first_ticket, head, relaxed);
+    STORE(ring->control->origin, head - past->span, relaxed);
+}
+
+/* Gives an open link to us, and closes that of the row before if it was copied just before its writer did so. */
+static void restore_links(Handle *handle, Row *row, u64 id) {
+    const Ring *ring = handle->ring;
+    Links *links = links_of(row);
+    u64 next = LOAD(links->next, relaxed), step = LOAD(links->step, relaxed), previous = LOAD(links->previous, relaxed);
+    if (next & OPEN) STORE(links->next, (next & ~VALUE_BITS) | handle->number, relaxed);
+    Row *before = row_of(ring, previous);
+    if (!holds(before, previous)) return;
+    u64 link = LOAD(links_of(before)->next, relaxed);
+    bool is_cut = !(link & LAST) && (step & TAIL || (!ring->has_next && !(step & VALUE_BITS)));
+    if (link & OPEN) STORE(links_of(before)->next, (is_cut ? LAST | CUT : link & (LAST | CUT)) | id, relaxed);
+}
+
+static bool restore_packed(Handle *handle, const Block *block, Row *row, u64 id) {
+    const Ring *ring = handle->ring;
+    for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
+        if (!column->packed) continue;
+        Packed place;
+        memcpy(&place, (char *)row + column->offset, sizeof place);
+        if (place.first > block->packed_size || place.length > block->packed_size - place.first ||
+            place.length > packed_room(column->size) || !chunks_write(handle, id, block->packed + place.first, &place))
+            return false;
+        memcpy((char *)row + column->offset, &place, sizeof place);
+    }
+    return true;
+}
+
+static bool retag(const Ring *ring, Row *row, u32 tag) {
+    STORE(row->hits, tagged(tag, (u32)LOAD(row->hits, relaxed)), relaxed);
+    for (int tree = 0; tree < ring->tree_count; tree++) {
+        Word *word = &priorities_of(ring, row)[tree];
+        u32 bits = (u32)LOAD(*word, relaxed);
+        if (bits >= bits_of(__builtin_inff())) return false; /* negative or not finite */
+        STORE(*word, tagged(tag, bits), relaxed);
+    }
+    return true;
+}
+
+/* Of rows that were read into their slots, how many of the first need nothing done. This only reads them. */
+static size_t count_ready(const Ring *ring, const Past *past, const Block *block) {
+    if (ring->episodic || ring->annotation_count || !block->count) return 0;
+    u64 first = LOAD(((Row *)block->rows)->stamp, relaxed), tag = tag_of(ring, first);
+    if (first < past->head - past->span || first >= past->head || (char *)row_of(ring, first) != block->rows) return 0;
+    size_t ready = 0;
+    for (size_t most = MIN(block->count, past->head - first); ready < most; ready++) {
+        Row *row = (Row *)(block->rows + ready * ring->row_size);
+        __builtin_prefetch((char *)row + 32 * ring->row_size);
+        bool is_right = LOAD(row->stamp, relaxed) == first + ready && LOAD(row->hits, relaxed) >> 32 == tag;
+        for (int tree = 0; tree < ring->tree_count; tree++)
+            is_right &= LOAD(priorities_of(ring, row)[tree], relaxed) - (tag << 32) < bits_of(__builtin_inff());
+        if (!is_right) break;
+    }
+    return ready;
+}
+
+Status restore_block(Handle *handle, const Past *past, const Block *block) {
+    Ring *ring = handle->ring;
+    size_t annotation_size = block_annotation_size(ring);
+    bool in_ring = (uintptr_t)block->rows - (uintptr_t)ring->rows < ring->capacity * ring->row_size;
+    size_t ready = count_ready(ring, past, block);
+    STORE(handle->seat->steps, LOAD(handle->seat->steps, relaxed) + ready, relaxed);
+    FAULT_POINT("restore");
+    for (size_t at = ready; at < block->count; at++) {
+        const char *saved = block->rows + at * ring->row_size, *annotations = block->annotations + at * annotation_size;
+        u64 id;
+        memcpy(&id, saved, sizeof id);
+        if (!is_id(id) || id >= past->head) return DAMAGED;
+        /* A slot beyond the span would never be looked at. */
+        if (slot_of(ring, slot_of(ring, past->head - 1) + ring->capacity - slot_of(ring, id)) >= past->span)
+            return DAMAGED;
+        Row *row = row_of(ring, id);
+        bool is_in_place = saved == (char *)row;
+        if (!is_in_place && (in_ring || LOAD(row->stamp, relaxed))) return DAMAGED;
+
+        if (!is_in_place) memcpy((char *)row + sizeof(Word), saved + sizeof(Word), ring->row_size - sizeof(Word));
+        if (!retag(ring, row, tag_of(ring, id)) || (ring->has_packed && !restore_packed(handle, block, row, id)))
+            return DAMAGED;
+        if (ring->episodic) restore_links(handle, row, id);
+        for (const Column *annotation = ring->annotations; annotation < ring->annotations + ring->annotation_count;
+             annotations += annotation++->size + 1)
+            if (annotations[annotation->size]) annotation_write(ring, annotation, id, annotations);
+        FAULT_POINT("restore");
+        slot_publish(handle, row, id, false, is_step(ring, row));
+    }
+    return OK;
+}
+
+void restore_finish(Handle *handle) {
+    Ring *ring = handle->ring;
+    if (ring->episodic) stream_end_abandoned(handle);
+    dirty_mark(ring, 0, ring->capacity);
+    if (is_paced(ring)) pace_forgive(ring);
+}

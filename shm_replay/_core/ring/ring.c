@@ -1,0 +1,92 @@
+#include "ring/ring.h"
+
+enum { CONTROL_ROOM = 4096, WORDS_IN_A_LINE = 8 };
+_Static_assert(sizeof(Control) <= CONTROL_ROOM && sizeof(Seat) == 256 && sizeof(Chunk) == 128, "the format");
+_Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "atomics that use a lock do not work across processes");
+
+static u64 groups(u64 count, u64 size) { return (count + size - 1) / size; }
+
+static void *reserve(Ring *ring, char *base, size_t size) {
+    size_t start = ring->size;
+    ring->size += groups(size, 128) * 128;
+    return base ? base + start : NULL;
+}
+
+static void lay_out_row(Ring *ring) {
+    ring->priority_offset = sizeof(Row) + (ring->episodic ? sizeof(Links) : 0);
+    size_t end = ring->header_size = ring->priority_offset + (size_t)ring->tree_count * sizeof(Word);
+    /* Small fields first: they then share the header's cache lines. */
+    for (int large = 0; large < 2; large++)
+        for (Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
+            size_t size = column->packed ? sizeof(Packed) : column->size;
+            if ((size > 64) != large) continue;
+            column->offset = end;
+            end += size;
+            ring->has_next |= column->has_next;
+            ring->has_packed |= column->packed;
+        }
+    ring->row_size = groups(end, 8) * 8;
+
+    ring->annotation_size = 0;
+    for (Column *annotation = ring->annotations; annotation < ring->annotations + ring->annotation_count;
+         annotation++) {
+        annotation->offset = ring->annotation_size;
+        ring->annotation_size += sizeof(Word) + groups(2 * annotation->size, 8) * 8;
+    }
+}
+
+static void lay_out_index(Ring *ring, char *base) {
+    Dirty *dirty = &ring->dirty;
+    u64 count = ring->capacity;
+    dirty->levels = 0;
+    do {
+        count = dirty->count[dirty->levels] = groups(count, 64);
+        dirty->words[dirty->levels++] = reserve(ring, base, count * sizeof(Word));
+    } while (count > WORDS_IN_A_LINE);
+
+    for (Tree *tree = ring->trees; tree < ring->trees + ring->tree_count; tree++) {
+        count = ring->capacity;
+        tree->levels = 0;
+        do {
+            count = tree->count[tree->levels] = groups(count, FAN);
+            if (tree->keeps_peaks) tree->peaks[tree->levels] = reserve(ring, base, count * FAN * sizeof(float));
+            tree->nodes[tree->levels++] = reserve(ring, base, count * sizeof(Node));
+        } while (count > 1);
+    }
+}
+
+void ring_lay_out(Ring *ring, char *base) {
+    ring->reciprocal = UINT64_MAX / ring->capacity;
+    lay_out_row(ring);
+    ring->size = 0;
+    ring->control = reserve(ring, base, CONTROL_ROOM);
+    ring->seats = reserve(ring, base, MAX_SEATS * sizeof(Seat));
+    ring->evictions = reserve(ring, base, EVICTION_LOG * sizeof(Eviction));
+    if (ring->tree_count) lay_out_index(ring, base);
+    ring->rows = reserve(ring, base, ring->capacity * ring->row_size);
+    ring->annotation_records = reserve(ring, base, ring->capacity * ring->annotation_size);
+    ring->chunks = reserve(ring, base, ring->chunk_count * sizeof(Chunk));
+}
+
+void ring_format(Ring *ring) {
+    /* Relaxed: nobody else maps the segment until it is marked ready. */
+    Control *control = ring->control;
+    STORE(control->origin, ring->capacity, relaxed);
+    STORE(control->first_ticket, ring->capacity, relaxed);
+    STORE(control->head, ring->capacity, relaxed);
+    STORE(control->chunk_head, ring->chunk_count, relaxed);
+    for (int tree = 0; tree < ring->tree_count; tree++) STORE(control->highest[tree], bits_of(1), relaxed);
+}
+
+u64 ring_list(const Ring *ring, u64 limit, u64 *ids) {
+    u64 head = LOAD(ring->control->head, relaxed), span = ring_span(ring, head), count = 0, in_order = 0;
+    for (u64 ticket = head - 1; head - ticket <= span && in_order < limit; ticket--) {
+        Row *row = row_of(ring, ticket);
+        u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+        if (!is_id(id) || !is_step(ring, row)) continue;
+        ids[count++] = id;
+        /* Where a ticket was never used, a row of an earlier lap lives on; it is not among the newest. */
+        in_order += id >= ticket;
+    }
+    return count;
+}

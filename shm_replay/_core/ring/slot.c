@@ -1,0 +1,52 @@
+#include "ring/slot.h"
+
+#include "index/dirty.h"
+
+bool slot_vacate(Handle *handle, u64 slot, u64 stamp) {
+    bool counted;
+    if (!slot_take(handle, slot, stamp, &counted)) return false;
+    FAULT_POINT("vacate");
+    if (is_id(stamp)) record_eviction(handle, row_at(handle->ring, slot), stamp + handle->ring->capacity);
+    slot_publish(handle, row_at(handle->ring, slot), 0, counted, false);
+    dirty_mark(handle->ring, slot, 1);
+    return true;
+}
+
+static u64 highest_stamp(const Ring *ring) {
+    u64 newest = 0;
+    for (u64 slot = 0; slot < ring->capacity; slot++) {
+        u64 stamp = LOAD(row_at(ring, slot)->stamp, acquire); /* pairs with slot_publish */
+        /* A damaged stamp that names another slot could never be read, and readers would try for ever. */
+        if (is_id(stamp) && slot_of(ring, stamp) == slot) newest = MAX(newest, stamp);
+    }
+    return newest;
+}
+
+/* A scan can pass a slot just before it is published, and reach the previous newest just after it is taken. */
+u64 newest_id(const Ring *ring) {
+    for (;;) {
+        u64 head = atomic_load(&ring->control->head), newest = highest_stamp(ring);
+        if (highest_stamp(ring) == newest && atomic_load(&ring->control->head) == head) return newest;
+    }
+}
+
+u64 steps_stored(const Ring *ring) {
+    int64_t steps = 0;
+    for (Seat *seat = ring->seats, *end = seat + seats_used(ring); seat < end; seat++) {
+        u64 own = LOAD(seat->steps, acquire), working = LOAD(seat->working, relaxed); /* see slot_publish */
+        if (working) {
+            Row *row = row_of(ring, working - 1);
+            u64 stamp = LOAD(row->stamp, acquire); /* pairs with slot_take */
+            if (stamp & BUSY && seat_of(ring, stamp) == seat && !is_alive(ring, stamp))
+                own = LOAD(seat->steps, acquire) - is_counted(ring, row, stamp);
+        }
+        steps = (int64_t)((u64)steps + own);
+    }
+    return steps < 0 ? 0 : MIN((u64)steps, ring->capacity);
+}
+
+bool is_full(const Ring *ring) {
+    if (LOAD(ring->control->wrapped, relaxed)) return true; /* relaxed, like the head: both only ever grow */
+    if (ring_span(ring, LOAD(ring->control->head, relaxed)) < ring->capacity) return false;
+    return ring->has_next || steps_stored(ring) == ring->capacity; /* tails fill slots too, and are not counted */
+}

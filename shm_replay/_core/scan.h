@@ -1,9 +1,0 @@
-/* Finding rows for a debugging reader, a bounded number at a time. Read-only. */
-#pragma once
-
-#include "ring.h"
-
-/* Replaces each ticket with the id in its slot: negated for a tail, and 0 if the slot is empty or busy. */
-void scan_slots(const Ring *ring, int64_t *tickets, size_t count);
-/* The stored steps of the episode that has the step `id`, in order. Returns how many, and fills in up to `room`. */
-size_t scan_episode(const Ring *ring, u64 id, u64 *ids, size_t room);

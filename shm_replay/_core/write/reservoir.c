@@ -1,0 +1,32 @@
+#include "write/reservoir.h"
+
+#include "ring/random.h"
+#include "ring/slot.h"
+
+static void raise_head(Control *control, u64 to) {
+    u64 head = LOAD(control->head, relaxed);
+    while (head < to && !SWAP_IF(control->head, head, to)) continue;
+}
+
+u64 reservoir_claim(Handle *handle, bool *counted) {
+    Ring *ring = handle->ring;
+    Control *control = ring->control;
+    /* Relaxed: offers and laps only have to be unique, and the seed and the origin never change. */
+    u64 offer = atomic_fetch_add_explicit(&control->offers, 1, memory_order_relaxed);
+    u64 origin = LOAD(control->origin, relaxed), id = origin + offer;
+    FAULT_POINT("offer");
+    raise_head(control, origin + MIN(offer + 1, ring->capacity));
+    if (offer >= ring->capacity) {
+        u64 state = LOAD(control->seed, relaxed) + offer * RANDOM_STEP, place = random_below(&state, offer + 1);
+        if (place >= ring->capacity) return count(handle, DECLINED, 1), 0;
+        /* A lap of its own for each winner: its id then names its slot, and is above all earlier ones. */
+        id = atomic_fetch_add_explicit(&control->head, ring->capacity, memory_order_relaxed) + place;
+    }
+    Row *row = row_of(ring, id);
+    u64 stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+    /* No second try: that would be a second lottery. */
+    if (!may_replace(ring, stamp, id) || !slot_take(handle, slot_of(ring, id), stamp, counted))
+        return count(handle, COLLIDED, 1), 0;
+    if (is_id(stamp)) record_eviction(handle, row, lap_of(ring, id));
+    return id;
+}

@@ -1,0 +1,395 @@
+#include "write/write.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+#include "write/admit.h"
+#include "ring/chunks.h"
+#include "index/dirty.h"
+#include "index/index.h"
+#include "write/reservoir.h"
+#include "write/room.h"
+#include "ring/slot.h"
+#include "ring/stream.h"
+
+/* A killed writer wastes the tickets that it holds, so it takes few at a time. */
+enum { MOST_TICKETS = 256, FRUITLESS_LAPS = 16, PREFETCHED_ROW = 8192 };
+
+/* What a new row's header will say. */
+typedef struct {
+    u32 stream;
+    const float *priorities; /* per tree */
+    u64 previous, episode, step, flags;
+} Header;
+
+void writer_free(Writer *writer) {
+    if (writer->streams) free(writer->streams[0].expected);
+    free(writer->streams);
+    free(writer->values);
+    free(writer->places);
+    free(writer->packed);
+    *writer = (Writer){0};
+}
+
+static bool allocate(Writer *writer, const Ring *ring) {
+    size_t room = 1;
+    for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
+        if (column->has_next) writer->expected_size += column->size;
+        if (column->packed) room += packed_room(column->size);
+    }
+    writer->values = calloc((size_t)ring->column_count, sizeof *writer->values);
+    writer->places = calloc((size_t)ring->column_count, sizeof *writer->places);
+    writer->packed = malloc(room);
+    writer->streams = calloc(writer->stream_count, sizeof(Stream));
+    if (!writer->values || !writer->places || !writer->packed || !writer->streams) return false;
+    char *expected = malloc(writer->stream_count * writer->expected_size + 1);
+    for (u32 index = 0; expected && index < writer->stream_count; index++)
+        writer->streams[index].expected = expected + index * writer->expected_size;
+    return expected;
+}
+
+Status writer_open(Writer *writer, Ring *ring, u32 stream_count, bool cuts_at_gaps) {
+    *writer = (Writer){.stream_count = stream_count, .cuts_at_gaps = cuts_at_gaps};
+    Status status = allocate(writer, ring) ? handle_open(&writer->handle, ring, WRITING) : NO_MEMORY;
+    if (status != OK) {
+        writer_free(writer);
+        return status;
+    }
+    writer->label = atomic_fetch_add(&ring->control->writers, 1);
+    writer->first_stream = atomic_fetch_add(&ring->control->streams, stream_count);
+    return OK;
+}
+
+static inline void mark_used_tickets(Writer *writer) {
+    Ring *ring = writer->handle.ring;
+    if (ring->tree_count && writer->unmarked != writer->ticket) {
+        u64 first = slot_of(ring, writer->unmarked), used = MIN(writer->ticket - writer->unmarked, ring->capacity);
+        u64 before_wrap = MIN(used, ring->capacity - first);
+        dirty_mark(ring, first, before_wrap);
+        if (used > before_wrap) dirty_mark(ring, 0, used - before_wrap);
+    }
+    writer->unmarked = writer->ticket;
+}
+
+static inline u64 next_ticket(Writer *writer) {
+    if (writer->ticket == writer->tickets_end) {
+        mark_used_tickets(writer);
+        u64 wanted = MIN(MAX(writer->rows_left, 1), (u64)MOST_TICKETS);
+        /* Relaxed: a ticket only has to be unique. */
+        writer->ticket = atomic_fetch_add_explicit(&writer->handle.ring->control->head, wanted, memory_order_relaxed);
+        writer->unmarked = writer->ticket;
+        writer->tickets_end = writer->ticket + wanted;
+        FAULT_POINT("ticket");
+    }
+    return writer->ticket++;
+}
+
+static void finish_call(Writer *writer) {
+    mark_used_tickets(writer);
+    writer->tickets_end = writer->ticket; /* any left would be stale by the next call */
+    writer->rows_left = 0;
+    work_done(&writer->handle);
+}
+
+static void pack_values(Writer *writer) {
+    const Ring *ring = writer->handle.ring;
+    char *to = writer->packed;
+    for (int index = 0; index < ring->column_count; index++) {
+        const Column *column = &ring->columns[index];
+        if (!column->packed) continue;
+        int size = (int)column->size, room = (int)packed_room(column->size);
+        int length = writer->values[index] ? ring->compress(writer->values[index], to, size, room) : 0;
+        writer->places[index] = (Packed){.length = (u64)length};
+        writer->values[index] = (const char *)&writer->places[index];
+        to += length;
+    }
+}
+
+static bool store_chunks(Writer *writer, u64 id) {
+    const Ring *ring = writer->handle.ring;
+    const char *from = writer->packed;
+    for (int index = 0; index < ring->column_count; index++) {
+        if (!ring->columns[index].packed) continue;
+        if (!chunks_write(&writer->handle, id, from, &writer->places[index])) return false;
+        from += writer->places[index].length;
+    }
+    return true;
+}
+
+static void evict_if_chunks_are_lost(Writer *writer, u64 id) {
+    const Ring *ring = writer->handle.ring;
+    for (int index = 0; index < ring->column_count; index++)
+        if (ring->columns[index].packed && !chunks_intact(ring, writer->places[index]))
+            slot_vacate(&writer->handle, slot_of(ring, id), id);
+}
+
+static inline bool is_protected(const Ring *ring, Row *row, u64 stamp) {
+    return is_id(stamp) &&
+           (ring->keeps_newest ? stamp >= newest_id(ring) : ring->back_pressure && is_awaited(ring, row));
+}
+
+/* Takes tickets until one's slot is ours. A writer that was stopped and lapped finds newer rows, and moves on. */
+static inline u64 claim(Writer *writer, bool *counted) {
+    Ring *ring = writer->handle.ring;
+    for (u64 tries = 1; tries <= MOST_TICKETS + FRUITLESS_LAPS * ring->capacity; tries++) {
+        u64 id = next_ticket(writer), slot = slot_of(ring, id);
+        Row *row = row_at(ring, slot);
+        u64 stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+        bool free = may_replace(ring, stamp, id) && !is_protected(ring, row, stamp);
+        if (free && ring->has_packed) {
+            free = store_chunks(writer, id);
+            stamp = LOAD(row->stamp, acquire); /* making room may have evicted this very row */
+            free = free && may_replace(ring, stamp, id);
+        }
+        if (free && slot_take(&writer->handle, slot, stamp, counted)) {
+            if (is_id(stamp))
+                record_eviction(&writer->handle, row, id);
+            else if (stamp)
+                record_wrap(ring);
+            return id;
+        }
+        if (tries % ring->capacity == 0) sched_yield(); /* more writers than slots: let one finish */
+    }
+    return 0;
+}
+
+static inline void write_header(const Writer *writer, Row *row, u32 tag, u32 stream, const float *priorities) {
+    /* Relaxed: slot_publish releases all of it. */
+    const Ring *ring = writer->handle.ring;
+    Word *words = priorities_of(ring, row);
+    for (int tree = 0, trees = ring->tree_count; tree < trees; tree++)
+        STORE(words[tree], tagged(tag, bits_of(priorities[tree])), relaxed);
+    STORE(row->hits, tagged(tag, 0), relaxed);
+    STORE(row->writer, writer->label, relaxed);
+    STORE(row->stream, writer->first_stream + stream, relaxed);
+}
+
+/* Stores writer->values, and returns the row's id, or 0 if no slot could be had. */
+static inline u64 store_row(Writer *writer, const Header *header) {
+    Ring *ring = writer->handle.ring;
+    if (ring->has_packed) pack_values(writer);
+    bool counted;
+    u64 id = ring->reservoir ? reservoir_claim(&writer->handle, &counted) : claim(writer, &counted);
+    if (!id) return 0;
+    FAULT_POINT("claim");
+
+    Row *row = row_of(ring, id);
+    __builtin_prefetch((char *)row + ring->row_size + 256, 1);
+    write_header(writer, row, tag_of(ring, id), header->stream, header->priorities);
+    if (ring->episodic) {
+        Links *links = links_of(row);
+        STORE(links->next, OPEN | header->flags | writer->handle.number, relaxed);
+        STORE(links->previous, header->previous, relaxed);
+        STORE(links->episode, header->episode ? header->episode : id, relaxed);
+        STORE(links->step, header->step, relaxed);
+    }
+    const char *const *value = writer->values;
+    for (const Column *column = ring->columns, *end = column + ring->column_count; column < end; column++, value++) {
+        size_t size = column->packed ? sizeof(Packed) : column->size;
+        if (*value)
+            copy_value((char *)row + column->offset, *value, size);
+        else
+            memset((char *)row + column->offset, 0, size);
+        FAULT_POINT("copy");
+    }
+    slot_publish(&writer->handle, row, id, counted, !(header->step & TAIL));
+    FAULT_POINT("publish");
+    if (ring->reservoir) dirty_mark(ring, slot_of(ring, id), 1); /* other rows are marked by their tickets */
+    return id;
+}
+
+/* Stores writer->values as the stream's next row, and adds `flags` to the link that leads to it. */
+static u64 append(Writer *writer, Header *header, u64 flags) {
+    Stream *stream = &writer->streams[header->stream];
+    header->previous = stream->newest;
+    header->episode = stream->episode;
+    header->step |= stream->steps;
+    u64 id = store_row(writer, header);
+    if (!id) return 0;
+    stream_link(&writer->handle, stream->newest, flags, id);
+    return stream->newest = id;
+}
+
+/* Closes the open episode. `flags` is 0 if its newest step already says that it is the last. */
+static bool end_episode(Writer *writer, u32 index, u64 flags) {
+    const Ring *ring = writer->handle.ring;
+    Stream *stream = &writer->streams[index];
+    if (ring->has_next) {
+        const char *expected = stream->expected;
+        for (int column = 0; column < ring->column_count; column++) {
+            writer->values[column] = ring->columns[column].has_next ? expected : NULL;
+            if (ring->columns[column].has_next) expected += ring->columns[column].size;
+        }
+        static const float none[MAX_TREES];
+        Header header = {.stream = index, .priorities = none, .step = TAIL};
+        u64 id = append(writer, &header, flags);
+        if (id && ring->has_packed) evict_if_chunks_are_lost(writer, id);
+        if (!id && flags) return false;
+        /* A finished episode whose tail found no slot loses its last step; the next one starts clean. */
+        if (!id) stream->newest = 0;
+    } else if (flags) {
+        stream_link(&writer->handle, stream->newest, flags, OPEN | writer->handle.number);
+    }
+    if (flags) count(&writer->handle, CUTS, 1);
+    stream->episode = stream->steps = 0;
+    return true;
+}
+
+static inline void point_at_row(Writer *writer, const Rows *rows, size_t at) {
+    const Ring *ring = writer->handle.ring;
+    for (int index = 0; index < ring->column_count; index++)
+        writer->values[index] = rows->values[index] + at * ring->columns[index].size;
+}
+
+static u64 store_step(Writer *writer, const Rows *rows, size_t at, Header header) {
+    const Ring *ring = writer->handle.ring;
+    Stream *stream = &writer->streams[header.stream];
+    if (writer->cuts_at_gaps && stream->episode && differing_column(ring, rows, at, SIZE_MAX, stream->expected) >= 0 &&
+        !end_episode(writer, header.stream, LAST | CUT))
+        return 0;
+
+    bool last = ends_episode(ring, rows, at);
+    header.flags = last ? LAST : 0;
+    header.step = rows->values[ring->column_count - 2][at] ? TERMINAL : 0;
+    point_at_row(writer, rows, at);
+    u64 id = append(writer, &header, 0);
+    if (!id) return 0;
+    if (ring->has_packed) evict_if_chunks_are_lost(writer, id);
+
+    if (!stream->episode) stream->episode = id;
+    stream->steps++;
+    char *expected = stream->expected;
+    for (int index = 0; index < ring->column_count; index++) {
+        size_t size = ring->columns[index].size;
+        if (!ring->columns[index].has_next) continue;
+        copy_value(expected, rows->next_values[index] + at * size, size);
+        expected += size;
+    }
+    return !last || end_episode(writer, header.stream, 0) ? id : 0;
+}
+
+/* store_row for the commonest case, with all that stays the same taken out of the loop: rows from `at` on, of one
+ * stream, into consecutive slots of a plain ring. Returns how many, and stops at any slot that needs thought. */
+static size_t store_run(Writer *writer, const Rows *rows, size_t at, float *priorities, int64_t *ids) {
+    Handle handle = writer->handle;
+    const Ring *ring = handle.ring;
+    u64 first = next_ticket(writer), slot = slot_of(ring, first);
+    size_t most = MIN(MIN(writer->tickets_end - first, ring->capacity - slot), rows->count - at), done = 0;
+    const size_t row_size = ring->row_size, ahead = MAX(row_size, 1024);
+    const int columns = ring->column_count;
+    const u32 tag = tag_of(ring, first);
+    for (Row *row = row_at(ring, slot); done < most; done++, at++, row = (Row *)((char *)row + row_size)) {
+        u64 id = first + done, stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+        bool counted;
+        if (stamp >= id || !slot_take(&handle, slot + done, stamp, &counted)) break;
+        FAULT_POINT("claim");
+        /* The next swap waits until these stores are done, so their lines had better be here by then. */
+        for (size_t line = 0; row_size <= PREFETCHED_ROW && line < row_size; line += 64)
+            __builtin_prefetch((char *)row + ahead + line, 1);
+        if (stamp) record_eviction(&handle, row, id);
+        for (int tree = 0; tree < ring->tree_count; tree++)
+            if (rows->priorities[tree]) priorities[tree] = rows->priorities[tree][at];
+        write_header(writer, row, tag, 0, priorities);
+        for (int index = 0; index < columns; index++) {
+            const Column *column = &ring->columns[index];
+            copy_value((char *)row + column->offset, rows->values[index] + at * column->size, column->size);
+            FAULT_POINT("copy");
+        }
+        slot_publish(&handle, row, id, counted, true);
+        FAULT_POINT("publish");
+        ids[at] = (int64_t)id;
+    }
+    writer->ticket = first + done;
+    return done;
+}
+
+static Status take_room(Writer *writer, u64 rows, u64 spare, bool insists) {
+    u64 first, end;
+    Status status = reserve_room(&writer->handle, rows, spare, insists, &first, &end);
+    if (status != OK) return status;
+    writer->ticket = writer->unmarked = first;
+    writer->tickets_end = end;
+    return OK;
+}
+
+Status writer_check(const Writer *writer, const Rows *rows, Gap *gap) { return admit(writer, rows, gap, &(Need){0}); }
+
+Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
+    Ring *ring = writer->handle.ring;
+    u64 steps = steps_in(rows);
+    Need need = {0};
+    Status admitted = admit(writer, rows, gap, &need);
+    if (admitted == OK && need.rows) admitted = take_room(writer, need.rows, need.spare, false);
+    if (admitted != OK) return admitted;
+    writer->rows_left = steps;
+
+    float priorities[MAX_TREES];
+    for (int tree = 0; tree < ring->tree_count; tree++) priorities[tree] = default_priority(ring, tree);
+    bool is_plain =
+        !(ring->episodic || ring->has_packed || ring->reservoir || ring->back_pressure || ring->keeps_newest) &&
+        writer->stream_count == 1 && !rows->active;
+    Header header = {.priorities = priorities};
+    u64 added = 0;
+    for (size_t at = 0; at < rows->count; at++) {
+        if (is_plain) {
+            size_t run = store_run(writer, rows, at, priorities, ids);
+            added += run, writer->rows_left -= run;
+            if (run) {
+                at += run - 1;
+                continue;
+            }
+        }
+        ids[at] = -1;
+        if (!rows->active || rows->active[at]) {
+            for (int tree = 0; tree < ring->tree_count; tree++)
+                if (rows->priorities[tree]) priorities[tree] = rows->priorities[tree][at];
+            u64 id;
+            if (ring->episodic) {
+                id = store_step(writer, rows, at, header);
+            } else {
+                point_at_row(writer, rows, at);
+                id = store_row(writer, &header);
+                if (id && ring->has_packed) evict_if_chunks_are_lost(writer, id);
+            }
+            if (!id && !ring->reservoir) break;
+            if (id) ids[at] = (int64_t)id;
+            added++;
+            writer->rows_left--;
+        }
+        if (++header.stream == writer->stream_count) header.stream = 0;
+    }
+    Status status = writer->rows_left ? NO_SLOT : OK;
+    gap->row = added;
+    finish_call(writer);
+    for (int tree = 0; tree < ring->tree_count; tree++) {
+        u32 highest = 0;
+        for (size_t at = 0; rows->priorities[tree] && at < rows->count; at++)
+            if (!rows->active || rows->active[at]) highest = MAX(highest, bits_of(rows->priorities[tree][at]));
+        if (highest) raise_default_priority(ring, tree, float_of(highest));
+    }
+    count(&writer->handle, ADDED, added);
+    return status;
+}
+
+Status writer_cut(Writer *writer, const bool *chosen) {
+    const Ring *ring = writer->handle.ring;
+    u64 tails = 0;
+    for (u32 index = 0; ring->back_pressure && ring->has_next && index < writer->stream_count; index++)
+        tails += writer->streams[index].episode && (!chosen || chosen[index]);
+    Status status = tails ? take_room(writer, tails, 0, true) : OK;
+    if (status != OK) return status;
+    for (u32 index = 0; index < writer->stream_count; index++)
+        if (writer->streams[index].episode && (!chosen || chosen[index]) && !end_episode(writer, index, LAST | CUT))
+            status = NO_SLOT;
+    finish_call(writer);
+    return status;
+}
+
+void writer_close(Writer *writer) {
+    /* Without room for a tail, the streams end as a dead writer's do. */
+    if (writer_cut(writer, NULL) != OK) stream_end_abandoned(&writer->handle);
+    for (u32 index = 0; index < writer->stream_count; index++)
+        stream_link(&writer->handle, writer->streams[index].newest, 0, 0);
+    handle_close(&writer->handle);
+    writer_free(writer);
+}

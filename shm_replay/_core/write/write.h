@@ -1,0 +1,53 @@
+/* Storing rows. Nothing here waits for another process. */
+#pragma once
+
+#include "ring/handle.h"
+
+/* Private to its writer. */
+typedef struct {
+    u64 newest;     /* the id of the stream's newest row, or 0 */
+    u64 episode;    /* the id of the open episode's first step, or 0 if none is open */
+    u64 steps;      /* in the open episode */
+    char *expected; /* the newest step's next_* values, end to end */
+} Stream;
+
+typedef struct {
+    Handle handle;
+    u32 label, first_stream, stream_count; /* the first two only feed batch.info */
+    bool cuts_at_gaps;
+    Stream *streams;
+    size_t expected_size;
+    const char **values;               /* one row's, per column; null stores zeros */
+    Packed *places;                    /* per column */
+    char *packed;                      /* one row's compressed values */
+    u64 ticket, tickets_end, unmarked; /* tickets in hand, and the first one used but not yet marked dirty */
+    u64 rows_left;                     /* how many tickets this call is sure to need */
+} Writer;
+
+/* Row r belongs to stream r % stream_count. */
+typedef struct {
+    size_t count;
+    const char *const *values;      /* per column */
+    const char *const *next_values; /* per column that has them */
+    const float *const *priorities; /* per tree; null for the default */
+    const bool *active;             /* null for all */
+} Rows;
+
+typedef struct {
+    size_t row;
+    int column;
+} Gap;
+
+Status writer_open(Writer *writer, Ring *ring, u32 stream_count, bool cuts_at_gaps);
+/* What writer_add would refuse these rows for, as far as that does not depend on others. Stores nothing. */
+Status writer_check(const Writer *writer, const Rows *rows, Gap *gap);
+/* Fills in `ids`, with -1 for rows that are inactive or lose a reservoir's lottery.
+ * On GAP nothing was stored, and `gap` says where it is; nor
+ * was anything on any other status but NO_SLOT. */
+Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap);
+/* Cuts the open episodes of the chosen streams, or of all if `chosen` is null. */
+Status writer_cut(Writer *writer, const bool *chosen);
+/* Cuts and ends every stream, and gives up the seat. */
+void writer_close(Writer *writer);
+/* Frees private memory only, which is all that a forked child may do with its parent's writer. */
+void writer_free(Writer *writer);

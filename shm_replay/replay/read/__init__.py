@@ -1,0 +1,1 @@
+"""Reading: from a window to a plan, and from a plan to batches."""

@@ -1,0 +1,249 @@
+"""The half of a reader that makes batches."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NoReturn, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shm_replay._core import native
+from shm_replay.errors import Closed, InvalidInput, quoted
+from shm_replay.replay import options
+from shm_replay.replay.batch import Batch
+from shm_replay.replay.joining import concatenate, select
+from shm_replay.replay.priorities import unknown_tree
+from shm_replay.replay.read.pipeline import EpisodePipeline, Pipeline, make_pipeline
+from shm_replay.replay.schema.values import conform_ids
+from shm_replay.replay.store import Store
+from shm_replay.replay.waiting import Waiter
+from shm_replay.replay.windows import Transitions, Window
+from shm_replay.shm.run import is_stopped
+
+MAX_BATCH_ROWS = 1 << 24
+_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+class ReadHandle(native.Reader):
+    """Draws, takes and reads batches through one window."""
+
+    def __init__(
+        self,
+        store: Store,
+        window: Window | None,
+        *,
+        seed: int | None,
+        fields: str | Sequence[str] | None,
+        priority: str | None,
+        uniform: bool,
+        replace: bool,
+        include_newest: bool,
+        normalize: Literal["tree", "batch"],
+    ) -> None:
+        self._address, self._spec = store.address, store.spec
+        episode_first = isinstance(window, Transitions) and window.episode_first
+        uniform = options.flag(uniform, "uniform") or episode_first or not store.spec.trees
+        self._tree = self._choose_tree(priority, uniform)
+        self._distinct = not options.flag(replace, "replace")
+        self._includes_newest = options.flag(include_newest, "include_newest")
+        if self._distinct and (not uniform or episode_first):
+            raise InvalidInput(
+                f"replace=False needs every row of {self._address} to be equally likely. "
+                "Pass uniform=True, and do not draw episode first."
+            )
+        pipeline = make_pipeline(store, window, fields, tree=self._tree)
+        self._parts: tuple[Store, Pipeline] | None = store, pipeline
+        self._cannot_take = self._why_not_take(pipeline)
+        self._most_rows = min(MAX_BATCH_ROWS, _MEMORY // pipeline.row_bytes)
+        if self._distinct:
+            self._most_rows = min(self._most_rows, store.spec.capacity)
+        super().__init__(
+            store.ring,
+            options.random_state(seed),
+            self._tree,
+            uniform,
+            self._distinct,
+            self._includes_newest,
+            episode_first,
+            options.one_of(normalize, "normalize", ["tree", "batch"]) == "batch",
+        )
+
+    def _choose_tree(self, name: str | None, uniform: bool) -> int:
+        trees = list(self._spec.trees)
+        if name is not None:
+            if name not in trees:
+                raise unknown_tree(name, self._spec.trees, self._address)
+            return trees.index(name)
+        if len(trees) > 1 and not uniform:
+            raise self._which_tree()
+        return 0 if len(trees) == 1 else -1
+
+    def _which_tree(self) -> InvalidInput:
+        return InvalidInput(
+            f"{self._address} has the priority trees {quoted(self._spec.trees)}. Choose one with reader(priority=...)."
+        )
+
+    def sample(self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None) -> Batch:
+        """Draw a batch, waiting until the buffer has `min_size` steps and something can be drawn.
+
+        beta: the exponent of the importance weights. timeout: seconds until Timeout; 0 polls.
+        """
+        _, pipeline = self._parts or self._closed()
+        if type(batch_size) is not int or not 0 < batch_size <= self._most_rows:
+            batch_size = options.whole(batch_size, self._batch_size_name(), 1, self._most_rows)
+        if type(beta) is not float or not 0 <= beta < math.inf:
+            beta = options.real(beta, "beta", 0)
+        if timeout is not None:
+            timeout = options.seconds(timeout)
+        if type(pipeline) is EpisodePipeline:
+            return self._sample_episodes(pipeline, batch_size, beta, timeout)
+        return pipeline.batch(self._sample(pipeline.core, batch_size, beta, timeout))
+
+    def _batch_size_name(self) -> str:
+        if self._most_rows == MAX_BATCH_ROWS:
+            return "batch_size"
+        limit = "the capacity, as replace=False" if self._most_rows == self._spec.capacity else "this machine's memory"
+        return f"batch_size, which is limited by {limit},"
+
+    def _sample_episodes(self, pipeline: EpisodePipeline, size: int, beta: float, timeout: float | None) -> Batch:
+        waiter = self._new_waiter(timeout)
+        arrays = pipeline.copy(self._sample(pipeline.core, size, beta, timeout))
+        for tries in range(1, 2**62):
+            if len(arrays[-1]) == size:
+                break
+            # Some were evicted between being drawn and being copied.
+            if tries % 16 == 0:
+                waiter.pause(lambda: "episodes that stay stored for long enough to be copied")
+            if self._distinct or self._includes_newest:  # these are promises about the batch as a whole
+                arrays = pipeline.copy(self._sample(pipeline.core, size, beta, waiter.remaining()))
+            else:
+                more = pipeline.copy(self._sample(pipeline.core, size - len(arrays[-1]), beta, waiter.remaining()))
+                arrays = [np.concatenate(pair) for pair in zip(arrays, more, strict=True)]
+        return pipeline.batch(arrays)
+
+    def take(self, count: int, *, at_least: int | None = None, timeout: float | None = None) -> Batch:
+        """The `count` oldest windows that no learner has taken. They stay stored, and min_size is ignored.
+
+        at_least: return as soon as this many are there, with up to `count`. 0 never waits for rows.
+        """
+        _, pipeline = self._parts or self._closed()
+        count = options.whole(
+            count, "count, which cannot exceed the capacity,", 1, min(self._most_rows, self._spec.capacity)
+        )
+        least = count if at_least is None else options.whole(at_least, "at_least", 0, count)
+        if self._cannot_take:
+            raise InvalidInput(self._cannot_take)
+        waiter = self._new_waiter(options.seconds(timeout))
+        parts: list[Batch] = []
+        have = head_start = tries = 0
+        try:
+            while True:
+                tries += 1
+                found = self._find(pipeline.core, count - have, max(least - have, 0), head_start, waiter.remaining())
+                batch = pipeline.read(found)
+                # Under back-pressure, rows go only once they are taken, so a short batch means a rival.
+                is_contested = self._spec.back_pressure and batch.size < len(found)
+                won = not is_contested and self._mark(pipeline.core, batch.ids, waiter.remaining())
+                if won is not False:  # else another learner was first
+                    parts.append(batch if won is True else select(batch, won))
+                    have += parts[-1].size
+                    if parts[-1].size == len(found):
+                        return concatenate(parts)
+                    head_start = 2 * head_start + len(found)  # writers evicted some as we copied them
+                if tries % 64 == 0:
+                    waiter.pause(lambda: "rows that stay stored for long enough to be taken")
+        except BaseException:
+            with contextlib.suppress(Closed):
+                for part in parts:
+                    self._unmark(pipeline.core, part.ids)
+            raise
+
+    def _why_not_take(self, pipeline: Pipeline) -> str | None:
+        spec, walk = self._spec, pipeline.walk
+        by_episodes = isinstance(pipeline, EpisodePipeline)
+        if spec.eviction == "reservoir":
+            return f"{self._address} is a reservoir, whose rows have no order to be taken in. Use sample()."
+        if spec.back_pressure and by_episodes != (spec.back_pressure == "episodes"):
+            remedy = 'create it with back_pressure="episodes"' if by_episodes else "read it through sr.Episodes()"
+            return f"{self._address} has back-pressure for {spec.back_pressure}, so take those, or {remedy}."
+        looks_back = walk.get("before") or walk["frames"] > 1 or walk.get("from_start") or walk.get("stride", 1) > 1
+        if spec.back_pressure == "steps" and looks_back:
+            return (
+                f"back-pressure lets writers evict each step of {self._address} once it is taken, and only then, so "
+                "take() cannot serve frame stacks, burn-in or a stride. Take episodes, or drop back_pressure."
+            )
+        return None
+
+    def read(self, ids: Any) -> Batch:
+        """The windows of these steps, in this order, less those that are gone or incomplete.
+
+        It is no draw: it never waits, counts no hits, and its weights are 1.
+        """
+        _, pipeline = self._parts or self._closed()
+        return pipeline.read(conform_ids(ids, self._address, "read").reshape(-1))
+
+    def ids(self) -> NDArray[np.int64]:
+        """The ids of all stored steps, oldest first."""
+        store, _ = self._parts or self._closed()
+        return np.sort(store.ring.ids(self._spec.capacity))
+
+    def close(self) -> None:
+        """Give up the handle. A call that another thread is waiting in ends in Closed."""
+        self._close()
+        self._parts = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidInput("a Reader cannot be pickled. Send the Buffer, and call its reader() in the other process.")
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' if self.closed else ''}Reader of {self._address}>"
+
+    def _closed(self) -> NoReturn:
+        raise Closed(f"this reader of {self._address} is closed. Open another with buffer.reader().")
+
+    def _new_waiter(self, timeout: float | None) -> Waiter:
+        store, _ = self._parts or self._closed()
+        return Waiter(f"a reader of {self._address}", timeout, store.manager_is_gone)
+
+    def _awaited(self, status: int) -> str:
+        store, _ = self._parts or self._closed()
+        ring = store.ring
+        if status == native.ALL_TAKEN:
+            advice = " (if writers wait too, take fewer or raise the capacity)" if self._spec.back_pressure else ""
+            return f"enough complete windows that are not yet taken, among {ring.steps():,} stored steps{advice}"
+        if status == native.TOO_EARLY:
+            return f"samplers, under {store.pace()}"
+        if status == native.LOCKED:
+            pid = ring.lock_holder()
+            return f"the index lock, which process {pid} holds" + (" and is stopped" if is_stopped(pid) else "")
+        if status == native.TOO_FEW:
+            return f"min_size: {ring.steps():,} of {self._spec.min_size:,} steps are stored"
+        return (
+            f"{'enough different rows' if self._distinct else 'a row'} with a complete window and a positive "
+            f"mass, among {ring.steps():,} stored steps"
+        )
+
+    # The core calls the rest.
+
+    def _waiter(self, timeout: float | None) -> Callable[[int], None]:
+        waiter = self._new_waiter(timeout)
+        # For the lock, the core has already slept on the semaphore.
+        return lambda status: waiter.pause(lambda: self._awaited(status), rest=status != native.LOCKED)
+
+    def _fail(self, status: int, row: int, column: int, error_number: int) -> NoReturn:
+        if self._parts is None or self.closed:
+            self._closed()
+        if status == native.TOO_LARGE and (limit := self._spec.rate_limit):
+            raise InvalidInput(
+                f"a batch above the tolerance of {limit.tolerance:g} could deadlock under the rate limit of "
+                f"{self._address}. Sample fewer at a time, or raise the tolerance."
+            )
+        raise self._parts[0].failure(status, error_number)

@@ -1,0 +1,303 @@
+"""From a window and a schema to what the core should walk and copy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from dataclasses import field as dataclass_field
+from typing import Any
+
+import numpy as np
+
+from shm_replay._core import native
+from shm_replay.errors import InvalidInput, choices
+from shm_replay.replay import options
+from shm_replay.replay.schema.fields import ENDINGS, Field, Leaf, Path, is_within, name_of
+from shm_replay.replay.schema.spec import EPISODE_STRIDE, BufferSpec
+from shm_replay.replay.windows import Episodes, Hindsight, Neighbours, Sequences, Transitions, Window
+
+_BOOL, _INDEX = Field("bool"), Field("int64", pad=-1)
+_GOALS = {"future": native.FUTURE_GOAL, "final": native.FINAL_GOAL, "episode": native.EPISODE_GOAL}
+
+
+@dataclass(frozen=True)
+class Output:
+    """One array of a batch. Output in gather.h is its twin."""
+
+    path: Path
+    what: int
+    where: int
+    field: Field  # the type, shape and padding of one value
+    source: Leaf | None = None  # None for what the window makes up
+    frames: int | None = None
+    zero_frames: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.field.shape if self.frames is None else (self.frames, *self.field.shape)
+
+    def for_core(self) -> tuple[Any, ...]:
+        source = self.source or Leaf((), self.field, 0)
+        return (
+            self.what,
+            self.where,
+            source.column,
+            source.is_next,
+            self.frames or 1,
+            self.zero_frames,
+            source.field.dtype.kind,
+            source.field.dtype.itemsize,
+            np.array(self.field.pad, self.field.dtype).tobytes(),
+            self.field.dtype,
+            self.shape,
+        )
+
+
+@dataclass
+class Plan:
+    """`walk` holds the keywords of native.Plan. `helpers` are copied too, but do not go into the batch."""
+
+    outputs: list[Output] = dataclass_field(default_factory=list)
+    helpers: list[Output] = dataclass_field(default_factory=list)
+    walk: dict[str, Any] = dataclass_field(default_factory=dict)
+
+
+class _Planner:
+    def __init__(self, spec: BufferSpec, window: Window, subject: str) -> None:
+        self.spec, self.schema, self.window, self.subject = spec, spec.schema, window, subject
+        self.name = type(window).__name__
+        self.stacked = self._stacked_columns()
+        self.plan = Plan(
+            walk={
+                "needs_next": self.schema.has_next,
+                "frames": window.frame_stack or 1,
+                "gamma": window.gamma,
+                "to_end": window.to_go,
+            }
+        )
+
+    def select(self, names: str | Sequence[str], option: str) -> list[Leaf]:
+        named = options.name_list(names, option)
+        return self.schema.select(named, f"{self.name}({option}=...) on {self.subject}", self.schema.columns)
+
+    def _stacked_columns(self) -> set[int]:
+        if self.window.frame_stack is None:
+            return set()
+        if self.window.stacked is None:
+            leaves = [leaf for leaf in self.schema.columns if leaf.field.next]
+        else:
+            leaves = self.select(self.window.stacked, "stacked")
+        if not leaves or any(leaf.name in ENDINGS for leaf in leaves):
+            raise InvalidInput(
+                f"{self.name}(frame_stack=...) has no field of {self.subject} to stack. Declare the observation "
+                "with next=True, or name fields other than terminated and truncated in stacked=."
+            )
+        return {leaf.column for leaf in leaves}
+
+    def copy(self, leaf: Leaf, where: int, prefix: Path = ()) -> Output:
+        is_truncated = self.spec.episodic and leaf.name == "truncated"
+        return Output(
+            (*prefix, *leaf.path),
+            native.TRUNCATED if is_truncated else native.FIELD,
+            where,
+            leaf.field,
+            leaf,
+            self.window.frame_stack if leaf.column in self.stacked else None,
+            self.window.stack_padding == "zeros",
+        )
+
+    def summed(self, leaf: Leaf, what: int, where: int, path: Path) -> Output:
+        field = leaf.field
+        if field.compress or field.dtype.kind == "c" or leaf.column in self.stacked or leaf.name in ENDINGS:
+            raise InvalidInput(
+                f'{self.name} cannot sum "{leaf.name}" of {self.subject}: a reward is a real number, '
+                "neither compressed nor stacked. Name another field in reward=."
+            )
+        dtype = "float64" if field.dtype == np.float64 else "float32"
+        return Output(path, what, where, Field(dtype, field.shape), leaf)
+
+    def add_steps(self, where: int, *, first_only: str | Sequence[str] = (), prefix: Path = ()) -> None:
+        once = {leaf.column for leaf in self.select(first_only, "first_only")}
+        # A field's next value comes straight after it, so that a compressed frame is unpacked once for both.
+        for leaf in sorted(self.schema.leaves, key=lambda leaf: leaf.column):
+            self.plan.outputs.append(self.copy(leaf, native.AT_FIRST if leaf.column in once else where, prefix))
+        for column, (name, field) in enumerate(self.spec.annotations.items()):
+            annotation = Leaf((name,), field, column)
+            self.plan.outputs.append(Output((*prefix, name), native.ANNOTATION, where, field, annotation))
+            self.plan.outputs.append(Output((*prefix, f"has_{name}"), native.HAS_ANNOTATION, where, _BOOL, annotation))
+
+    def add(self, name: str, what: int, where: int, field: Field) -> None:
+        self.plan.outputs.append(Output((name,), what, where, field))
+
+    def add_shared_options(self, where: int) -> None:
+        if self.window.position:
+            self.add("episode", native.EPISODE, where, _INDEX)
+            self.add("step", native.STEP, where, _INDEX)
+        for leaf in self.select(self.window.reward, "reward") if self.window.to_go else ():
+            path = (f"{leaf.path[0]}_to_go", *leaf.path[1:])
+            self.plan.outputs.append(self.summed(leaf, native.TO_GO, where, path))
+
+    def transitions(self, window: Transitions) -> None:
+        needs_reward = window.n_step > 1 or window.reward != ("reward",)
+        rewards = self.select(window.reward, "reward") if needs_reward else []
+        self.add_steps(native.AT_ANCHOR)
+        for place, output in enumerate(self.plan.outputs):
+            leaf = output.source
+            if leaf is None or output.what not in (native.FIELD, native.TRUNCATED):
+                continue
+            if leaf.is_next or leaf.name in ENDINGS:
+                self.plan.outputs[place] = replace(output, where=native.AT_LAST)
+            if leaf in rewards and window.n_step > 1:
+                self.plan.outputs[place] = self.summed(leaf, native.REWARD_SUM, native.AT_ANCHOR, leaf.path)
+        self.add("discount", native.DISCOUNT, native.AT_LAST, Field("float32"))
+        self.add_shared_options(native.AT_ANCHOR)
+        self.plan.walk.update(after=window.n_step, needs_following=bool(window.next_action))
+        if window.next_action:
+            for leaf in self.select("action" if window.next_action is True else window.next_action, "next_action"):
+                path = (f"next_{leaf.path[0]}", *leaf.path[1:])
+                field = Field(leaf.field.dtype, leaf.field.shape)
+                self.plan.outputs.append(Output(path, native.FIELD, native.AT_FOLLOWING, field, leaf))
+        if window.hindsight:
+            self._hindsight(window.hindsight)
+
+    def _hindsight(self, hindsight: Hindsight) -> None:
+        achieved, desired = (
+            self.select(hindsight.achieved, "achieved"),
+            self.select(hindsight.desired, "desired"),
+        )
+        rewards = self.select(self.window.reward, "reward")
+        if len(achieved) != 1 or len(desired) != 1 or len(rewards) != 1 or rewards[0].field.dtype.kind != "f":
+            raise InvalidInput(
+                f"Hindsight on {self.subject} needs one array each as achieved, desired and reward, "
+                "and the reward must be a float."
+            )
+        source = replace(achieved[0], is_next=True)
+        if not source.field.next or source.field.shape != desired[0].field.shape:
+            raise InvalidInput(
+                f'Hindsight needs "{source.name}" of {self.subject} to have next=True and the shape of '
+                f'"{desired[0].name}", {desired[0].field.shape}. It is {source.field}.'
+            )
+        self.add("relabelled", native.IS_REAL, native.AT_ANCHOR, _BOOL)
+        self.plan.helpers = [
+            Output((), native.FIELD, native.AT_GOAL, source.field, source),
+            Output((), native.FIELD, native.AT_EACH, source.field, source),
+            Output((), native.IS_REAL, native.AT_EACH, _BOOL),
+        ]
+        self.plan.walk.update(to_end=True, goal=_GOALS[hindsight.strategy], from_start=hindsight.strategy == "episode")
+
+    def sequences(self, window: Sequences) -> None:
+        self.add_steps(native.AT_EACH, first_only=window.first_only)
+        self.add("mask", native.IS_REAL, native.AT_EACH, _BOOL)
+        if window.cross_episodes:
+            self.add("is_first", native.IS_FIRST, native.AT_EACH, _BOOL)
+        self.add_shared_options(native.AT_EACH)
+        self.plan.walk.update(
+            before=window.burn_in,
+            after=window.length,
+            stride=window.stride,
+            full=window.full,
+            crosses=window.cross_episodes,
+            time_major=window.time_major,
+        )
+
+    def episodes(self, window: Episodes) -> None:
+        self.add_steps(native.AT_EACH, first_only=window.first_only)
+        if window.concatenate:
+            self.add("lengths", native.LENGTH, native.AT_ANCHOR, _INDEX)
+        else:
+            self.add("mask", native.IS_REAL, native.AT_EACH, _BOOL)
+        self.add_shared_options(native.AT_EACH)
+        self.plan.helpers = [Output((), native.LENGTH, native.AT_ANCHOR, _INDEX)]
+        self.plan.walk.update(
+            after=self.spec.capacity,
+            stride=EPISODE_STRIDE,
+            to_end=True,
+            skips_cut=not window.include_cut,
+            ragged=True,
+        )
+
+    def neighbours(self, window: Neighbours) -> None:
+        self.add_steps(native.AT_ANCHOR)
+        self.add_steps(native.AT_OTHERS, prefix=("neighbours",))
+        self.add("mask", native.IS_REAL, native.AT_OTHERS, _BOOL)
+        self.add_shared_options(native.AT_ANCHOR)
+        self.plan.walk.update(
+            before=0 if window.side == "after" else window.distance,
+            after=1 if window.side == "before" else 1 + window.distance,
+        )
+
+    def check_names(self) -> None:
+        """Before fields are selected, so that a name means the same whichever are."""
+        declared = {leaf.path[0] for leaf in self.schema.leaves}
+        declared |= {name for annotation in self.spec.annotations for name in (annotation, f"has_{annotation}")}
+        for output in self.plan.outputs:
+            source, name = output.source, output.path[0]
+            is_declared = source and (output.path == source.path or output.what == native.HAS_ANNOTATION)
+            if name in declared and (not is_declared or output.where == native.AT_OTHERS):
+                raise InvalidInput(
+                    f'{self.name} adds "{name}" to a batch, but {self.subject} has a field of that name. '
+                    "Rename the field."
+                )
+
+    def check_fit(self) -> None:
+        walk = self.plan.walk
+        if walk.get("ragged"):
+            return
+        rows = walk.get("before", 0) + walk.get("after", 1) + walk["frames"] - 1
+        rows += walk["needs_next"] or walk.get("needs_following", False)
+        if rows > self.spec.capacity:
+            raise InvalidInput(
+                f"this {self.name} window spans {rows:,} rows, but {self.subject} has a capacity of "
+                f"{self.spec.capacity:,}, so it can never fit. Shorten the window or raise the capacity."
+            )
+
+    def keep_only(self, fields: str | Sequence[str]) -> None:
+        """What the window makes up, such as a mask, always stays."""
+        names = options.name_list(fields, "fields")
+
+        def is_named(output: Output, name: str) -> bool:
+            return is_within(output.path, name) or (
+                output.where == native.AT_OTHERS and is_within(output.path[1:], name)
+            )
+
+        for name in names:
+            if not any(is_named(output, name) for output in self.plan.outputs):
+                known = [name_of(output.path) for output in self.plan.outputs]
+                raise InvalidInput(
+                    f'fields= names no field "{name}" of {self.subject}. {choices(name, known, "fields")}'
+                )
+        self.plan.outputs = [
+            output
+            for output in self.plan.outputs
+            if output.source is None
+            or output.what == native.TO_GO
+            or output.where == native.AT_FOLLOWING
+            or any(is_named(output, name) for name in names)
+        ]
+
+
+def make_plan(spec: BufferSpec, window: Window | None, fields: str | Sequence[str] | None, subject: str) -> Plan:
+    if window is not None and not isinstance(window, Transitions | Sequences | Episodes | Neighbours):
+        raise InvalidInput(
+            f"a window is sr.Transitions(), sr.Sequences(n), sr.Episodes() or sr.Neighbours(n), but got {window!r}."
+        )
+    if window is not None and not spec.episodic:
+        raise InvalidInput(
+            f"{type(window).__name__} needs to know where episodes end, but {subject} is not episodic. "
+            "Create it with episodic=True, or read it without a window."
+        )
+    planner = _Planner(spec, window or Window(), subject)
+    match window:
+        case Transitions():
+            planner.transitions(window)
+        case Sequences():
+            planner.sequences(window)
+        case Episodes():
+            planner.episodes(window)
+        case Neighbours():
+            planner.neighbours(window)
+        case None:
+            planner.add_steps(native.AT_ANCHOR)
+    planner.check_names()
+    planner.check_fit()
+    if fields is not None:
+        planner.keep_only(fields)
+    return planner.plan

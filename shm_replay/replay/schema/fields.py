@@ -1,0 +1,304 @@
+"""What a row holds: fields, nested in dicts and tuples."""
+
+import math
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from shm_replay.errors import InvalidInput, choices, quoted
+from shm_replay.replay import options
+from shm_replay.replay.schema.values import Shape, Target, as_array, conform
+
+MAX_FIELDS = 1000
+MAX_DEPTH = 8
+MAX_DIMENSIONS = 12
+MAX_KEY_LENGTH = 100
+ENDINGS = ("terminated", "truncated")
+
+Path = tuple[str | int, ...]  # an int is a place in a tuple
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class Field:
+    """The type and shape of one value of a row.
+
+    next: `add` also takes, and batches also hold, `next_<name>`; it is stored only once. Needs episodic=True.
+    finite: refuse NaN and infinities.
+    pad: the value of positions outside an episode.
+    compress: "lz4" stores it compressed, within the buffer's `compressed_bytes`.
+    """
+
+    dtype: np.dtype[Any]
+    shape: Shape
+    next: bool
+    finite: bool
+    pad: float
+    compress: Literal["lz4"] | None
+
+    def __init__(
+        self,
+        dtype: DTypeLike,
+        shape: int | Sequence[int] = (),
+        *,
+        next: bool = False,
+        finite: bool = False,
+        pad: float = 0,
+        compress: Literal["lz4"] | None = None,
+    ) -> None:
+        exact = _numeric_dtype(dtype)
+        sizes = tuple(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else (shape,)
+        if len(sizes) > MAX_DIMENSIONS:
+            raise InvalidInput(f"a field has at most {MAX_DIMENSIONS} dimensions, but got {len(sizes)}.")
+        padding = conform(pad, Target("pad", "Field", exact.type(0).real.dtype))
+        options.settle(
+            self,
+            dtype=exact,
+            shape=tuple(options.whole(size, "each size in a field's shape", 1) for size in sizes),
+            next=options.flag(next, "next"),
+            finite=options.flag(finite, "finite"),
+            pad=padding.item(),
+            compress=None if compress is None else options.one_of(compress, "compress", ["lz4"]),
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.shape)
+
+    def _options(self) -> dict[str, Any]:
+        chosen = {"next": self.next, "finite": self.finite, "pad": self.pad, "compress": self.compress}
+        return {name: value for name, value in chosen.items() if value}
+
+    def __repr__(self) -> str:
+        parts = [repr(self.dtype.name), *([repr(self.shape)] if self.shape else [])]
+        return f"Field({', '.join(parts + [f'{name}={value!r}' for name, value in self._options().items()])})"
+
+    # By their text, so that two fields padded with NaN are equal.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Field) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+
+Node: TypeAlias = "Field | Mapping[str, Node] | tuple[Node, ...]"
+Fields: TypeAlias = Mapping[str, Node]
+
+
+def _numeric_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    try:
+        exact = None if dtype is None else np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        exact = None
+    # A type that another library has added to numpy (isbuiltin 2) has no name in a process without that library.
+    if exact is None or exact.kind not in "biufc" or exact.char in "gG" or exact.isbuiltin == 2:
+        raise InvalidInput(
+            f"{dtype!r} cannot be a field's dtype. Use bool, or a numpy integer, float or complex type "
+            'such as "uint8", "int64" or "float32".'
+        )
+    return np.dtype(exact.name)
+
+
+def name_of(path: Path) -> str:
+    return "/".join(map(str, path))
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One array that `add` takes and a batch holds: a field, or its next value."""
+
+    path: Path
+    field: Field
+    column: int
+    is_next: bool = False
+
+    @property
+    def name(self) -> str:
+        return name_of(self.path)
+
+
+def walk(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The leaves of nested mappings and tuples."""
+    if not isinstance(node, Mapping | tuple):
+        yield path, node
+        return
+    if len(path) >= MAX_DEPTH:
+        raise InvalidInput(f'"{name_of(path)}" is nested too deeply. Fields nest {MAX_DEPTH} levels at most.')
+    if not node:
+        raise InvalidInput(f'"{name_of(path)}" is empty. Give it a field.' if path else "a field is needed.")
+    for key, child in node.items() if isinstance(node, Mapping) else enumerate(node):
+        if isinstance(node, Mapping) and not (isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH):
+            raise InvalidInput(
+                f"{reprlib.repr(key)} cannot name a field. Use a string of 1 to {MAX_KEY_LENGTH} characters."
+            )
+        yield from walk(child, (*path, key))
+
+
+def nest(leaves: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
+    """The inverse of `walk`. The places of a tuple that are left out hold None."""
+    root: dict[Any, Any] = {}
+    for path, value in leaves:
+        node = root
+        for key in path[:-1]:
+            node = node.setdefault(key, {})
+        node[path[-1]] = value
+
+    def finish(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node
+        if isinstance(next(iter(node)), int):
+            return tuple(finish(node.get(place)) for place in range(max(node) + 1))
+        return {key: finish(child) for key, child in node.items()}
+
+    return {key: finish(child) for key, child in root.items()}
+
+
+def is_within(path: Path, name: str) -> bool:
+    """Whether `name` names this leaf, or a dict or tuple around it."""
+    return any(name_of(path[:end]) == name for end in range(1, len(path) + 1))
+
+
+def _declared(fields: object, episodic: bool) -> list[tuple[Path, Field]]:
+    if not isinstance(fields, Mapping):
+        raise InvalidInput(f"fields must be a mapping of names to sr.Field, but got {reprlib.repr(fields)}.")
+    declared: list[tuple[Path, Field]] = []
+    for path, field in walk(fields):
+        if not isinstance(field, Field):
+            raise InvalidInput(
+                f'field "{name_of(path)}" is {reprlib.repr(field)}. Declare it as sr.Field(dtype, shape), '
+                "or make the fields from an example row with sr.fields_like."
+            )
+        if episodic and path[0] in ENDINGS:
+            if len(path) > 1 or field != Field("bool"):
+                raise InvalidInput(f'an episodic buffer has its own "{path[0]}", a single bool. Rename this field.')
+            continue
+        declared.append((path, field))
+        if len(declared) > MAX_FIELDS:
+            raise InvalidInput(f"a row has at most {MAX_FIELDS:,} fields. Stack similar ones into one array.")
+    return declared + [((name,), Field("bool")) for name in (ENDINGS if episodic else ())]
+
+
+class Schema:
+    """Checked fields. `columns` are what is stored; `leaves` are those and their next values."""
+
+    def __init__(self, fields: Fields, *, episodic: bool = False) -> None:
+        self.columns = [Leaf(*declared, column) for column, declared in enumerate(_declared(fields, episodic))]
+        self.fields = nest((leaf.path, leaf.field) for leaf in self.columns)
+        self.leaves = self.columns + [
+            replace(leaf, path=(f"next_{leaf.path[0]}", *leaf.path[1:]), is_next=True)
+            for leaf in self.columns
+            if leaf.field.next
+        ]
+        self._check_next_values(episodic)
+        if len({leaf.name for leaf in self.leaves}) < len(self.leaves):
+            raise InvalidInput('two fields have one name once "/" joins their parts. Rename one.')
+        self._shape_of_row = nest((leaf.path, place) for place, leaf in enumerate(self.leaves))
+        self.has_next = len(self.leaves) > len(self.columns)
+
+    def _check_next_values(self, episodic: bool) -> None:
+        with_next = {leaf.path[0] for leaf in self.columns if leaf.field.next}
+        for leaf in self.columns:
+            top = leaf.path[0]
+            if top in with_next and not episodic:
+                raise InvalidInput(
+                    f'field "{top}" has next=True, which needs episodic=True. Without episodes, '
+                    f'declare "next_{top}" as a field of its own.'
+                )
+            if top in with_next and not leaf.field.next:
+                raise InvalidInput(f'"{leaf.name}" needs next=True, as other fields in "{top}" have it.')
+            if top in with_next and f"next_{top}" in self.fields:
+                raise InvalidInput(f'"{top}" has next=True, which provides "next_{top}". Do not declare it.')
+
+    def select(self, names: Iterable[str], option: str, among: Sequence[Leaf] | None = None) -> list[Leaf]:
+        """The leaves that these names name or contain, in the schema's order."""
+        leaves = self.leaves if among is None else among
+        names = list(names)
+        for name in names:
+            if not any(is_within(leaf.path, name) for leaf in leaves):
+                known = [leaf.name for leaf in leaves]
+                raise InvalidInput(f'{option} names no field "{name}". {choices(name, known, "fields")}')
+        return [leaf for leaf in leaves if any(is_within(leaf.path, name) for name in names)]
+
+    def flatten(self, row: Mapping[str, Any], subject: str, verb: str) -> list[Any]:
+        """A row's values, in the order of `leaves`."""
+        values: list[Any] = [None] * len(self.leaves)
+
+        def take(shape: Any, given: Any, path: Path) -> None:
+            if isinstance(shape, int):
+                values[shape] = given
+            elif isinstance(shape, dict):
+                if not isinstance(given, Mapping) or given.keys() != shape.keys():
+                    raise _wrong_keys(shape, given, path, subject, verb)
+                for key, child in shape.items():
+                    take(child, given[key], (*path, key))
+            elif isinstance(given, tuple | list) and len(given) == len(shape):
+                for place, child in enumerate(shape):
+                    take(child, given[place], (*path, place))
+            else:
+                raise InvalidInput(
+                    f'field "{name_of(path)}" of {subject} is a tuple of {len(shape)}, '
+                    f"but {verb}() got {reprlib.repr(given)}. Pass one value for each of its places."
+                )
+
+        take(self._shape_of_row, row, ())
+        return values
+
+    def to_json(self) -> list[Any]:
+        return [[leaf.path, leaf.field.dtype.name, leaf.field.shape, leaf.field._options()] for leaf in self.columns]
+
+    @staticmethod
+    def fields_from_json(columns: list[Any]) -> dict[str, Any]:
+        if any(isinstance(key, int) and not 0 <= key < MAX_FIELDS for path, *_ in columns for key in path):
+            raise InvalidInput("a tuple has too many places.")
+        return nest((tuple(path), Field(dtype, shape, **rest)) for path, dtype, shape, rest in columns)
+
+
+def _wrong_keys(shape: dict[str, Any], given: Any, path: Path, subject: str, verb: str) -> InvalidInput:
+    known = [name_of((*path, key)) for key in shape]
+    if not isinstance(given, Mapping):
+        return InvalidInput(
+            f'field "{name_of(path)}" of {subject} is a dict of {quoted(shape)}, '
+            f"but {verb}() got {reprlib.repr(given)}. Pass a mapping with those keys."
+        )
+    if unknown := [name_of((*path, key)) for key in given if key not in shape]:
+        return InvalidInput(
+            f"{verb}() got {quoted(unknown)}, but {subject} has no such field. "
+            + ("Pass terminated and truncated. " if "done" in unknown and "terminated" in known else "")
+            + choices(unknown[0], known, "fields")
+        )
+    missing = [name_of((*path, key)) for key in shape if key not in given]
+    remedy = "Every field is needed."
+    if not path and {"priority", "active"} & set(missing):
+        remedy = f"As keywords, priority and active are options of {verb}(): pass the row as a mapping."
+    return InvalidInput(
+        f"{verb}() got no value for {quoted(missing)} of {subject}, whose fields are {quoted(known)}. {remedy}"
+    )
+
+
+def fields_like(row: Mapping[str, Any], *, episodic: bool = False) -> dict[str, Any]:
+    """The fields that an example row needs.
+
+    Arrays and numpy scalars keep their type; Python floats become float32 and Python ints int64.
+    With `episodic`, a value that comes with a `next_<name>` becomes one field with next=True.
+    """
+    if not isinstance(row, Mapping):
+        raise InvalidInput(f"an example row is a mapping of names to values, but got {reprlib.repr(row)}.")
+    paired = {name for name in row if episodic and f"next_{name}" in row}
+    skipped = {f"next_{name}" for name in paired} | set(ENDINGS if episodic else ())
+    fields = []
+    for path, value in walk({name: value for name, value in row.items() if name not in skipped}):
+        try:
+            array = as_array(value)
+            is_plain_float = array.dtype == np.float64 and not hasattr(value, "dtype")
+            fields.append(
+                (
+                    path,
+                    Field("float32" if is_plain_float else array.dtype, array.shape, next=path[0] in paired),
+                )
+            )
+        except (TypeError, ValueError) as error:
+            raise InvalidInput(f'"{name_of(path)}" of the example cannot be a field: {error}') from None
+    return nest(fields)

@@ -1,0 +1,199 @@
+"""A buffer's settings: checked, sized and written as JSON, all without allocating anything."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, astuple
+from typing import Any, Literal, Self
+
+from shm_replay._core import native
+from shm_replay.errors import InvalidInput
+from shm_replay.replay import options
+from shm_replay.replay.pace import RateLimit
+from shm_replay.replay.priorities import Prioritized, highest_priority
+from shm_replay.replay.schema.fields import Field, Fields, Schema
+from shm_replay.shm.segment import MAX_DESCRIPTION, size_with_header
+
+MAX_BUFFER_BYTES = 1 << 56
+DEFAULT_TREE = "default"
+EPISODE_STRIDE = 2**64 - 1  # of which only a first step's index is a multiple
+_WAITS_FOR = ("steps", "episodes")  # in the order of BackPressure in ring.h
+_CHUNK_BYTES = 128
+_LEAST_ROWS_IN_BUDGET = 4
+_SMALL_BUDGET = 16 << 20  # by default, a buffer that needs no more than this has room even if nothing compresses
+
+
+class BufferSpec:
+    """See Manager.create for what the settings mean."""
+
+    MAX_ROW_BYTES = 1 << 30  # within what LZ4 can pack, and what a numpy record in a checkpoint can hold
+
+    def __init__(
+        self,
+        fields: Fields,
+        *,
+        capacity: int,
+        priority: Prioritized | Mapping[str, Prioritized] | None = None,
+        eviction: Literal["fifo", "reservoir"] = "fifo",
+        min_size: int = 1,
+        episodic: bool = False,
+        annotations: Mapping[str, Field] | None = None,
+        compressed_bytes: int | None = None,
+        rate_limit: RateLimit | None = None,
+        back_pressure: Literal["steps", "episodes"] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(rate_limit, RateLimit | None):
+            raise InvalidInput(f"rate_limit must be sr.RateLimit(...) or None, but got {rate_limit!r}.")
+        self.rate_limit = rate_limit
+        self.episodic = options.flag(episodic, "episodic")
+        self.schema = Schema(fields, episodic=self.episodic)
+        self.capacity = options.whole(capacity, "capacity", 1 + self.schema.has_next, native.MAX_CAPACITY)
+        self.eviction = options.one_of(eviction, "eviction", ["fifo", "reservoir"])
+        self.min_size = options.whole(min_size, "min_size, which cannot exceed the capacity,", 0, self.capacity)
+        self.trees = self._check_trees(priority)
+        self.annotations = self._check_annotations(annotations)
+        self.compressed_bytes = self._check_budget(compressed_bytes)
+        self.back_pressure = (
+            None if back_pressure is None else options.one_of(back_pressure, "back_pressure", _WAITS_FOR)
+        )
+        self.seed = None if seed is None else options.whole(seed, "seed", 0, 2**64 - 1)
+        self._check_combination()
+        self._check_size()
+
+    def _check_combination(self) -> None:
+        uses = {"episodic": self.episodic, "compression": self.compressed_bytes, "back_pressure": self.back_pressure}
+        for name, is_used in uses.items():
+            if is_used and self.eviction == "reservoir":
+                raise InvalidInput(
+                    f'a reservoir keeps single rows at random, so it cannot have {name}. Use eviction="fifo".'
+                )
+        if self.back_pressure and self.compressed_bytes:
+            raise InvalidInput(
+                "compressed_bytes evicts rows, taken or not, so it cannot go with back_pressure. Drop one."
+            )
+        if self.back_pressure == "episodes" and not self.episodic:
+            raise InvalidInput('back_pressure="episodes" needs episodic=True. Without episodes, use "steps".')
+
+    def _check_trees(self, priority: Prioritized | Mapping[str, Prioritized] | None) -> dict[str, Prioritized]:
+        if priority is None:
+            return {}
+        trees = priority if isinstance(priority, Mapping) else {DEFAULT_TREE: priority}
+        if not all(isinstance(name, str) and isinstance(tree, Prioritized) for name, tree in trees.items()):
+            raise InvalidInput(
+                f"priority must be sr.Prioritized(...), a mapping of names to those, or None, but got {priority!r}."
+            )
+        if len(trees) > native.MAX_TREES:
+            raise InvalidInput(f"a buffer has at most {native.MAX_TREES} priority trees, but got {len(trees)}.")
+        if not self.episodic and any(tree.starts != 1 for tree in trees.values()):
+            raise InvalidInput("Prioritized(starts=...) counts steps from an episode's start: set episodic=True.")
+        return dict(trees)
+
+    def _check_annotations(self, annotations: Mapping[str, Field] | None) -> dict[str, Field]:
+        if annotations is None or annotations == {}:
+            return {}
+        taken = {leaf.path[0] for leaf in self.schema.leaves} | {"priority", "timeout"}
+        for name, field in Schema(annotations, episodic=False).fields.items():
+            if not isinstance(field, Field) or field.compress:
+                raise InvalidInput(f'annotation "{name}" must be one sr.Field, neither nested nor compressed.')
+            if clash := taken & {name, f"has_{name}"}:
+                raise InvalidInput(f'annotation "{name}" needs the name "{min(clash)}", which is taken. Rename it.')
+            taken |= {name, f"has_{name}"}
+        return dict(annotations)
+
+    def _check_budget(self, budget: object) -> int | None:
+        packed = [leaf for leaf in self.schema.columns if leaf.field.compress]
+        if not packed:
+            if budget is not None:
+                raise InvalidInput('compressed_bytes is for fields with compress="lz4", and there is none.')
+            return None
+        # LZ4 can grow a value a little, and even such rows must fit, or add could fail halfway.
+        worst = sum(-(-(leaf.field.nbytes * 256 // 255 + 17) // native.CHUNK_PAYLOAD) for leaf in packed)
+        least = _LEAST_ROWS_IN_BUDGET * worst * _CHUNK_BYTES
+        if budget is None:
+            uncompressed = self.capacity * worst * _CHUNK_BYTES
+            return max(least, min(uncompressed, _SMALL_BUDGET), uncompressed // 4)
+        name = f"compressed_bytes, which must hold {_LEAST_ROWS_IN_BUDGET} rows that do not compress,"
+        return options.whole(budget, name, least, MAX_BUFFER_BYTES)
+
+    def _check_size(self) -> None:
+        fields = [leaf.field for leaf in self.schema.columns] + list(self.annotations.values())
+        if (row := sum(field.nbytes for field in fields)) > self.MAX_ROW_BYTES:
+            raise InvalidInput(f"a row takes at most {self.MAX_ROW_BYTES:,} bytes, but these fields take {row:,}.")
+        if row * self.capacity > MAX_BUFFER_BYTES:
+            raise InvalidInput(f"{self.capacity:,} rows of {row:,} bytes fit no machine. Lower the capacity.")
+        if len(json.dumps(self.to_json())) > MAX_DESCRIPTION:
+            raise InvalidInput("the fields' names take over 1 MB together. Shorten them.")
+
+    def new_ring(self, *, keeps_newest: bool = False) -> native.Ring:
+        """The layout, not yet mapped."""
+        return native.Ring(
+            capacity=self.capacity,
+            min_size=self.min_size,
+            chunks=(self.compressed_bytes or 0) // _CHUNK_BYTES,
+            episodic=self.episodic,
+            keeps_newest=keeps_newest,
+            columns=[(leaf.field.nbytes, leaf.field.next, bool(leaf.field.compress)) for leaf in self.schema.columns],
+            annotations=[(field.nbytes, False, False) for field in self.annotations.values()],
+            trees=[
+                (
+                    tree.alpha,
+                    tree.epsilon,
+                    highest_priority(tree),
+                    EPISODE_STRIDE if tree.starts == "episode" else tree.starts,
+                    tree.default == "stored",
+                )
+                for tree in self.trees.values()
+            ],
+            rate_limit=astuple(self.rate_limit) if self.rate_limit else (0, 0),
+            reservoir=self.eviction == "reservoir",
+            back_pressure=_WAITS_FOR.index(self.back_pressure) + 1 if self.back_pressure else 0,
+        )
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the buffer's segment."""
+        return size_with_header(self.to_json(), self.new_ring().size)
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that make this spec."""
+        return {
+            "fields": self.schema.fields,
+            "capacity": self.capacity,
+            "priority": self.trees,
+            "eviction": self.eviction,
+            "min_size": self.min_size,
+            "episodic": self.episodic,
+            "annotations": self.annotations,
+            "compressed_bytes": self.compressed_bytes,
+            "rate_limit": self.rate_limit,
+            "back_pressure": self.back_pressure,
+            "seed": self.seed,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return self.settings() | {
+            "fields": self.schema.to_json(),
+            "priority": {name: asdict(tree) for name, tree in self.trees.items()},
+            "annotations": Schema(self.annotations).to_json() if self.annotations else [],
+            "rate_limit": asdict(self.rate_limit) if self.rate_limit else None,
+        }
+
+    @classmethod
+    def from_json(cls, description: Mapping[str, Any]) -> Self:
+        """Checks the settings as if a user had given them. Raises InvalidInput."""
+        try:
+            settings = dict(description)
+            settings["fields"] = Schema.fields_from_json(settings["fields"])
+            settings["annotations"] = Schema.fields_from_json(settings["annotations"])
+            settings["priority"] = {name: Prioritized(**tree) for name, tree in settings["priority"].items()}
+            if settings["rate_limit"] is not None:
+                settings["rate_limit"] = RateLimit(**settings["rate_limit"])
+            return cls(**settings)
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+            raise InvalidInput(f"its settings cannot be read ({error})") from None
+
+
+class WeightsSpec(BufferSpec):
+    """The ring behind a set of weights, whose one row is a whole model."""
+
+    MAX_ROW_BYTES = 1 << 34

@@ -1,0 +1,1 @@
+"""Writing: checking rows, and storing them."""

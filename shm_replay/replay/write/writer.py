@@ -1,0 +1,153 @@
+"""A sampler's handle on a buffer. `add` and `extend` are the core's, with no Python in between."""
+
+import reprlib
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NoReturn, Self
+
+import numpy as np
+
+from shm_replay._core import native
+from shm_replay.errors import Closed, InvalidInput, NoSpace, quoted
+from shm_replay.replay import options
+from shm_replay.replay.priorities import conform_for_trees
+from shm_replay.replay.schema.values import Array, Shape, Target, conform, conform_ids
+from shm_replay.replay.store import Store
+from shm_replay.replay.waiting import Waiter
+
+MAX_STREAMS = 65_536
+_OPTIONS = {"priority": -1, "active": -2}  # as in py_writer.c
+
+
+class Writer(native.Writer):
+    """Stores rows. Only a rate limit or back-pressure makes it wait. Get one from `Buffer.writer`."""
+
+    def __init__(
+        self,
+        store: Store,
+        *,
+        streams: int | None = None,
+        on_gap: Literal["refuse", "cut"] = "refuse",
+        timeout: float | None = None,
+    ) -> None:
+        self._timeout = options.seconds(timeout)
+        self._store: Store | None = store
+        self._address, self._spec = store.address, store.spec
+        self._streams = None if streams is None else options.whole(streams, "streams", 1, MAX_STREAMS)
+        cuts_at_gaps = options.one_of(on_gap, "on_gap", ["refuse", "cut"]) == "cut"
+        inputs, places = [], dict(_OPTIONS)
+        for place, leaf in enumerate(store.spec.schema.leaves):
+            key = sys.intern(leaf.name) if len(leaf.path) == 1 and leaf.name not in _OPTIONS else None
+            field = leaf.field
+            finite = field.finite and field.dtype.kind in "fc"
+            inputs.append((key, leaf.column, leaf.is_next, finite, field.dtype, field.shape))
+            if key:
+                places[key] = place
+        super().__init__(store.ring, inputs, places, self._streams or 0, cuts_at_gaps)
+
+    def update_priorities(self, ids: Any, priorities: Any) -> int:
+        """Give stored rows a sampler's own estimate, and return how many ids still named their row.
+
+        `priorities` serve every tree, or map the names of trees to theirs. Ids of -1 are skipped. Never waits.
+        """
+        verb = "update_priorities"
+        ids = conform_ids(ids, self._address, verb)
+        stored = np.asarray(ids != -1)
+        each = conform_for_trees(priorities, self._spec.trees, self._address, verb, ids.shape, stored)
+        return self._suggest(ids[stored], [None if values is None else values[stored] for values in each])
+
+    def end_episode(self, *, active: Any = None) -> None:
+        """Cut the open episode of every stream, or of those true in `active`. It then counts as truncated."""
+        if not self._spec.episodic:
+            raise InvalidInput(f"{self._address} has no episodes to end. Create it with episodic=True.")
+        leading = () if self._streams is None else (self._streams,)
+        chosen = np.ones(leading, bool) if active is None else self._convert("end_episode", -2, active, leading, None)
+        self._cut(chosen.reshape(-1))
+
+    def close(self) -> None:
+        """Cut the open episodes and give up the handle."""
+        self._close()
+        self._store = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidInput("a Writer cannot be pickled. Send the Buffer, and call its writer() in the other process.")
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' if self.closed else ''}Writer of {self._address}>"
+
+    # The core calls the rest, for what it does not handle itself.
+
+    def _flatten(self, verb: str, row: Any, keywords: dict[str, Any]) -> list[Any]:
+        fields = {name: value for name, value in keywords.items() if name not in _OPTIONS}
+        if row is not None:
+            if not isinstance(row, Mapping):
+                raise InvalidInput(
+                    f"{verb}() takes the fields of {self._address} by name or in a mapping, "
+                    f"but got {'values by position' if row is ... else reprlib.repr(row)}."
+                )
+            if twice := fields.keys() & row.keys():
+                raise InvalidInput(f"{verb}() got {quoted(sorted(twice))} both in the row and by name. Drop one.")
+            fields.update(row)
+        return self._spec.schema.flatten(fields, self._address, verb)
+
+    def _convert(self, verb: str, place: int, value: Any, leading: Shape, active: Array | None) -> Any:
+        if place == _OPTIONS["priority"]:
+            return conform_for_trees(value, self._spec.trees, self._address, verb, leading, active)
+        if place == _OPTIONS["active"]:
+            return conform(value, Target(f"active of {self._address}", verb, np.dtype(bool), (), leading))
+        leaf = self._spec.schema.leaves[place]
+        subject, field = f'field "{leaf.name}" of {self._address}', leaf.field
+        return conform(value, Target(subject, verb, field.dtype, field.shape, leading, field.finite), active)
+
+    def _fail(self, status: int, row: int, column: int, error_number: int) -> NoReturn:
+        if status == native.GAP:
+            raise self._gap(row, self._spec.schema.columns[column].name)
+        if status == native.NO_SLOT:
+            raise NoSpace(
+                f"every slot of {self._address} is being written by another writer; {row} rows of this call were "
+                "stored. Raise the capacity (or compressed_bytes) well above the number of writers."
+            )
+        if status == native.NEVER_FITS:
+            raise NoSpace(
+                f"under back-pressure, {self._address} can never make room for this call: with the unfinished "
+                f"episodes it needs more than the capacity of {self._spec.capacity:,} rows. Nothing was stored. "
+                "Add fewer at a time, end episodes sooner, or raise the capacity to hold one from every stream."
+            )
+        if status == native.TOO_LARGE and (limit := self._spec.rate_limit):
+            raise InvalidInput(
+                f"{row:,} steps in one call could deadlock under the rate limit of {self._address}, which allows "
+                f"{limit._most_steps:,}. Add fewer at a time, or raise the tolerance."
+            )
+        raise self._open_store().failure(status, error_number)
+
+    def _open_store(self) -> Store:
+        if self._store is None or self.closed:
+            raise Closed(f"this writer of {self._address} is closed. Open another with buffer.writer().")
+        return self._store
+
+    def _waiter(self, _: None) -> Callable[[int], None]:
+        store = self._open_store()
+        waiter = Waiter(f"a writer of {self._address}", self._timeout, store.manager_is_gone)
+
+        def awaited(status: int) -> str:
+            if status == native.NO_ROOM:
+                return f"learners to take the oldest {self._spec.back_pressure} (back-pressure)"
+            return f"learners, under {store.pace()}"
+
+        return lambda status: waiter.pause(lambda: awaited(status))
+
+    def _gap(self, row: int, name: str) -> InvalidInput:
+        step, stream = divmod(row, self._streams or 1)
+        place = (f" in row {step}" if step else "") + ("" if self._streams is None else f" of stream {stream}")
+        return InvalidInput(
+            f'field "{name}" of {self._address}{place} differs from the previous step\'s "next_{name}", though that '
+            "step did not end the episode. The usual causes: the environment was reset without terminated or "
+            "truncated being set, a normaliser moved between the two, or an array was reused in place. "
+            'Call writer.end_episode() before such a step, or use writer(on_gap="cut").'
+        )
