@@ -198,7 +198,7 @@ class Lockstep(AgentWriter):
 
     @cached_property
     def reader(self) -> Reader:
-        """The ordinary reader that `sample` uses, for `update_priorities` or a mix-in."""
+        """The ordinary reader that serves `sample`, `take`, `update_priorities` and `annotate`."""
         self._check_open()
         return self._buffer.reader(seed=self._seed)
 
@@ -210,6 +210,23 @@ class Lockstep(AgentWriter):
                 "batch[policy], or store the policies apart with Routing and draw with Independent."
             )
         return self.reader.sample(batch_size, beta=beta, timeout=timeout)
+
+    def take(self, count: int, *, at_least: int | None = None, timeout: float | None = None) -> Batch:
+        """As `Reader.take`: the oldest steps that no learner has taken, for all policies."""
+        return self.reader.take(count, at_least=at_least, timeout=timeout)
+
+    def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
+        """As `Reader.update_priorities`: one priority for each step, whatever the number of agents."""
+        return self.reader.update_priorities(ids, priorities, timeout=timeout)
+
+    def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
+        """As `Reader.annotate`."""
+        return self.reader.annotate(ids, timeout=timeout, **values)
+
+    @property
+    def closed(self) -> bool:
+        """Whether close() was called, on this or on its reader."""
+        return self._closed or ("reader" in vars(self) and self.reader.closed)
 
     def end_episode(self) -> None:
         """Cut the open episode, if the buffer is episodic."""

@@ -116,3 +116,19 @@ def test_bad_input_is_refused_and_stores_nothing(manager, buffer):
         with pytest.raises(sr.InvalidInput, match=message):
             call()
     assert len(buffer) == 0
+
+
+def test_it_takes_updates_and_annotates_as_its_reader_does(manager):
+    fields, annotations = Lockstep.fields(POLICIES, AGENTS), {"value": sr.Field("float32")}
+    buffer = manager.create("joint", fields, capacity=10, priority=EXACT, annotations=annotations)
+    with Lockstep(buffer, AGENTS) as lockstep:
+        ids = [lockstep.add(step(t)) for t in range(3)]
+        assert lockstep.take(2, timeout=0).ids.tolist() == ids[:2]
+        assert lockstep.take(2, at_least=0).ids.tolist() == ids[2:]
+        assert lockstep.update_priorities(ids, [0, 5, 0], timeout=0) == 3
+        assert lockstep.annotate(ids, value=[1, 2, 3], timeout=0) == 3
+        assert lockstep.sample(4, timeout=0)["value"].tolist() == [2] * 4
+        assert not lockstep.closed
+    assert lockstep.closed
+    with pytest.raises(sr.Closed):
+        lockstep.update_priorities(ids, 1)
