@@ -25,7 +25,7 @@ from benchmarks.workloads import EXTEND, WORKLOADS
 from shm_replay.debug.seats import read_seats
 from shm_replay.integrations.ray._messages import MOST_BYTES
 from shm_replay.launch import Context
-from shm_replay.launch.settings import RaySettings
+from shm_replay.launch.config.settings import RaySettings
 from tests import ray_cluster
 
 WARM_UP = 1.5

@@ -15,7 +15,7 @@ import pydantic
 
 import shm_replay.integrations
 from shm_replay.cli import main
-from shm_replay.launch import settings
+from shm_replay.launch.config import settings
 
 MODULES = [
     "shm_replay",

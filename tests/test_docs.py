@@ -19,7 +19,7 @@ from click.testing import CliRunner
 import shm_replay as sr
 from shm_replay.cli import main
 from shm_replay.integrations.gymnasium import fields, fill
-from shm_replay.launch.plan import load_plan
+from shm_replay.launch.config.run_plan import load_plan
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

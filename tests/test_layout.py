@@ -68,7 +68,7 @@ def test_importing_the_package_loads_nothing_heavy():
 
 def test_the_launcher_and_the_commands_load_no_extra():
     loaded = libraries_loaded_by(
-        "import importlib, pkgutil, shm_replay.cli, shm_replay.datasets, shm_replay.launch.supervisor\n"
+        "import importlib, pkgutil, shm_replay.cli, shm_replay.datasets, shm_replay.launch.supervise.supervisor\n"
         "for each in pkgutil.iter_modules(shm_replay.cli.__path__, 'shm_replay.cli.'): importlib.import_module(each[1])"
     )
     assert "click" in loaded

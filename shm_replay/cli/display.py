@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from shm_replay.cli.text import number, printable
-from shm_replay.launch.progress import BufferProgress, Progress
-from shm_replay.launch.supervisor import Display
+from shm_replay.launch.supervise.progress import BufferProgress, Progress
+from shm_replay.launch.supervise.supervisor import Display
 
 
 @contextmanager

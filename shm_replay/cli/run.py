@@ -14,7 +14,7 @@ from shm_replay.errors import NameInUse
 from shm_replay.shm.memory import pretty_bytes
 
 if TYPE_CHECKING:
-    from shm_replay.launch.plan import Plan
+    from shm_replay.launch.config.run_plan import RunPlan
 
 _EXAMPLES = examples(
     "shm-replay run my_agent/config.yaml",
@@ -47,9 +47,9 @@ def command(
     when a worker says so or fails, or on Ctrl-C. Its shared memory is then removed.
     """
     from shm_replay.cli.display import open_display
-    from shm_replay.launch.plan import load_plan
-    from shm_replay.launch.resume import check_start
-    from shm_replay.launch.supervisor import supervise
+    from shm_replay.launch.config.resume import check_start
+    from shm_replay.launch.config.run_plan import load_plan
+    from shm_replay.launch.supervise.supervisor import supervise
 
     if as_json and not dry_run:
         raise click.UsageError("--json goes with --dry-run. For a run's progress as JSON, read its metrics.jsonl.")
@@ -72,10 +72,10 @@ def command(
     raise SystemExit(status)
 
 
-def _print_plan(plan: "Plan") -> None:
+def _print_plan(plan: "RunPlan") -> None:
     import yaml
 
-    from shm_replay.launch.scalars import read_scalar
+    from shm_replay.launch.config.scalars import read_scalar
 
     class Dumper(yaml.SafeDumper):
         def ignore_aliases(self, data: object) -> bool:

@@ -6,8 +6,8 @@ from typing import NoReturn, SupportsFloat, TypeVar
 
 from shm_replay import Buffer, Weights
 from shm_replay.errors import NotFound
+from shm_replay.launch.config.problems import quote, suggest
 from shm_replay.launch.link import Link
-from shm_replay.launch.problems import quote, suggest
 
 T = TypeVar("T")
 

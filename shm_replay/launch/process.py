@@ -13,8 +13,7 @@ import multiprocess
 from multiprocess import resource_tracker
 
 from shm_replay.launch import worker
-from shm_replay.launch.restarts import cause_of_death
-from shm_replay.launch.worker import Job
+from shm_replay.launch.config.jobs import Job
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 _MOST_PER_READ = 1 << 20  # so that a worker that never stops printing cannot keep the launcher reading
@@ -56,7 +55,13 @@ class ChildProcess:
         return code
 
     def cause_of_death(self) -> str:
-        return cause_of_death(self._process.exitcode)
+        code = self._process.exitcode
+        if code > 0:
+            return f"exited with status {code}"
+        if -code == signal.SIGKILL:
+            return "was killed by SIGKILL. If nobody sent that, the machine may have run out of memory."
+        name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+        return f"was killed by {name}"
 
     def messages(self) -> list[dict[str, Any]]:
         *lines, self._unread_messages = (self._unread_messages + _drain(self._channel.fileno())).split(b"\n")

@@ -5,7 +5,7 @@ from importlib import resources
 from pathlib import Path
 
 from shm_replay.errors import InvalidInput
-from shm_replay.launch.json_schema import schema_text
+from shm_replay.launch.config.json_schema import schema_text
 from shm_replay.replay.checkpoint.atomic import replacing
 
 SCHEMA_FILE = "config.schema.json"

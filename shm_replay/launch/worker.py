@@ -10,68 +10,21 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shm_replay import Buffer, Weights, attach, attach_weights
 from shm_replay.errors import Closed
+from shm_replay.launch.config.jobs import Job
 from shm_replay.launch.context import Context
 from shm_replay.launch.link import Link, SocketLink
-from shm_replay.launch.targets import Target
 
-ROLES = ("sampler", "learner")
 # A worker starts with these blocked, and keeps them so until it has left the launcher's process group.
 TERMINAL_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP})
 
 
 Members = Callable[[], tuple[Mapping[str, Buffer], Mapping[str, Weights]]]
-
-
-@dataclass(frozen=True)
-class Placement:
-    """How a sampler runs on Ray."""
-
-    resources: dict[str, float]
-    timeout: float
-    batch_rows: int
-    batch_seconds: float
-
-
-@dataclass(frozen=True)
-class Job:
-    """All that one worker needs to know, as plain data."""
-
-    run: str
-    buffers: tuple[str, ...]
-    weights: tuple[str, ...]
-    role: str
-    index: int
-    count: int
-    run_seed: int
-    target: Target
-    args: dict[str, Any]
-    threads: int | None
-    most_restarts: int
-    backoff: float
-    placement: Placement | None = None
-    # The supervisor fills these in.
-    folder: Path = Path()
-    restarts: int = 0
-    resumed_at: int | None = None  # the steps that had been added by the time of the checkpoint
-
-    @property
-    def seed(self) -> int:
-        """With seed + index, runs with neighbouring seeds would share workers. 31 bits suit every library."""
-        key: tuple[int, ...] = (ROLES.index(self.role), self.index)
-        if self.restarts or self.resumed_at is not None:  # or it would store the same episodes again
-            key += (self.restarts, 0 if self.resumed_at is None else 1 + self.resumed_at)
-        return int(np.random.SeedSequence(self.run_seed, spawn_key=key).generate_state(1)[0]) >> 1
-
-    def __str__(self) -> str:
-        return f"{self.role} {self.index}"
 
 
 def main(job: Job, channel: socket.socket, *plumbing: Any) -> None:

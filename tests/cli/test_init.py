@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from shm_replay.cli import main
-from shm_replay.launch.json_schema import config_schema
+from shm_replay.launch.config.json_schema import config_schema
 
 
 @pytest.mark.parametrize(

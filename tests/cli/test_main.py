@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from shm_replay.cli import main
-from shm_replay.launch.plan import load_plan
+from shm_replay.launch.config.run_plan import load_plan
 from shm_replay.launch.starter import agent
 
 ROOT = click.Context(main)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import shm_replay as sr
-from shm_replay.launch.plan import load_plan
+from shm_replay.launch.config.run_plan import load_plan
 
 from ..cli.project import PATIENCE, ROOT, wait_until
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from shm_replay.launch.plan import load_plan
+from shm_replay.launch.config.run_plan import load_plan
 from shm_replay.launch.starter import agent
 
 STARTER = Path(agent.__file__).with_name("config.yaml")

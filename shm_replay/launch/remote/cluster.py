@@ -14,9 +14,9 @@ import multiprocess
 
 from shm_replay.errors import ReplayError
 from shm_replay.launch import worker
+from shm_replay.launch.config.cluster_plan import ClusterPlan
+from shm_replay.launch.config.jobs import Job
 from shm_replay.launch.process import ChildProcess
-from shm_replay.launch.remote.plan import ClusterPlan
-from shm_replay.launch.worker import Job
 
 _TICK = 0.05
 _TIME_TO_CLOSE = 10.0

@@ -23,10 +23,10 @@ from shm_replay import __version__
 from shm_replay.errors import ReplayError, Timeout
 from shm_replay.integrations.ray._gateway import Digest, Gateway
 from shm_replay.integrations.ray._line import result_of
+from shm_replay.launch.config.cluster_plan import ClusterPlan
+from shm_replay.launch.config.jobs import Job, Placement
 from shm_replay.launch.process import THREAD_VARIABLES
-from shm_replay.launch.remote.plan import ClusterPlan
 from shm_replay.launch.remote.sampler import Sampler
-from shm_replay.launch.worker import Job, Placement
 from shm_replay.replay.waiting import Waiter
 
 _TICK = 0.1

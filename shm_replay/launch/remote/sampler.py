@@ -15,8 +15,8 @@ from shm_replay import __version__
 from shm_replay.errors import ReplayError
 from shm_replay.integrations.ray._line import Line
 from shm_replay.launch import worker
+from shm_replay.launch.config.jobs import Job
 from shm_replay.launch.link import Link
-from shm_replay.launch.worker import Job
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.shm.names import Identity
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from shm_replay.launch.restarts import Restarts
-from shm_replay.launch.worker import Job
+from shm_replay.launch.config.jobs import Job
+from shm_replay.launch.supervise.restarts import Restarts
 
 JOB = Job("run", (), (), "sampler", 0, 2, run_seed=0, target=None, args={}, threads=1, most_restarts=9, backoff=10)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from shm_replay import Field
 from shm_replay.errors import Damaged, InvalidInput, NotFound, quoted
-from shm_replay.launch.document import KeyPath
-from shm_replay.launch.plan import Plan
-from shm_replay.launch.problems import ConfigError
-from shm_replay.launch.validation import located
+from shm_replay.launch.config.document import KeyPath
+from shm_replay.launch.config.problems import ConfigError
+from shm_replay.launch.config.run_plan import RunPlan
+from shm_replay.launch.config.validation import located
 from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.replay.checkpoint.format import BLOCK_BYTES
 from shm_replay.replay.checkpoint.progress import progress_bar
@@ -21,7 +21,7 @@ from shm_replay.shm.run import remove_dead_runs
 _MOST_PROBLEMS = 10
 
 
-def check_start(plan: Plan, *, resume: bool, progress: bool = False) -> None:
+def check_start(plan: RunPlan, *, resume: bool, progress: bool = False) -> None:
     """Raise unless the run can start, afresh or from its checkpoint, without harm to an earlier run's files."""
     folder = plan.folder
     if folder is None:
@@ -46,7 +46,7 @@ def check_start(plan: Plan, *, resume: bool, progress: bool = False) -> None:
         _check_checkpoint(plan, folder.checkpoint, progress)
 
 
-def _check_checkpoint(plan: Plan, path: Path, progress: bool) -> None:
+def _check_checkpoint(plan: RunPlan, path: Path, progress: bool) -> None:
     name = plan.settings.name
     # Starting replaces a dead run, which may be the only good copy. Without one, loading finds any damage.
     has_dead_run = _is_dead(name)
@@ -86,7 +86,7 @@ def _verify(archive: Archive, progress: bool) -> None:
         raise archive.damaged(str(error)) from None
 
 
-def _misfits(plan: Plan, archive: Archive) -> Iterator[tuple[KeyPath, str]]:
+def _misfits(plan: RunPlan, archive: Archive) -> Iterator[tuple[KeyPath, str]]:
     for buffer in plan.buffers:
         path = ("buffers", buffer.name)
         if buffer.name not in archive.specs:

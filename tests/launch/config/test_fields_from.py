@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 import shm_replay as sr
-from shm_replay.launch.plan import load_plan
-from shm_replay.launch.problems import ConfigError
+from shm_replay.launch.config.problems import ConfigError
+from shm_replay.launch.config.run_plan import load_plan
 from shm_replay.recipes import RecurrentReader, recurrent_fields
 
 CONFIG = """\

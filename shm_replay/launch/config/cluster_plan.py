@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shm_replay.launch.document import Node
-from shm_replay.launch.problems import ConfigError, quote
-from shm_replay.launch.settings import RaySettings, RunSettings
-from shm_replay.launch.targets import Target
-from shm_replay.launch.worker import Job
+from shm_replay.launch.config.document import Node
+from shm_replay.launch.config.jobs import Job
+from shm_replay.launch.config.problems import ConfigError, quote
+from shm_replay.launch.config.settings import RaySettings, RunSettings
+from shm_replay.launch.config.targets import TargetFunction
 
 _RESOURCES = {"cpu": "CPU", "gpu": "GPU", "memory": "memory"}
 
@@ -24,7 +24,7 @@ class ClusterPlan:
     code: Path | None  # the folder that Ray copies to the nodes
     left_out: tuple[str, ...]  # of that folder, as in a .gitignore
 
-    def on_a_node(self, target: Target) -> Target:
+    def on_a_node(self, target: TargetFunction) -> TargetFunction:
         """The target, relative to a node's copy of the code."""
         home = _home_of(target)
         if home is None or self.code is None:
@@ -86,7 +86,7 @@ def _address_problem(group: RaySettings, first: RaySettings) -> str | None:
     return f'expected "HOST:PORT" of the head node, "auto" or "local", but got {quote(address)}. {remedy}'
 
 
-def _home_of(target: Target) -> Path | None:
+def _home_of(target: TargetFunction) -> Path | None:
     """The folder that holds a target and its neighbours, unless it is installed."""
     if target.file:
         file, folder = target.file.resolve(), target.folder.resolve()

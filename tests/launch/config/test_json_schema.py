@@ -11,13 +11,13 @@ from jsonschema import Draft7Validator
 from jsonschema.validators import validator_for
 
 import shm_replay as sr
-from shm_replay.launch.document import read_text
-from shm_replay.launch.json_schema import config_schema, schema_text
-from shm_replay.launch.plan import load_plan
-from shm_replay.launch.problems import ConfigError
-from shm_replay.launch.settings import Section
+from shm_replay.launch.config.document import read_text
+from shm_replay.launch.config.json_schema import config_schema, schema_text
+from shm_replay.launch.config.problems import ConfigError
+from shm_replay.launch.config.run_plan import load_plan
+from shm_replay.launch.config.settings import Section
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 VALIDATOR = Draft7Validator(config_schema())
 SHIPPED = [*sorted((ROOT / "configs").glob("*.yaml")), ROOT / "shm_replay/launch/starter/config.yaml"]
 BASE = {

@@ -1,10 +1,9 @@
 """Which failed workers start again, and when."""
 
-import signal
 import time
 from dataclasses import replace
 
-from shm_replay.launch.worker import Job
+from shm_replay.launch.config.jobs import Job
 
 LONGEST_PAUSE = 60.0
 
@@ -34,12 +33,3 @@ class Restarts:
 
     def cancel(self) -> None:
         self._waiting = []
-
-
-def cause_of_death(code: int) -> str:
-    if code > 0:
-        return f"exited with status {code}"
-    if -code == signal.SIGKILL:
-        return "was killed by SIGKILL. If nobody sent that, the machine may have run out of memory."
-    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-    return f"was killed by {name}"

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 import shm_replay as sr
-from shm_replay.launch.plan import load_plan
-from shm_replay.launch.problems import ConfigError
-from shm_replay.launch.settings import BufferSettings, FieldSettings, PrioritySettings, RateLimitSettings
+from shm_replay.launch.config.problems import ConfigError
+from shm_replay.launch.config.run_plan import load_plan
+from shm_replay.launch.config.settings import BufferSettings, FieldSettings, PrioritySettings, RateLimitSettings
 
 CONFIG = """\
 name: demo

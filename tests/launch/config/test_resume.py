@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay.launch.plan import load_plan
-from shm_replay.launch.resume import check_start
+from shm_replay.launch.config.resume import check_start
+from shm_replay.launch.config.run_plan import load_plan
 
 CONFIG = """\
 name: NAME

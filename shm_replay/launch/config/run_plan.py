@@ -7,22 +7,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shm_replay.launch.buffers import BufferPlan, plan_buffer
-from shm_replay.launch.document import Node, read_file
-from shm_replay.launch.folders import RunFolder
-from shm_replay.launch.overrides import apply_override
-from shm_replay.launch.problems import ConfigError, quote
-from shm_replay.launch.remote.plan import ClusterPlan, plan_cluster
-from shm_replay.launch.settings import MAX_WORKERS, CheckpointSettings, GroupSettings, RunSettings, SamplerSettings
-from shm_replay.launch.targets import Target, argument_problem, importing_from
-from shm_replay.launch.validation import located, validate
-from shm_replay.launch.worker import ROLES, Job, Placement
+from shm_replay.launch.config.buffer_plan import BufferPlan, plan_buffer
+from shm_replay.launch.config.cluster_plan import ClusterPlan, plan_cluster
+from shm_replay.launch.config.document import Node, read_file
+from shm_replay.launch.config.folders import RunFolder
+from shm_replay.launch.config.jobs import ROLES, Job, Placement
+from shm_replay.launch.config.overrides import apply_override
+from shm_replay.launch.config.problems import ConfigError, quote
+from shm_replay.launch.config.settings import (
+    MAX_WORKERS,
+    CheckpointSettings,
+    GroupSettings,
+    RunSettings,
+    SamplerSettings,
+)
+from shm_replay.launch.config.targets import TargetFunction, argument_problem, importing_from
+from shm_replay.launch.config.validation import located, validate
 from shm_replay.shm.memory import check_room
 from shm_replay.shm.names import check_name
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     settings: RunSettings
     buffers: list[BufferPlan]
     weights: tuple[str, ...]
@@ -44,7 +50,7 @@ class Plan:
         return self.settings.model_dump() | {"buffers": {each.name: each.resolved for each in self.buffers}}
 
 
-def load_plan(config: Path, overrides: Sequence[str] = ()) -> Plan:
+def load_plan(config: Path, overrides: Sequence[str] = ()) -> RunPlan:
     """Read and check a config. This imports its targets, so it runs their top-level code."""
     root = read_file(config)
     for override in overrides:
@@ -61,7 +67,7 @@ def load_plan(config: Path, overrides: Sequence[str] = ()) -> Plan:
     run_folder, metrics_folder = _run_folder(settings), _metrics_folder(settings, root)
     outputs = [path.parent for path in (run_folder and run_folder.path, metrics_folder) if path]
     cluster = plan_cluster(settings, root, jobs, outputs)
-    return Plan(settings, buffers, weights, jobs, run_folder, metrics_folder, cluster, root)
+    return RunPlan(settings, buffers, weights, jobs, run_folder, metrics_folder, cluster, root)
 
 
 def _run_folder(settings: RunSettings) -> RunFolder | None:
@@ -114,7 +120,7 @@ def _jobs(settings: RunSettings, root: Node, folder: Path, weights: tuple[str, .
         for number, group in enumerate(groups):
             path = (f"{role}s", number)
             with located(root, (*path, "target")):
-                target = Target.parse(group.target, folder)
+                target = TargetFunction.parse(group.target, folder)
                 function = target.check()
             if fault := argument_problem(function, group.args):
                 key, problem = fault

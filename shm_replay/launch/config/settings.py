@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from shm_replay.launch.scalars import read_scalar
+from shm_replay.launch.config.scalars import read_scalar
 
 MAX_WORKERS = 256
 

@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from shm_replay.launch.document import MAX_DEPTH, Node, read_text
-from shm_replay.launch.problems import ConfigError, quote
+from shm_replay.launch.config.document import MAX_DEPTH, Node, read_text
+from shm_replay.launch.config.problems import ConfigError, quote
 
 
 def apply_override(root: Node, override: str) -> Node:

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shm_replay.launch.document import read_file, read_text
-from shm_replay.launch.overrides import apply_override
-from shm_replay.launch.problems import ConfigError
+from shm_replay.launch.config.document import read_file, read_text
+from shm_replay.launch.config.overrides import apply_override
+from shm_replay.launch.config.problems import ConfigError
 
 CLEAN = "name: caf\u00e9\nstop:\n  seconds: 5\n"
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import yaml
 
-from shm_replay.launch.problems import ConfigError, quote
-from shm_replay.launch.scalars import Scalar, read_scalar
+from shm_replay.launch.config.problems import ConfigError, quote
+from shm_replay.launch.config.scalars import Scalar, read_scalar
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32

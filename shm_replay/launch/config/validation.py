@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from shm_replay.errors import InvalidInput
-from shm_replay.launch.document import KeyPath, Node
-from shm_replay.launch.problems import ConfigError, quote, suggest
-from shm_replay.launch.settings import Section
+from shm_replay.launch.config.document import KeyPath, Node
+from shm_replay.launch.config.problems import ConfigError, quote, suggest
+from shm_replay.launch.config.settings import Section
 
 S = TypeVar("S", bound=Section)
 

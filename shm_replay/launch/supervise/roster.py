@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shm_replay.launch.worker import Job
+from shm_replay.launch.config.jobs import Job
 from shm_replay.shm import board
 
 _PERIOD = 0.5

@@ -10,11 +10,11 @@ from typing import Any
 
 from shm_replay import Buffer, Field, Manager, Prioritized, RateLimit
 from shm_replay.errors import InvalidInput
-from shm_replay.launch.document import KeyPath, Node
-from shm_replay.launch.problems import ConfigError, quote, suggest
-from shm_replay.launch.settings import BufferSettings, FieldSettings, FieldsFromSettings, PrioritySettings
-from shm_replay.launch.targets import Target
-from shm_replay.launch.validation import located, validate
+from shm_replay.launch.config.document import KeyPath, Node
+from shm_replay.launch.config.problems import ConfigError, quote, suggest
+from shm_replay.launch.config.settings import BufferSettings, FieldSettings, FieldsFromSettings, PrioritySettings
+from shm_replay.launch.config.targets import TargetFunction
+from shm_replay.launch.config.validation import located, validate
 from shm_replay.replay.checkpoint.loading import OVERRIDES
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.shm.names import check_name
@@ -88,7 +88,7 @@ def _all_fields(settings: BufferSettings, root: Node, path: KeyPath, folder: Pat
 
 def _returned_fields(settings: FieldsFromSettings, root: Node, path: KeyPath, folder: Path) -> dict[str, Any]:
     with located(root, (*path, "target")):
-        target = Target.parse(settings.target, folder)
+        target = TargetFunction.parse(settings.target, folder)
         function = target.check()
     with located(root, (*path, "args")):
         try:

@@ -15,17 +15,17 @@ from pathlib import Path
 from types import ModuleType
 
 from shm_replay.errors import InvalidInput
-from shm_replay.launch.problems import quote, suggest
+from shm_replay.launch.config.problems import quote, suggest
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetFunction:
     source: str  # a file that ends in .py, or a dotted module name
     function: str
     folder: Path  # the config's, to which both kinds of source are relative
 
     @classmethod
-    def parse(cls, text: str, folder: Path) -> "Target":
+    def parse(cls, text: str, folder: Path) -> "TargetFunction":
         source, _, function = (part.strip() for part in text.rpartition(":"))
         is_module = all(part.isidentifier() for part in source.split("."))
         if not (source.endswith(".py") or is_module) or not function.isidentifier() or "\0" in source:

@@ -11,18 +11,18 @@ from typing import Protocol
 
 from shm_replay import Manager
 from shm_replay.errors import ReplayError
-from shm_replay.launch.checkpoints import Checkpoints
-from shm_replay.launch.folders import temporary_workers_folder
-from shm_replay.launch.members import create_members, load_members
-from shm_replay.launch.metrics import MetricsLog
-from shm_replay.launch.plan import Plan
+from shm_replay.launch.config.folders import temporary_workers_folder
+from shm_replay.launch.config.jobs import Job
+from shm_replay.launch.config.run_plan import RunPlan
 from shm_replay.launch.process import WorkerProcess
-from shm_replay.launch.progress import Meter, Metrics, Progress
 from shm_replay.launch.remote.cluster import Cluster, RemoteWorker
-from shm_replay.launch.restarts import Restarts
-from shm_replay.launch.roster import Roster
-from shm_replay.launch.signals import Signals
-from shm_replay.launch.worker import Job
+from shm_replay.launch.supervise.checkpoints import Checkpoints
+from shm_replay.launch.supervise.members import create_members, load_members
+from shm_replay.launch.supervise.metrics import MetricsLog
+from shm_replay.launch.supervise.progress import Meter, Metrics, Progress
+from shm_replay.launch.supervise.restarts import Restarts
+from shm_replay.launch.supervise.roster import Roster
+from shm_replay.launch.supervise.signals import Signals
 
 _TICK = 0.05
 
@@ -42,7 +42,7 @@ class Display(Protocol):
     def output(self, text: str) -> None: ...
 
 
-def supervise(plan: Plan, display: Display, *, resume: bool = False, keep_on_failure: bool = False) -> int:
+def supervise(plan: RunPlan, display: Display, *, resume: bool = False, keep_on_failure: bool = False) -> int:
     """Run to the end, in the main thread, and return the exit status."""
     return _Supervisor(plan, display, resume).run(keep_on_failure)
 
@@ -50,7 +50,7 @@ def supervise(plan: Plan, display: Display, *, resume: bool = False, keep_on_fai
 class _Supervisor:
     _roster: Roster  # once there is a manager
 
-    def __init__(self, plan: Plan, display: Display, resume: bool) -> None:
+    def __init__(self, plan: RunPlan, display: Display, resume: bool) -> None:
         self._plan = plan
         self._limits = plan.settings.stop
         self._display = display

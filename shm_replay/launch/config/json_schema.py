@@ -13,9 +13,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from shm_replay.launch.settings import FieldSettings, PrioritySettings, RunSettings, Section
+from shm_replay.launch.config.settings import FieldSettings, PrioritySettings, RunSettings, Section
 
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "min_length": "minProperties"}
 _FIELD = {"$ref": "#/definitions/field"}
@@ -33,7 +33,7 @@ def schema_text() -> str:
     return json.dumps(config_schema(), indent=2) + "\n"
 
 
-def config_schema() -> Schema:
+def config_schema() -> JsonSchema:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",  # the one that editors know best
         "$comment": "Generated. After an upgrade, write it again with `shm-replay init DIR --schema`.",
@@ -43,7 +43,7 @@ def config_schema() -> Schema:
     }
 
 
-def _section(section: type[Section]) -> Schema:
+def _section(section: type[Section]) -> JsonSchema:
     return {
         "type": "object",
         "properties": {key: _key(key, field) for key, field in section.model_fields.items()},
@@ -52,7 +52,7 @@ def _section(section: type[Section]) -> Schema:
     }
 
 
-def _key(key: str, field: FieldInfo) -> Schema:
+def _key(key: str, field: FieldInfo) -> JsonSchema:
     schema = _typed(field.annotation, field.metadata) | _beyond_its_type(key)
     if field.default_factory is not None or NoneType in get_args(field.annotation):
         schema = _or_nothing(schema)
@@ -61,7 +61,7 @@ def _key(key: str, field: FieldInfo) -> Schema:
     return {"description": field.description, **schema}
 
 
-def _typed(annotation: Any, constraints: Iterable[Any] = ()) -> Schema:
+def _typed(annotation: Any, constraints: Iterable[Any] = ()) -> JsonSchema:
     origin, members = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         return _typed(members[0], [*members[1:], *constraints])
@@ -78,7 +78,7 @@ def _typed(annotation: Any, constraints: Iterable[Any] = ()) -> Schema:
         return {}
     if issubclass(annotation, Section):
         return _section(annotation) | {"type": ["object"]}
-    plain: dict[type, Schema] = {
+    plain: dict[type, JsonSchema] = {
         str: {"type": ["string"]},
         bool: _or_text(["boolean"], _FLAG, "true or false"),
         int: _or_text(["integer"], _NUMBER, "a whole number, such as 1000, 100_000 or 1e6"),
@@ -87,12 +87,12 @@ def _typed(annotation: Any, constraints: Iterable[Any] = ()) -> Schema:
     return plain[annotation] | _bounds(constraints)
 
 
-def _bounds(constraints: Iterable[Any]) -> Schema:
+def _bounds(constraints: Iterable[Any]) -> JsonSchema:
     flat = [each for one in constraints for each in (one.metadata if isinstance(one, FieldInfo) else [one])]
     return {word: getattr(each, name) for each in flat for name, word in _BOUNDS.items() if hasattr(each, name)}
 
 
-def _beyond_its_type(key: str) -> Schema:
+def _beyond_its_type(key: str) -> JsonSchema:
     """For the keys that the settings leave to a later check."""
     match key:
         case "name":
@@ -120,7 +120,7 @@ def _beyond_its_type(key: str) -> Schema:
 # The next three read a value as buffers.py does. With "anyOf" in place of "if", editors would blame the wrong key.
 
 
-def _priority() -> Schema:
+def _priority() -> JsonSchema:
     """One tree's settings, or several trees by name."""
     tree = _section(PrioritySettings)
     return {
@@ -131,7 +131,7 @@ def _priority() -> Schema:
     }
 
 
-def _field() -> Schema:
+def _field() -> JsonSchema:
     """A leaf, or a list or mapping of fields. A mapping is a leaf if it gives one of a leaf's keys a plain value."""
     keys = FieldSettings.model_fields
     return _dtype() | {
@@ -146,21 +146,21 @@ def _field() -> Schema:
     }
 
 
-def _leaf() -> Schema:
+def _leaf() -> JsonSchema:
     """A dtype alone, or a mapping of a field's settings."""
     return _section(FieldSettings) | _dtype() | {"type": ["string", "object"]}
 
 
-def _dtype() -> Schema:
+def _dtype() -> JsonSchema:
     return _or_text([], _DTYPE, "a dtype, such as bool, uint8, int64 or float32") | {"examples": _USUAL_DTYPES}
 
 
-def _or_text(types: list[str], pattern: str, expected: str) -> Schema:
+def _or_text(types: list[str], pattern: str, expected: str) -> JsonSchema:
     """These types, or text of this pattern. Editors show the message in place of the pattern."""
     return {"type": [*types, "string"], "pattern": f"^({pattern})$", "patternErrorMessage": f"Expected {expected}."}
 
 
-def _or_nothing(schema: Schema) -> Schema:
+def _or_nothing(schema: JsonSchema) -> JsonSchema:
     """Also a key with no value, or with Python's None, which is text to an editor."""
     if "enum" in schema:
         return schema | {"enum": [*schema["enum"], None, "None"]}
