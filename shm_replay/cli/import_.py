@@ -66,7 +66,7 @@ def command(
     from shm_replay.datasets import describe_file, import_file
     from shm_replay.datasets.minari import places
     from shm_replay.replay import options
-    from shm_replay.replay.schema.fields import name_of, walk
+    from shm_replay.replay.schema.paths import name_of, walk
 
     mapping, progress = _columns(columns, renames), sys.stderr.isatty()
 

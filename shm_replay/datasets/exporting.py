@@ -20,7 +20,8 @@ from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.atomic import replacing
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.opening import open_source
-from shm_replay.replay.schema.fields import Field, is_within
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.paths import is_within
 from shm_replay.replay.schema.spec import BufferSpec
 
 if TYPE_CHECKING:

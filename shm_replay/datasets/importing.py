@@ -11,7 +11,7 @@ from shm_replay.errors import InvalidInput, ReplayError
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.progress import progress_bar
-from shm_replay.replay.schema.fields import nest
+from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.write.writer import Writer
 

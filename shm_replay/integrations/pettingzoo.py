@@ -15,7 +15,8 @@ from shm_replay.recipes.delayed import DelayedRewards
 from shm_replay.recipes.lockstep import Lockstep
 from shm_replay.recipes.routing import Routing
 from shm_replay.replay import options
-from shm_replay.replay.schema.fields import ENDINGS, Field, Node, Schema, nest, walk
+from shm_replay.replay.schema.fields import ENDINGS, Field, Node, Schema
+from shm_replay.replay.schema.paths import nest, walk
 
 with importing("pettingzoo"):
     from pettingzoo import AECEnv, ParallelEnv  # type: ignore[import-untyped]

@@ -10,7 +10,7 @@ import numpy as np
 
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay.batch import Batch
-from shm_replay.replay.schema.fields import Path, is_within, name_of, nest, walk
+from shm_replay.replay.schema.paths import Path, is_within, name_of, nest, walk
 from shm_replay.replay.schema.values import Array
 
 AnyBatch = TypeVar("AnyBatch", bound=Mapping[str, Any])

@@ -13,7 +13,7 @@ from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import _padded_to, concatenate, leaves_of
-from shm_replay.replay.schema.fields import name_of, nest
+from shm_replay.replay.schema.paths import name_of, nest
 from shm_replay.replay.schema.values import Array
 
 

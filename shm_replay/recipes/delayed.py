@@ -14,7 +14,8 @@ from shm_replay.recipes.agents import AgentWriter, Row, Step, check_step, confor
 from shm_replay.recipes.lockstep import Lockstep
 from shm_replay.recipes.routing import Routing
 from shm_replay.replay import options
-from shm_replay.replay.schema.fields import Field, Schema, fields_like, nest, walk
+from shm_replay.replay.schema.fields import Field, Schema, fields_like
+from shm_replay.replay.schema.paths import nest, walk
 from shm_replay.replay.schema.values import Array, Shape, Target, as_array, conform
 
 Amend = Callable[[Sequence[Step]], Mapping[Any, Any]]

@@ -9,7 +9,7 @@ from shm_replay.errors import InvalidInput
 from shm_replay.recipes.arrays import AnyBatch, arrays_of, copies_of, on_each_body, paths_within, rebuilt
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
-from shm_replay.replay.schema.fields import name_of
+from shm_replay.replay.schema.paths import name_of
 from shm_replay.replay.schema.values import Array, as_array
 
 

@@ -12,7 +12,7 @@ from shm_replay.recipes.arrays import real_steps
 from shm_replay.recipes.returns import scan_backward
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
-from shm_replay.replay.schema.fields import nest
+from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.values import Array, Target, as_array, conform
 from shm_replay.replay.write.writer import Writer
 

@@ -12,7 +12,7 @@ from shm_replay.recipes.arrays import arrays_of, paths_within, real_steps
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.read.reader import Reader
-from shm_replay.replay.schema.fields import Path, name_of, nest, walk
+from shm_replay.replay.schema.paths import Path, name_of, nest, walk
 from shm_replay.replay.schema.values import Array, as_array
 
 _USER = "joint_dataset()"

@@ -13,7 +13,8 @@ from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.read.reader import Reader
-from shm_replay.replay.schema.fields import ENDINGS, Field, Fields, Path, Schema, name_of, nest, walk
+from shm_replay.replay.schema.fields import ENDINGS, Field, Fields, Schema
+from shm_replay.replay.schema.paths import Path, name_of, nest, walk
 from shm_replay.replay.schema.values import Array, Shape
 from shm_replay.replay.write.writer import Writer
 

@@ -15,7 +15,8 @@ from shm_replay.errors import InvalidInput
 from shm_replay.recipes.arrays import AnyBatch, arrays_of, copies_of, on_each_body, paths_within, rebuilt
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.schema.fields import Leaf, name_of, nest
+from shm_replay.replay.schema.fields import Leaf
+from shm_replay.replay.schema.paths import name_of, nest
 from shm_replay.replay.schema.values import Array, Target, as_array, conform
 from shm_replay.replay.weights import Weights
 

@@ -11,7 +11,8 @@ from shm_replay.errors import Closed, InvalidInput, ReplayError, choices
 from shm_replay.recipes.agents import AgentWriter, Row, Step, check_step, ends_episode, policy_list, unknown
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.schema.fields import Schema, nest
+from shm_replay.replay.schema.fields import Schema
+from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.values import Target, conform
 from shm_replay.replay.write.writer import Writer
 

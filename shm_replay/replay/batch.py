@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shm_replay._core import native
 from shm_replay.errors import choices
 from shm_replay.replay.printing import batch_text
-from shm_replay.replay.schema.fields import name_of, walk
+from shm_replay.replay.schema.paths import name_of, walk
 from shm_replay.replay.schema.values import Array
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.batch import Batch
-from shm_replay.replay.schema.fields import Path, name_of, nest, walk
+from shm_replay.replay.schema.paths import Path, name_of, nest, walk
 from shm_replay.replay.schema.values import Array
 
 

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from shm_replay.datasets.minari.places import METADATA
 from shm_replay.errors import Damaged, InvalidInput, ReplayError
 from shm_replay.extras import MissingExtra, importing
-from shm_replay.replay.schema.fields import Path, name_of
+from shm_replay.replay.schema.paths import Path, name_of
 from shm_replay.replay.schema.values import Array, Shape
 
 with importing("minari"):

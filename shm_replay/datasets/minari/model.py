@@ -14,7 +14,8 @@ from gymnasium import spaces
 from shm_replay.datasets.minari import places
 from shm_replay.datasets.minari.dataset import NOTE, SPACES, Dataset, fits
 from shm_replay.errors import InvalidInput, NotFound
-from shm_replay.replay.schema.fields import Field, Node, Path, name_of
+from shm_replay.replay.schema.fields import Field, Node
+from shm_replay.replay.schema.paths import Path, name_of
 from shm_replay.replay.schema.values import Array
 
 # What is true only of the model's own files.

@@ -10,7 +10,8 @@ from shm_replay.datasets.columns import is_skipped, skipping
 from shm_replay.datasets.minari.dataset import HAS_SEED, INFOS, NOTE, SEED, STEP_INFOS, Dataset, Episode, leaves_of
 from shm_replay.datasets.table import CHUNK_BYTES, Advance, Chunk, Table
 from shm_replay.errors import InvalidInput
-from shm_replay.replay.schema.fields import ENDINGS, Field, Path, name_of
+from shm_replay.replay.schema.fields import ENDINGS, Field
+from shm_replay.replay.schema.paths import Path, name_of
 from shm_replay.replay.schema.values import Array
 
 _REMARKS = {

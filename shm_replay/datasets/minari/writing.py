@@ -22,7 +22,8 @@ from shm_replay.datasets.table import CHUNK_BYTES, Advance
 from shm_replay.errors import InvalidInput
 from shm_replay.extras import importing
 from shm_replay.replay.checkpoint.progress import progress_bar
-from shm_replay.replay.schema.fields import ENDINGS, Field, Path, name_of, nest
+from shm_replay.replay.schema.fields import ENDINGS, Field
+from shm_replay.replay.schema.paths import Path, name_of, nest
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
 

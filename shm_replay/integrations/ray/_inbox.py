@@ -24,7 +24,7 @@ from shm_replay.integrations.ray._messages import (
 )
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.priorities import highest_priority
-from shm_replay.replay.schema.fields import nest
+from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
 from shm_replay.replay.write.writer import Writer

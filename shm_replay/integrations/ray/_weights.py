@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from shm_replay.errors import Closed, InvalidInput
 from shm_replay.integrations.ray._messages import Version
 from shm_replay.replay import options
-from shm_replay.replay.schema.fields import nest, walk
+from shm_replay.replay.schema.paths import nest, walk
 from shm_replay.replay.schema.values import as_array
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.weights import Snapshot, Weights, check_publishable

@@ -11,7 +11,8 @@ from shm_replay.errors import InvalidInput, ReplayError
 from shm_replay.integrations.ray._messages import REMEMBERED_IDS, Close, Cut, Origin, Priorities
 from shm_replay.integrations.ray._outbox import Outbox
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.schema.fields import Field, nest
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store

@@ -16,7 +16,8 @@ from shm_replay.errors import Damaged, InvalidInput, NotFound, choices
 from shm_replay.replay import options
 from shm_replay.replay.checkpoint import format
 from shm_replay.replay.checkpoint.atomic import PathLike, as_path
-from shm_replay.replay.schema.fields import Field, Path, Schema, nest
+from shm_replay.replay.schema.fields import Field, Schema
+from shm_replay.replay.schema.paths import Path, nest
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import COUNTERS

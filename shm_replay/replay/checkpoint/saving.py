@@ -15,7 +15,7 @@ from shm_replay.errors import NotFound
 from shm_replay.replay.checkpoint import format
 from shm_replay.replay.checkpoint.atomic import PathLike, replacing
 from shm_replay.replay.checkpoint.progress import progress_bar
-from shm_replay.replay.schema.fields import walk
+from shm_replay.replay.schema.paths import walk
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store, open_store
 from shm_replay.replay.weights import Snapshot, Weights

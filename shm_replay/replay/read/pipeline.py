@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from shm_replay._core import native
 from shm_replay.replay.batch import Batch, BatchFormat, HeaderFormat
 from shm_replay.replay.read.plan import Output, Plan, make_plan
-from shm_replay.replay.schema.fields import Field, name_of, nest
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.paths import name_of, nest
 from shm_replay.replay.schema.values import Array, Target, conform
 from shm_replay.replay.store import Store
 from shm_replay.replay.windows import Episodes, Transitions, Window

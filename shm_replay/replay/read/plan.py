@@ -10,7 +10,8 @@ import numpy as np
 from shm_replay._core import native
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay import options
-from shm_replay.replay.schema.fields import ENDINGS, Field, Leaf, Path, is_within, name_of
+from shm_replay.replay.schema.fields import ENDINGS, Field, Leaf
+from shm_replay.replay.schema.paths import Path, is_within, name_of
 from shm_replay.replay.schema.spec import EPISODE_STRIDE, BufferSpec
 from shm_replay.replay.windows import Episodes, Hindsight, Neighbours, Sequences, Transitions, Window
 

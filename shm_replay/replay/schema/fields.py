@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -11,15 +11,12 @@ from numpy.typing import DTypeLike
 
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay import options
+from shm_replay.replay.schema.paths import Path, is_within, name_of, nest, walk
 from shm_replay.replay.schema.values import Shape, Target, as_array, conform
 
 MAX_FIELDS = 1000
-MAX_DEPTH = 8
 MAX_DIMENSIONS = 12
-MAX_KEY_LENGTH = 100
 ENDINGS = ("terminated", "truncated")
-
-Path = tuple[str | int, ...]  # an int is a place in a tuple
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -102,10 +99,6 @@ def _numeric_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     return np.dtype(exact.name)
 
 
-def name_of(path: Path) -> str:
-    return "/".join(map(str, path))
-
-
 @dataclass(frozen=True)
 class Leaf:
     """One array that `add` takes and a batch holds: a field, or its next value."""
@@ -118,47 +111,6 @@ class Leaf:
     @property
     def name(self) -> str:
         return name_of(self.path)
-
-
-def walk(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """The leaves of nested mappings and tuples."""
-    if not isinstance(node, Mapping | tuple):
-        yield path, node
-        return
-    if len(path) >= MAX_DEPTH:
-        raise InvalidInput(f'"{name_of(path)}" is nested too deeply. Fields nest {MAX_DEPTH} levels at most.')
-    if not node:
-        raise InvalidInput(f'"{name_of(path)}" is empty. Give it a field.' if path else "a field is needed.")
-    for key, child in node.items() if isinstance(node, Mapping) else enumerate(node):
-        if isinstance(node, Mapping) and not (isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH):
-            raise InvalidInput(
-                f"{reprlib.repr(key)} cannot name a field. Use a string of 1 to {MAX_KEY_LENGTH} characters."
-            )
-        yield from walk(child, (*path, key))
-
-
-def nest(leaves: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
-    """The inverse of `walk`. The places of a tuple that are left out hold None."""
-    root: dict[Any, Any] = {}
-    for path, value in leaves:
-        node = root
-        for key in path[:-1]:
-            node = node.setdefault(key, {})
-        node[path[-1]] = value
-
-    def finish(node: Any) -> Any:
-        if not isinstance(node, dict):
-            return node
-        if isinstance(next(iter(node)), int):
-            return tuple(finish(node.get(place)) for place in range(max(node) + 1))
-        return {key: finish(child) for key, child in node.items()}
-
-    return {key: finish(child) for key, child in root.items()}
-
-
-def is_within(path: Path, name: str) -> bool:
-    """Whether `name` names this leaf, or a dict or tuple around it."""
-    return any(name_of(path[:end]) == name for end in range(1, len(path) + 1))
 
 
 def _declared(fields: object, episodic: bool) -> list[tuple[Path, Field]]:
