@@ -24,6 +24,7 @@ from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.format import row_dtype
 from shm_replay.replay.checkpoint.saving import save
+from shm_replay.replay.internal import buffer_names, has_closed, let_go_of, remove_member, spec_of, store_of
 from shm_replay.replay.manager import Manager
 from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
 from shm_replay.replay.read.reader import Reader
@@ -63,7 +64,7 @@ def _manager_of(run: Run) -> Manager:
     if isinstance(run, Manager):
         return run
     manager = _managers.get(run or "")
-    if manager is None or manager._closed:
+    if manager is None or has_closed(manager):
         manager = Manager(run or f"sb3-{os.urandom(4).hex()}")
         _managers[manager.name] = manager
         _made_here.add(manager)
@@ -72,7 +73,7 @@ def _manager_of(run: Run) -> Manager:
 
 @contextlib.contextmanager
 def _undisturbed() -> Iterator[None]:
-    """Or a finalizer could close a run, or reorder its buffers, while we are at work on it."""
+    """Or a finalizer could close a run while we are at work on it."""
     with _guard:
         was_collecting = gc.isenabled()
         gc.disable()
@@ -84,11 +85,10 @@ def _undisturbed() -> Iterator[None]:
 
 
 def _remove(manager: Manager, buffer: Buffer | None) -> None:
-    with _undisturbed(), manager._guard:
-        if any(each is buffer for each in manager._buffers):  # not ==, which a later buffer of its name would meet
-            manager._buffers.sort(key=lambda each: each is buffer)  # a manager removes from the end
-            manager._remove(len(manager._buffers) - 1, len(manager._weights))
-        if manager in _made_here and not manager._buffers:
+    with _undisturbed():
+        if buffer is not None:
+            remove_member(manager, buffer)
+        if manager in _made_here and not buffer_names(manager):
             manager.close()
 
 
@@ -99,7 +99,7 @@ def _place(run: Run, make: Callable[[Manager, str], Buffer]) -> tuple[Manager, B
         if sum(ring.nbytes for ring in _rings) > _WORTH_A_COLLECTION:
             gc.collect()
         manager = _manager_of(run)
-        taken = {buffer.name for buffer in manager._buffers}
+        taken = buffer_names(manager)
         names = itertools.chain(["replay"], (f"replay_{number}" for number in itertools.count(2)))
         try:
             return manager, make(manager, next(name for name in names if name not in taken))
@@ -131,13 +131,13 @@ class Ring:
     """
 
     def __init__(self, manager: Manager, buffer: Buffer, n_envs: int, earlier_writers: int) -> None:
-        self.buffer, self.nbytes, self.writers = buffer, buffer._spec.nbytes, earlier_writers + 1
+        self.buffer, self.nbytes, self.writers = buffer, spec_of(buffer).nbytes, earlier_writers + 1
         self._manager = manager
         self.is_void = False  # it was empty at a fork, so this child loses nothing by making its own
         # Unlike weakref.finalize, it also runs as a multiprocessing worker ends, and never in a forked child.
         if manager in _made_here:
             Finalize(self, _remove, (manager, buffer), exitpriority=0)
-        store = buffer._store
+        store = store_of(buffer)
         slots = native.row_memory(store.ring).view(row_dtype(store.spec, store.ring))
         slots.flags.writeable = False
         pipelines = {part: make_pipeline(store, None, fields) for part, fields in _PARTS.items()}
@@ -240,7 +240,7 @@ def _let_go_after_fork() -> None:
         ring.is_void = not native.ring_state(ring._parts.store.ring)["span"]
         ring._mapped = None
         if ring._manager in _made_here:
-            ring.buffer._open_store = None
+            let_go_of(ring.buffer)
     _rings.clear()
     _managers.clear()
 

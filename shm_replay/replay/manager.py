@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
 import posix_ipc
@@ -38,8 +38,7 @@ class Manager:
     def __init__(self, name: str | None = None) -> None:
         self._name = f"run-{os.urandom(4).hex()}" if name is None else check_name(name)
         self._claim, self._token = start_run(self._name)
-        self._buffers: list[Buffer] = []
-        self._weights: list[Weights] = []
+        self._members: list[Buffer | Weights] = []
         self._presences: dict[str, native.Presence] = {}  # by which each segment's users see that we are alive
         self._closed = False
         self._guard = threading.RLock()  # or a close could miss the names that another thread is making
@@ -99,8 +98,9 @@ class Manager:
         with self._new_member("buffer", name) as (identity, segment), segment:
             check_room(spec.nbytes, identity.address)
             create_semaphore(identity.segment)
-            self._buffers.append(Buffer(create_store(identity, spec, segment, fill)))
-            return self._buffers[-1]
+            buffer = Buffer(create_store(identity, spec, segment, fill))
+            self._members.append(buffer)
+            return buffer
 
     def create_weights(self, name: str, *, example: Mapping[str, Any] | None = None, publishers: int = 1) -> Weights:
         """Make a place for a policy's weights.
@@ -114,15 +114,15 @@ class Manager:
             weights = Weights(identity, segment)
             if example is not None:
                 weights._lay_out(example, None)
-            self._weights.append(weights)
+            self._members.append(weights)
             return weights
 
     def save(self, path: PathLike, *, progress: bool = False) -> Saved:
         """Write all buffers and weights to one checkpoint, atomically, while the run goes on."""
         if self._closed:
             raise Closed(f'the manager of "{self._name}" is closed.')
-        stores = [buffer._store for buffer in self._buffers]
-        return save(path, stores, {weights.name: weights for weights in self._weights}, progress)
+        stores = [each._store for each in self._members if isinstance(each, Buffer)]
+        return save(path, stores, {each.name: each for each in self._members if isinstance(each, Weights)}, progress)
 
     def load(
         self, name: str, path: PathLike, *, source: str | None = None, progress: bool = False, **overrides: Any
@@ -163,18 +163,19 @@ class Manager:
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         with self._guard:
-            buffers, weights = len(self._buffers), len(self._weights)
+            kept = len(self._members)
             try:
                 yield
             except BaseException:
-                self._remove(buffers, weights)
+                self._remove(self._members[kept:])
                 raise
 
-    def _remove(self, kept_buffers: int, kept_weights: int) -> None:
-        """Close and unlink all but the first so many buffers and weights."""
-        members: list[Buffer | Weights] = [*self._buffers[kept_buffers:], *self._weights[kept_weights:]]
-        del self._buffers[kept_buffers:], self._weights[kept_weights:]
-        for member in members:
+    def _remove(self, members: Sequence[Buffer | Weights]) -> None:
+        """Close and unlink those of these that are still in the run. The caller holds the guard."""
+        doomed = set(map(id, members))  # not by ==, which a later buffer of the same name would meet
+        leaving = [each for each in self._members if id(each) in doomed]
+        self._members = [each for each in self._members if id(each) not in doomed]
+        for member in leaving:
             member._release()
             segment = member._identity.segment
             unlink([segment], [segment])
@@ -216,7 +217,7 @@ class Manager:
             self._closed = True
             atexit.unregister(self.close)
             try:
-                self._remove(0, 0)
+                self._remove(self._members)
             finally:
                 self._claim.remove(self._token)
                 self._presences.clear()
