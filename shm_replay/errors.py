@@ -21,7 +21,14 @@ class NameInUse(ReplayError, FileExistsError):
 
 
 class NoSpace(ReplayError, MemoryError):
-    """There is too little shared memory, or no free slot or handle."""
+    """There is too little memory or address space, or no free slot, handle or descriptor."""
+
+
+class NoSpaceInProcess(OSError, NoSpace):
+    """This process has run out of descriptors or of address space. It has the system's `errno`."""
+
+    def __str__(self) -> str:
+        return str(self.strerror)
 
 
 class Damaged(ReplayError, ValueError):

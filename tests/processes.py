@@ -8,7 +8,7 @@ import warnings
 
 import multiprocess
 
-from shm_replay.shm.run import is_stopped
+from shm_replay.shm.liveness import is_stopped
 
 PATIENCE = 60
 

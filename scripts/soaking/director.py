@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shm_replay.shm.run import is_stopped
+from shm_replay.shm.liveness import is_stopped
 from soaking.audit import Auditor
 from soaking.workers import CHECKED, ROUNDS, TORN, Arena, Job, Worker, inspector, learner, sampler
 

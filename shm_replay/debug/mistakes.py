@@ -13,7 +13,7 @@ from shm_replay.replay.batch import Batch
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import COUNTERS, Store
-from shm_replay.shm.run import is_stopped
+from shm_replay.shm.liveness import is_stopped
 
 _ENOUGH_ROWS = 100  # with fewer, sameness or skew may be chance
 _ENOUGH_BATCHES = 10

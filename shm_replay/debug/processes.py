@@ -7,8 +7,7 @@ from typing import Any
 from shm_replay._core import native
 from shm_replay.debug.runs import Member, Report
 from shm_replay.debug.seats import Seat
-from shm_replay.replay.weights import WAITING_BYTE
-from shm_replay.shm.run import is_stopped
+from shm_replay.shm.liveness import WAITING, is_stopped
 
 STALLED_AFTER = 5.0  # seconds with a handle open, no progress and no wait
 DEAD_SHOWN_FOR = 60.0  # seconds after its seat was cleared
@@ -63,7 +62,7 @@ class Processes:
             if process.worker and process.worker["state"] == "running" and run_state == "alive":
                 process.alive = process.alive or not process.buffers
             for member in weights:
-                if native.is_present(member.segment.fd, WAITING_BYTE + process.pid):
+                if member.segment.is_held(WAITING + process.pid):
                     process.waiting = {"for": "weights", "in": member.identity.name, "seconds": None}
         self._active_at = {
             pid: now if process.waiting or any(process.gained.values()) else self._active_at.get(pid, now)

@@ -89,7 +89,7 @@ class RunView:
     def _parts(self) -> list[tuple[int, bool]]:
         """Each segment's size, and whether a manager holds it."""
         parts = []
-        for name in [names.run_segment(self.name), *names.owned_by(self.name, self.token)[0]]:
+        for name in [names.run_segment(self.name), *names.owned_by(self.name, self.token)]:
             with contextlib.suppress(*_UNREADABLE), Segment(name, writable=False) as segment:
                 parts.append((segment.size, segment.has_manager()))
         return parts

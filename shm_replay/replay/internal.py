@@ -30,6 +30,15 @@ def buffer_names(manager: Manager) -> set[str]:
     return {each.name for each in manager._members if isinstance(each, Buffer)}
 
 
+def token_of_run(manager: Manager) -> str:
+    return manager._run.token
+
+
+def abandon(manager: Manager) -> None:
+    """Give the run up but leave its names, as a killed manager does."""
+    manager._abandon()
+
+
 def has_closed(manager: Manager) -> bool:
     return manager._closed
 

@@ -1,16 +1,12 @@
 """The owner of a run: it creates the buffers and weights, and removes their names."""
 
-import atexit
 import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
-import posix_ipc
-
-from shm_replay._core import native
-from shm_replay.errors import Closed, InvalidInput, NameInUse
+from shm_replay.errors import Closed, InvalidInput, NoSpace
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.archive import Archive
@@ -23,10 +19,12 @@ from shm_replay.replay.schema.fields import Field, Fields
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.store import Store, create_store
 from shm_replay.replay.weights import MAX_PUBLISHERS, Weights
+from shm_replay.shm.exiting import AtExit
 from shm_replay.shm.memory import check_room
 from shm_replay.shm.names import Identity, Kind, check_name
-from shm_replay.shm.run import start_run
-from shm_replay.shm.segment import Segment, create_semaphore, unlink
+from shm_replay.shm.run import OwnedRun
+from shm_replay.shm.segment import Segment
+from shm_replay.shm.shortages import explaining_shortages
 
 
 class Manager:
@@ -35,19 +33,20 @@ class Manager:
     If its process is killed, the run stays, to be inspected; the next manager of that name replaces it.
     """
 
+    @explaining_shortages("start a run")
     def __init__(self, name: str | None = None) -> None:
         self._name = f"run-{os.urandom(4).hex()}" if name is None else check_name(name)
-        self._claim, self._token = start_run(self._name)
+        self._run = OwnedRun(self._name)
         self._members: list[Buffer | Weights] = []
-        self._presences: dict[str, native.Presence] = {}  # by which each segment's users see that we are alive
         self._closed = False
         self._guard = threading.RLock()  # or a close could miss the names that another thread is making
-        atexit.register(self.close)
+        self._at_exit = AtExit(self.close)
 
     @property
     def name(self) -> str:
         return self._name
 
+    @explaining_shortages("create a buffer")
     def create(
         self,
         name: str,
@@ -97,11 +96,12 @@ class Manager:
     def _create(self, name: str, spec: BufferSpec, fill: Callable[[Store], None] | None = None) -> Buffer:
         with self._new_member("buffer", name) as (identity, segment), segment:
             check_room(spec.nbytes, identity.address)
-            create_semaphore(identity.segment)
+            segment.add_semaphore()
             buffer = Buffer(create_store(identity, spec, segment, fill))
             self._members.append(buffer)
             return buffer
 
+    @explaining_shortages("create weights")
     def create_weights(self, name: str, *, example: Mapping[str, Any] | None = None, publishers: int = 1) -> Weights:
         """Make a place for a policy's weights.
 
@@ -124,6 +124,7 @@ class Manager:
         stores = [each._store for each in self._members if isinstance(each, Buffer)]
         return save(path, stores, {each.name: each for each in self._members if isinstance(each, Weights)}, progress)
 
+    @explaining_shortages("load a buffer")
     def load(
         self, name: str, path: PathLike, *, source: str | None = None, progress: bool = False, **overrides: Any
     ) -> Buffer:
@@ -140,6 +141,7 @@ class Manager:
         spec = spec_with(archive.specs[source], overrides)
         return self._create(name, spec, lambda store: restore(archive, source, store, progress))
 
+    @explaining_shortages("load weights")
     def load_weights(self, name: str, path: PathLike, *, publishers: int = 1) -> Weights:
         """Make the weights `name` from a run's checkpoint. Their versions go on from the saved one."""
         with Archive(path) as archive, self._all_or_nothing():
@@ -152,6 +154,7 @@ class Manager:
             weights._resume(version, arrays)
         return weights
 
+    @explaining_shortages("load a run")
     def load_run(
         self, path: PathLike, *, publishers: int = 1, progress: bool = False
     ) -> tuple[dict[str, Buffer], dict[str, Weights]]:
@@ -176,60 +179,42 @@ class Manager:
         leaving = [each for each in self._members if id(each) in doomed]
         self._members = [each for each in self._members if id(each) not in doomed]
         for member in leaving:
-            member._release()
-            segment = member._identity.segment
-            unlink([segment], [segment])
-            self._presences.pop(segment).close()
+            # Weights that another process laid out may find no room to be mapped here. Their waits end all the same.
+            with contextlib.suppress(NoSpace):
+                member._release()
+            self._run.remove_member(member._identity)
 
     @contextlib.contextmanager
     def _new_member(self, kind: Kind, name: str) -> Iterator[tuple[Identity, Segment]]:
         """A new, empty segment, which is removed again if filling it fails."""
-        identity = Identity(self._name, self._token, kind, check_name(name, kind))
-        if self._claim.is_inherited:
+        identity = Identity(self._name, self._run.token, kind, check_name(name, kind))
+        if self._run.is_inherited:
             raise InvalidInput(f'only the process that made the manager of "{self._name}" can add to the run.')
         with self._guard:
             if self._closed:
                 raise Closed(f'the manager of "{self._name}" is closed.')
-            try:
-                segment = Segment(identity.segment, flags=posix_ipc.O_CREX)
-            except FileExistsError:
-                raise NameInUse(
-                    f"the {kind} {identity.address} exists already. Attach to it, or use another name."
-                ) from None
-            presence = native.Presence()
-            try:
-                presence.hold(segment.fd, native.MANAGER_BYTE)
+            with self._run.new_member(identity) as segment:
                 yield identity, segment
-            except BaseException:
-                unlink([identity.segment], [identity.segment])
-                presence.close()
-                segment.close()
-                raise
-            self._presences[identity.segment] = presence
 
     def close(self) -> None:
         """End every wait, and remove the run's names. The memory is freed when the last process lets go of it."""
-        if self._claim.is_inherited:
+        if self._run.is_inherited:
             return
         with self._guard:
             if self._closed:
                 return
             self._closed = True
-            atexit.unregister(self.close)
+            self._at_exit.cancel()
             try:
                 self._remove(self._members)
             finally:
-                self._claim.remove(self._token)
-                self._presences.clear()
+                self._run.remove()
 
     def _abandon(self) -> None:
-        """Give the run up but leave its names, as a killed manager does."""
         with self._guard:
             self._closed = True
-            atexit.unregister(self.close)
-            while self._presences:
-                self._presences.popitem()[1].close()
-            self._claim.release()
+            self._at_exit.cancel()
+            self._run.abandon()
 
     def __enter__(self) -> Self:
         return self

@@ -10,6 +10,7 @@ from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.replay.manager import Manager
 from shm_replay.replay.store import Store, open_store
 from shm_replay.shm import names, run
+from shm_replay.shm.shortages import explaining_shortages
 
 Source: TypeAlias = Buffer | str | os.PathLike[str]
 
@@ -33,6 +34,7 @@ def buffers_of(source: str | os.PathLike[str]) -> list[str]:
     return names.members(text, run.token_of(names.check_name(text)), "buffer")
 
 
+@explaining_shortages("open a buffer to look at")
 def open_source(source: Source, name: str | None, *, progress: bool = False) -> Store:
     if isinstance(source, Buffer):
         _choose(source.address, [source.name], name)

@@ -1,6 +1,5 @@
 """A ring, mapped into this process, with its name and settings. Buffers, weights and inspectors stand on it."""
 
-import errno
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from shm_replay.replay.schema.spec import BufferSpec, WeightsSpec
 from shm_replay.shm import run
 from shm_replay.shm.names import Identity
 from shm_replay.shm.segment import Segment, damaged
+from shm_replay.shm.shortages import SHORTAGES, explaining_shortages, shortage
 
 # The columns of Ring.seats(), after role, pid and whether it is alive. The order is that of the enum in ring.h.
 COUNTERS = (
@@ -66,21 +66,23 @@ class Store:
                 f"{self.address} has {native.MAX_SEATS:,} open writers and readers, which is the limit. Close "
                 "those that are done; one writer(streams=n) serves n environments."
             )
-        hint = " Raise the limit with `ulimit -n`." if error_number == errno.EMFILE else ""
-        return ReplayError(f"no handle on {self.address} could be opened: {os.strerror(error_number)}.{hint}")
+        if error_number in SHORTAGES:
+            return shortage(f"open a handle on {self.address}", error_number)
+        return ReplayError(f"no handle on {self.address} could be opened: {os.strerror(error_number)}.")
 
 
 def _map(
     identity: Identity, spec: BufferSpec, ring: native.Ring, segment: Segment, offset: int, writable: bool
 ) -> Store:
-    semaphore = f"/{identity.segment}" if writable and identity.kind == "buffer" else None
+    with_semaphore = writable and identity.kind == "buffer"
     try:
-        ring.map(segment.fd, offset, writable, semaphore)
+        segment.map(ring, offset, identity.address, writable=writable, with_semaphore=with_semaphore)
     except FileNotFoundError:
         raise run.gone(identity, "semaphore") from None
     return Store(identity, spec, ring)
 
 
+@explaining_shortages("lay out a segment")
 def create_store(
     identity: Identity, spec: BufferSpec, segment: Segment, fill: Callable[[Store], None] | None = None
 ) -> Store:
@@ -95,6 +97,7 @@ def create_store(
     return store
 
 
+@explaining_shortages("map a segment")
 def map_store(identity: Identity, segment: Segment, *, writable: bool) -> Store | None:
     """None if the segment is not ready. No offset comes from the segment: all follow from its checked settings."""
     found = segment.describe(identity.address)

@@ -21,12 +21,10 @@ from shm_replay.replay.schema.spec import WeightsSpec
 from shm_replay.replay.store import Store, create_store, map_store
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.write.writer import Writer
-from shm_replay.shm import run
+from shm_replay.shm import liveness, run
 from shm_replay.shm.names import Identity
 from shm_replay.shm.segment import Segment
 
-_LAYOUT_BYTE = native.MANAGER_BYTE + 1
-WAITING_BYTE = 1 << 62  # plus its pid, locked by a process that waits: before the first version there are no seats
 _PUBLISHED = "\0published"  # a field that no array is called
 MAX_PUBLISHERS = 64
 
@@ -137,9 +135,9 @@ class Weights:
         waiter = self._waiter(options.seconds(timeout))
         if (snapshot := self.latest(newer_than=newer_than)) is not None:
             return snapshot
-        with contextlib.closing(native.Presence()) as presence:
+        with liveness.Hold() as hold:
             with contextlib.suppress(OSError):  # only watchers care
-                presence.hold(self._segment.fd, WAITING_BYTE + os.getpid())
+                hold.take(self._segment.fd, liveness.WAITING + os.getpid())
             while (snapshot := self.latest(newer_than=newer_than)) is None:
                 waiter.pause(lambda: f"a version after {newer_than}" if newer_than else "the first version")
         return snapshot
@@ -167,15 +165,13 @@ class Weights:
 
     def _lay_out(self, example: Mapping[str, Any], timeout: float | None) -> tuple[Store, Pipeline]:
         fields = {**fields_like(example), _PUBLISHED: Field("float64")}
-        waiter, presence = self._waiter(timeout), native.Presence()
-        try:
-            while not presence.hold(self._segment.fd, _LAYOUT_BYTE):
+        waiter = self._waiter(timeout)
+        with liveness.Hold() as hold:
+            while not hold.take(self._segment.fd, liveness.LAYING_OUT):
                 waiter.pause(lambda: "another process to lay out the first version")
             if self._map() is None:
                 slots = self._segment.read_hint() + 2
                 create_store(self._identity, WeightsSpec(fields, capacity=slots), self._segment)
-        finally:
-            presence.close()
         mapped = self._map()
         assert mapped is not None
         return mapped

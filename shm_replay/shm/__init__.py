@@ -1,1 +1,1 @@
-"""Names, segments, semaphores and liveness: all that is specific to the operating system."""
+"""All that Python asks of Linux about a run: its `backing`, its `names`, and the `liveness` of its processes."""

@@ -1,17 +1,15 @@
-"""Whether shared memory can be had, and reserving it, so that no later access ends in SIGBUS."""
+"""How much shared memory can be had."""
 
-import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from shm_replay._core import native
 from shm_replay.errors import NoSpace
-from shm_replay.shm.names import FOLDER
+from shm_replay.shm.shortages import explaining_shortages, shortage_number
 
+FOLDER = Path("/dev/shm")
 _CGROUPS = Path("/sys/fs/cgroup")
 _PROC = Path("/proc")
-_PIECE = 256 << 20  # reserved at a time, so that Ctrl-C is answered
 
 
 def pretty_bytes(count: float) -> str:
@@ -22,14 +20,24 @@ def pretty_bytes(count: float) -> str:
     return f"{count:.0f} B" if unit == "B" else f"{count:,.1f} {unit}"
 
 
+def _text(path: Path) -> str:
+    """Empty in a container or sandbox that lacks the file. Reserving is still checked there."""
+    try:
+        return path.read_text()
+    except OSError as error:
+        if shortage_number(error):
+            raise
+        return ""
+
+
 def _table(path: Path) -> dict[str, int]:
-    rows = (line.split() for line in path.read_text().splitlines())
+    rows = (line.split() for line in _text(path).splitlines())
     return {row[0].rstrip(":"): int(row[1]) for row in rows}
 
 
 def _cgroup_room() -> Iterator[int]:
     """What each control group above this process still allows, counting its file cache as free."""
-    for line in (_PROC / "self/cgroup").read_text().splitlines():
+    for line in _text(_PROC / "self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers:
             root, limit, used, prefix = _CGROUPS, "memory.max", "memory.current", ""
@@ -47,8 +55,8 @@ def _cgroup_room() -> Iterator[int]:
             try:
                 stat = _table(folder / "memory.stat")
                 cache = stat[f"{prefix}inactive_file"] + stat[f"{prefix}active_file"]
-                yield int((folder / limit).read_text()) - int((folder / used).read_text()) + cache
-            except (OSError, KeyError, ValueError):  # no such group in this container, or the limit is "max"
+                yield int(_text(folder / limit)) - int(_text(folder / used)) + cache
+            except (KeyError, ValueError):  # no such group in this container, or the limit is "max"
                 continue
 
 
@@ -61,17 +69,10 @@ def _limits() -> Iterator[tuple[int, str, str]]:
             f"in {FOLDER}",
             f"enlarge {FOLDER} (Docker: --shm-size; on a host: mount -o remount,size=... {FOLDER})",
         )
-    try:
-        memory = _table(_PROC / "meminfo")
-        yield (
-            (memory["MemAvailable"] + memory["SwapFree"]) * 1024,
-            "in this machine's memory",
-            "free some memory",
-        )
-        for room in _cgroup_room():
-            yield max(room, 0), "under this process's memory limit", "raise the limit (Docker: --memory)"
-    except (OSError, KeyError):  # a sandbox without these files; reserving is still checked
-        return
+    if {"MemAvailable", "SwapFree"} <= (memory := _table(_PROC / "meminfo")).keys():
+        yield (memory["MemAvailable"] + memory["SwapFree"]) * 1024, "in this machine's memory", "free some memory"
+    for room in _cgroup_room():
+        yield max(room, 0), "under this process's memory limit", "raise the limit (Docker: --memory)"
 
 
 def _no_space(needed: int, what: str, free: int, where: str, remedy: str) -> NoSpace:
@@ -81,23 +82,13 @@ def _no_space(needed: int, what: str, free: int, where: str, remedy: str) -> NoS
     )
 
 
+def no_room(nbytes: int, what: str) -> NoSpace:
+    """For memory that went after it was checked for."""
+    return _no_space(nbytes, what, *min(_limits()))
+
+
 def check_room(nbytes: int, what: str) -> None:
-    for limit in _limits():
-        if nbytes > limit[0]:
-            raise _no_space(nbytes, what, *limit)
-
-
-def reserve(fd: int, nbytes: int, what: str) -> None:
-    """Grow the segment to `nbytes` of real pages, or leave it as it was."""
-    before = os.fstat(fd).st_size
-    check_room(nbytes - before, what)
-    try:
-        for start in range(0, nbytes, _PIECE):
-            size = min(_PIECE, nbytes - start)
-            native.ask_for_huge_pages(fd, start, size)
-            os.posix_fallocate(fd, start, size)
-    except BaseException as error:
-        os.ftruncate(fd, before)
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.ENOMEM, errno.EFBIG):
-            raise _no_space(nbytes, what, *min(_limits())) from None
-        raise
+    with explaining_shortages(f"see whether there is room for {what}"):
+        for limit in _limits():
+            if nbytes > limit[0]:
+                raise _no_space(nbytes, what, *limit)

@@ -1,4 +1,4 @@
-"""The names of a run's segments and semaphores, which are files in /dev/shm.
+"""The names of a run's segments and semaphores.
 
 A run is `shm_replay.UID.RUN`. All that it owns is `shm_replay.UID.RUN:TOKEN:KIND:NAME`, where the token is
 random, so a process that outlives its run can never reach the next run of that name by mistake.
@@ -7,15 +7,14 @@ random, so a process that outlives its run can never reach the next run of that 
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from shm_replay.errors import InvalidInput
+from shm_replay.shm import backing
 
-FOLDER = Path("/dev/shm")
 MAX_NAME_BYTES = 80
 Kind = Literal["buffer", "weights"]
-_SEMAPHORE_FILE = "sem."  # what the C library puts before a semaphore's name
+Record = Literal["board", "board-next", "ledger"]  # what a launcher keeps in a run, beside its members
 
 
 def check_name(name: object, what: str = "run") -> str:
@@ -45,6 +44,14 @@ def run_segment(run: str) -> str:
     return f"shm_replay.{os.geteuid()}.{run}"
 
 
+def record_segment(run: str, token: str, record: Record) -> str:
+    return f"{run_segment(run)}:{token}:{record}"
+
+
+def record_segments(run: str, token: str) -> list[str]:
+    return [record_segment(run, token, record) for record in get_args(Record)]
+
+
 @dataclass(frozen=True)
 class Identity:
     """One buffer or set of weights of one run, for ever."""
@@ -64,21 +71,17 @@ class Identity:
         return f"{run_segment(self.run)}:{self.token}:{self.kind}:{self.name}"
 
 
-def _after(prefix: str) -> list[str]:
-    return sorted(file.removeprefix(prefix) for file in os.listdir(FOLDER) if file.startswith(prefix))
-
-
 def runs(*, with_remains: bool = False) -> list[str]:
     """This user's runs, alive or dead, and on request those of which only some parts are left."""
-    files = _after(run_segment("")) + _after(_SEMAPHORE_FILE + run_segment(""))
+    files = backing.segments_after(run_segment("")) + backing.semaphores_after(run_segment(""))
     return sorted({name.partition(":")[0] for name in files if with_remains or ":" not in name})
 
 
 def members(run: str, token: str, kind: Kind) -> list[str]:
-    return _after(Identity(run, token, kind, "").segment)
+    return backing.segments_after(Identity(run, token, kind, "").segment)
 
 
-def owned_by(run: str, token: str | None) -> tuple[list[str], list[str]]:
-    """The segments and the semaphores of a run with this token, or with any."""
+def owned_by(run: str, token: str | None) -> list[str]:
+    """The names of the segments and semaphores of a run with this token, or with any."""
     prefix = f"{run_segment(run)}:{token + ':' if token else ''}"
-    return [prefix + rest for rest in _after(prefix)], [prefix + rest for rest in _after(_SEMAPHORE_FILE + prefix)]
+    return [prefix + rest for rest in sorted({*backing.segments_after(prefix), *backing.semaphores_after(prefix)})]

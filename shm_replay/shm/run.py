@@ -1,22 +1,19 @@
 """Owning a run's name, and finding what a run holds."""
 
+import contextlib
 import logging
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-import posix_ipc
-
-from shm_replay._core import native
 from shm_replay.errors import Damaged, NameInUse, NotFound, choices
-from shm_replay.shm import names
+from shm_replay.shm import backing, liveness, names
 from shm_replay.shm.names import Identity, Kind
-from shm_replay.shm.segment import Segment, damaged, unlink
+from shm_replay.shm.segment import Segment, damaged
 
 log = logging.getLogger("shm_replay")
 
-_CLEANER_BYTE = native.MANAGER_BYTE + 1  # held beside the manager's by whoever only wants to remove a dead run
 _CLEANING_SECONDS = 5
 _REMOVED = (
     "If the run is still going, its names were removed from outside: systemd does that at logout "
@@ -30,16 +27,17 @@ class Claim:
     def __init__(self, run: str, *, to_clean: bool = False) -> None:
         self.run = run
         self._pid = os.getpid()
-        self._presence = native.Presence()
+        self._hold = hold = liveness.Hold()
         patience = time.monotonic() + _CLEANING_SECONDS
         while True:
-            self.segment = Segment(names.run_segment(run), flags=posix_ipc.O_CREAT)
-            is_announced = not to_clean or self._presence.hold(self.segment.fd, _CLEANER_BYTE)
-            if not (is_announced and self._presence.hold(self.segment.fd, native.MANAGER_BYTE)):
+            with liveness.descriptor_kept_for_a_hold():  # without the lock we could not remove what we make here
+                self.segment = Segment(names.run_segment(run), create="if missing")
+            is_announced = not to_clean or hold.take(self.segment.fd, liveness.CLEANER)
+            if not (is_announced and hold.take(self.segment.fd, liveness.MANAGER)):
                 with self.segment:
-                    self._presence.close()
+                    hold.release()
                     # In this order, as a cleaner takes its own byte first and gives both up at once.
-                    is_passing = native.is_present(self.segment.fd, _CLEANER_BYTE) or not self.segment.has_manager()
+                    is_passing = self.segment.is_held(liveness.CLEANER) or not self.segment.has_manager()
                     if is_passing and time.monotonic() < patience:
                         time.sleep(0.005)
                         continue
@@ -49,8 +47,7 @@ class Claim:
             if self.segment.has_its_name():
                 return
             # The last holder removed the name between our opening and our locking it.
-            self._presence.close()
-            self.segment.close()
+            self.release()
 
     def _holder(self) -> str:
         try:
@@ -67,43 +64,86 @@ class Claim:
         """A forked child has the object, but not the lock."""
         return self._pid != os.getpid()
 
-    def remove(self, token: str | None) -> None:
-        """Remove what the run owns under this token (or any), then its name, and give up the lock."""
+    def remove(self, owned: Iterable[str]) -> None:
+        """Remove these of the run's names, then its own, and give up the lock."""
         if not self.is_inherited:
-            unlink(*names.owned_by(self.run, token))
+            backing.remove(owned)
             if self.segment.has_its_name():  # else the name may be another manager's by now
-                unlink([self.segment.name], [])
+                backing.remove([self.segment.name])
         self.release()
 
+    def remove_dead_run(self) -> None:
+        try:
+            self.remove(names.owned_by(self.run, None))
+        finally:
+            self.release()
+
     def release(self) -> None:
-        self._presence.close()
+        self._hold.release()
         self.segment.close()
 
 
-def start_run(run: str) -> tuple[Claim, str]:
-    """Claim the name, replacing a dead run that has it. Returns the claim and the new run's token."""
-    claim = Claim(run)
-    while claim.segment.size:
-        log.warning('replacing the run "%s", whose manager died without removing it', run)
-        claim.remove(None)
-        claim = Claim(run)
-    token = os.urandom(6).hex()
-    try:
-        claim.segment.lay_out({"token": token, "pid": os.getpid()}, 0, f'the run "{run}"')
-        claim.segment.mark_ready()
-    except BaseException:
-        claim.remove(token)
-        raise
-    return claim, token
+class OwnedRun:
+    """A live run, as its manager holds it. It knows all its names, so removing it takes no descriptor."""
+
+    def __init__(self, name: str) -> None:
+        """Claim the name, replacing a dead run that has it."""
+        self.name, self.token = name, os.urandom(6).hex()
+        self._holds: dict[str, liveness.Hold] = {}  # by which each member's users see that the manager is alive
+        self._claim = Claim(name)
+        while self._claim.segment.size:
+            log.warning('replacing the run "%s", whose manager died without removing it', name)
+            self._claim.remove_dead_run()
+            self._claim = Claim(name)
+        try:
+            self._claim.segment.lay_out({"token": self.token, "pid": os.getpid()}, 0, f'the run "{name}"')
+            self._claim.segment.mark_ready()
+        except BaseException:
+            self.remove()
+            raise
+
+    @property
+    def is_inherited(self) -> bool:
+        return self._claim.is_inherited
+
+    @contextlib.contextmanager
+    def new_member(self, identity: Identity) -> Iterator[Segment]:
+        """A new, empty segment. It is removed again, with any semaphore, if the block fails."""
+        if identity.segment in self._holds:
+            raise NameInUse(
+                f"the {identity.kind} {identity.address} exists already. Attach to it, or use another name."
+            )
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.remove_member, identity)
+            hold = self._holds[identity.segment] = liveness.Hold()
+            segment = on_failure.enter_context(Segment(identity.segment, create="new"))
+            hold.take(segment.fd, liveness.MANAGER)
+            yield segment
+            on_failure.pop_all()
+
+    def remove_member(self, identity: Identity) -> None:
+        backing.remove([identity.segment])
+        if hold := self._holds.pop(identity.segment, None):
+            hold.release()
+
+    def remove(self) -> None:
+        self._claim.remove([*self._holds, *names.record_segments(self.name, self.token)])
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Give the run up but leave its names, as a killed manager does."""
+        while self._holds:
+            self._holds.popitem()[1].release()
+        self._claim.release()
 
 
 def _dead_bytes(run: str) -> int | None:
     """The memory that a run holds, or None if a manager holds any of it, as one may whose run lost its name."""
     total = 0
-    for name in [names.run_segment(run), *names.owned_by(run, None)[0]]:
+    for name in [names.run_segment(run), *names.owned_by(run, None)]:
         try:
             with Segment(name, writable=False) as segment:
-                if segment.has_manager() and not native.is_present(segment.fd, _CLEANER_BYTE):
+                if segment.has_manager() and not segment.is_held(liveness.CLEANER):
                     return None
                 total += segment.size
         except FileNotFoundError:
@@ -123,7 +163,7 @@ def remove_dead_runs(runs: Iterable[str] | None = None, *, dry_run: bool = False
         size = _dead_bytes(run)
         if size is not None and not dry_run:
             try:
-                Claim(run, to_clean=True).remove(None)
+                Claim(run, to_clean=True).remove_dead_run()
             except NameInUse:  # a manager has taken the name since
                 size = None
         if size is None:
@@ -178,12 +218,3 @@ def open_member(identity: Identity, *, writable: bool) -> Segment:
         segment.close()
         raise NotFound(f"{identity.address} is still being created, or its manager died doing so. Try again.")
     return segment
-
-
-def is_stopped(pid: int) -> bool:
-    """Whether the process is held by SIGSTOP or a debugger."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            return file.read().rpartition(b")")[2].split()[0] in (b"T", b"t")
-    except (OSError, IndexError):
-        return False

@@ -17,6 +17,7 @@ from shm_replay.cli import main
 from shm_replay.cli.columns import width_of
 from shm_replay.cli.top_page import page
 from shm_replay.shm import names
+from shm_replay.shm.memory import FOLDER
 from tests.cli.project import PATIENCE
 from tests.rows import EXACT, X, files_of
 
@@ -80,7 +81,7 @@ def test_damage_hides_nothing_else(manager, handles, part):
     with sr.Manager() as other:
         broken = other.create("broken", X, capacity=4)
         other.create("whole", X, capacity=4)
-        path = names.FOLDER / (broken._identity.segment if part == "buffer" else names.run_segment(other.name))
+        path = FOLDER / (broken._identity.segment if part == "buffer" else names.run_segment(other.name))
         if part == "run's name":
             path.unlink()
         else:
@@ -97,7 +98,7 @@ def test_damage_hides_nothing_else(manager, handles, part):
 
 def test_looking_changes_nothing(manager, handles):
     def contents():
-        return {name: (names.FOLDER / name).read_bytes() for name in files_of(manager.name)}
+        return {name: (FOLDER / name).read_bytes() for name in files_of(manager.name)}
 
     before = contents()
     call("ls")

@@ -11,6 +11,7 @@ from shm_replay.debug import processes
 from shm_replay.debug.monitor import PRIORITIES_READ, Monitor, report_checkpoint
 from shm_replay.debug.runs import RunView
 from shm_replay.replay.checkpoint.archive import Archive
+from shm_replay.replay.internal import token_of_run
 from shm_replay.shm import board
 from tests.processes import PATIENCE, eventually
 from tests.rows import EXACT, STEP, X, play
@@ -169,5 +170,5 @@ def test_it_keeps_to_its_run_when_another_takes_the_name(manager, monitor):
 
 @pytest.mark.parametrize("document", [[], {"workers": 3}, {"workers": [{"pid": "x"}]}, {"workers": [], "metrics": 1}])
 def test_a_board_that_makes_no_sense_is_ignored(manager, monitor, document):
-    board.post(manager.name, manager._token, document)
+    board.post(manager.name, token_of_run(manager), document)
     assert monitor.report()["processes"] == []

@@ -16,7 +16,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from shm_replay.shm.run import is_stopped
+from shm_replay.shm.liveness import is_stopped
 from tests.faults.build import build_package
 from tests.processes import eventually
 

@@ -9,7 +9,8 @@ import pytest
 
 import shm_replay as sr
 from shm_replay._core import native
-from shm_replay.shm.names import FOLDER, run_segment
+from shm_replay.shm.memory import FOLDER
+from shm_replay.shm.names import run_segment
 from tests.fuzz import specimens
 from tests.fuzz.cases import fuzz
 from tests.fuzz.damage import damage_bytes, damage_json, damage_words

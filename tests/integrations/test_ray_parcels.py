@@ -27,6 +27,7 @@ from shm_replay.integrations.ray._ledger import Ledger
 from shm_replay.integrations.ray._messages import MOST_BYTES, REMEMBERED_IDS, Report, Steps
 from shm_replay.integrations.ray._outbox import Outbox
 from shm_replay.integrations.ray._writer import RemoteBuffer
+from shm_replay.replay.internal import token_of_run
 from tests import selfchecking
 from tests.processes import PATIENCE, eventually
 
@@ -274,7 +275,7 @@ def interrupted(call, moment):
 
 @pytest.mark.parametrize("verb", ["add", "extend"])
 def test_an_interrupted_call_joins_no_episodes_and_misplaces_no_priority(manager, verb):
-    ledger = Ledger(manager.name, manager._token)
+    ledger = Ledger(manager.name, token_of_run(manager))
     for moment in itertools.count():
         buffer = manager.create(f"b{moment}", X, capacity=10, episodic=True, priority=sr.Prioritized())
         with remote(buffer, functools.partial(store, Inbox(buffer, ledger, moment))) as far, far.writer() as writer:
@@ -352,7 +353,7 @@ def test_a_forked_child_is_refused(manager, children):
 
 def test_a_gateway_that_nobody_asks_keeps_only_the_newest_messages(manager):
     async def unheard(count):
-        gateway = Gateway(manager.name, manager._token, [], [])
+        gateway = Gateway(manager.name, token_of_run(manager), [], [])
         await gateway.brief([0], [], False)
         for number in range(count):
             await gateway.exchange(0, Report([{"stop": number}], {}, {}, None))

@@ -18,6 +18,7 @@ from gymnasium import spaces
 import shm_replay as sr
 from shm_replay.datasets import export_file, import_file
 from shm_replay.shm import names
+from shm_replay.shm.memory import FOLDER
 
 pytest.importorskip("stable_baselines3")
 pytestmark = pytest.mark.filterwarnings("ignore:`n_steps=")  # pytest drops the filter that the import sets
@@ -126,7 +127,7 @@ def run_of(buffer):
 
 
 def files_of(run):
-    return [name for name in os.listdir(names.FOLDER) if names.run_segment(run) in name]
+    return [name for name in os.listdir(FOLDER) if names.run_segment(run) in name]
 
 
 def unique_name():

@@ -1,12 +1,9 @@
 """How far each sampler's parcels have been stored. It is among the run's names, so it outlives a gateway."""
 
-import fcntl
-import os
 import struct
 
-import posix_ipc
-
-from shm_replay.shm.names import run_segment
+from shm_replay.shm import liveness
+from shm_replay.shm.names import record_segment
 from shm_replay.shm.segment import Segment
 
 _ENTRY = struct.Struct("<qq")  # the position, and the steps stored. One write cannot be split by a kill.
@@ -15,11 +12,11 @@ _ENTRY = struct.Struct("<qq")  # the position, and the steps stored. One write c
 class Ledger:
     def __init__(self, run: str, token: str) -> None:
         """Waits until the gateway before is quite dead."""
-        self._segment = Segment(f"{run_segment(run)}:{token}:ledger", flags=posix_ipc.O_CREAT)
-        fcntl.flock(self._segment.fd, fcntl.LOCK_EX)
+        self._segment = Segment(record_segment(run, token, "ledger"), create="if missing")
+        liveness.succeed_the_last_owner(self._segment.fd)
 
     def read(self, line: int) -> tuple[int, int]:
-        return _ENTRY.unpack(os.pread(self._segment.fd, _ENTRY.size, line * _ENTRY.size).ljust(_ENTRY.size, b"\0"))
+        return _ENTRY.unpack(self._segment.read(line * _ENTRY.size, _ENTRY.size).ljust(_ENTRY.size, b"\0"))
 
     def write(self, line: int, position: int, stored: int) -> None:
-        os.pwrite(self._segment.fd, _ENTRY.pack(position, stored), line * _ENTRY.size)
+        self._segment.write(line * _ENTRY.size, _ENTRY.pack(position, stored))

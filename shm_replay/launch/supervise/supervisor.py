@@ -23,6 +23,7 @@ from shm_replay.launch.supervise.progress import Meter, Metrics, Progress
 from shm_replay.launch.supervise.restarts import Restarts
 from shm_replay.launch.supervise.roster import Roster
 from shm_replay.launch.supervise.signals import Signals
+from shm_replay.replay.internal import abandon, token_of_run
 
 _TICK = 0.05
 
@@ -71,7 +72,7 @@ class _Supervisor:
         with self._signals.caught(self._suspend), Manager(plan.settings.name) as manager, ExitStack() as stack:
             plan.check_room()  # only now, since replacing a dead run of this name has freed its memory
             folder = self._prepare(manager, stack)
-            self._roster = Roster(manager.name, manager._token)
+            self._roster = Roster(manager.name, token_of_run(manager))
             if self._signals.first is None:
                 resumed_at = Meter(manager.name, plan.settings.buffers).steps() if self._resume else None
                 jobs = [
@@ -92,7 +93,7 @@ class _Supervisor:
                     self._write_last(checkpoints)
                 self._display.summary(summary)
                 if self._failed and keep_on_failure:
-                    manager._abandon()
+                    abandon(manager)
                     self._display.note(
                         f'kept the run "{manager.name}" in shared memory. Look at it with `shm-replay top '
                         f"{manager.name}`, and remove it with `shm-replay clean {manager.name}`."
@@ -147,7 +148,7 @@ class _Supervisor:
             return
         self._cluster = Cluster(
             plan.cluster,
-            manager._token,
+            token_of_run(manager),
             {buffer.name: buffer.spec.to_json() for buffer in plan.buffers},
             capture=display.capture,
             output=display.output,

@@ -22,6 +22,7 @@ from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import COUNTERS
 from shm_replay.shm.names import check_name
+from shm_replay.shm.shortages import explaining_shortages
 
 MAX_MANIFEST_BYTES = 64 << 20
 MAX_HEAD = native.VALUE_BITS - 2**50  # leaves room for fresh ids
@@ -84,6 +85,7 @@ class SavedWeights:
 class Archive:
     """An open checkpoint. Opening reads only its manifest."""
 
+    @explaining_shortages("open a checkpoint")
     def __init__(self, path: PathLike) -> None:
         self.path = as_path(path)
         if not os.path.exists(self.path):

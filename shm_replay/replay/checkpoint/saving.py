@@ -20,6 +20,7 @@ from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store, open_store
 from shm_replay.replay.weights import Snapshot, Weights
 from shm_replay.shm import names, run
+from shm_replay.shm.shortages import explaining_shortages
 
 log = logging.getLogger("shm_replay")
 
@@ -140,6 +141,7 @@ def _save_weights(members: _Members, name: str, snapshot: Snapshot | None) -> di
     }
 
 
+@explaining_shortages("save a checkpoint")
 def save(path: PathLike, stores: Sequence[Store], weights: Mapping[str, Weights], progress: bool) -> Saved:
     total = sum(native.ring_state(store.ring)["span"] for store in stores)
     with replacing(path) as file, progress_bar("saving", total, progress) as advance:
@@ -157,6 +159,7 @@ def save(path: PathLike, stores: Sequence[Store], weights: Mapping[str, Weights]
     return Saved(sum(entry["steps"] for entry in entries), sum(entry["overwritten"] for entry in entries), size)
 
 
+@explaining_shortages("save a run")
 def save_run(name: str, path: PathLike, *, progress: bool = False) -> Saved:
     """Save all buffers and weights of a run, live or dead, from any process. It only reads the run."""
     token = run.token_of(names.check_name(name))

@@ -20,7 +20,7 @@ from shm_replay.replay.schema.values import conform_ids
 from shm_replay.replay.store import Store
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.windows import Transitions, Window
-from shm_replay.shm.run import is_stopped
+from shm_replay.shm.liveness import is_stopped
 
 MAX_BATCH_ROWS = 1 << 24
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
