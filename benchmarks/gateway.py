@@ -22,10 +22,10 @@ import numpy as np
 import shm_replay as sr
 from benchmarks.timing import figure, machine, print_table
 from benchmarks.workloads import EXTEND, WORKLOADS
-from shm_replay.debug.seats import read_seats
 from shm_replay.integrations.ray._messages import MOST_BYTES
 from shm_replay.launch import Context
 from shm_replay.launch.config.settings import RaySettings
+from shm_replay.replay.internal import store_of
 from tests import ray_cluster
 
 WARM_UP = 1.5
@@ -132,7 +132,7 @@ def through_gateway(case: Case, seconds: float) -> list[float]:
             view = sr.Inspector(buffer)
             while not len(buffer):
                 time.sleep(0.05)
-            gateway = next(seat.pid for seat in read_seats(buffer._store.ring) if seat.alive)
+            gateway = next(seat.pid for seat in store_of(buffer).seats() if seat.alive)
             rates = rate_of(lambda: (view.stats()["added"], processor_seconds(gateway), bytes_sent()), seconds)
             check(case.workload, view.sample(256))
             launcher.terminate()

@@ -10,6 +10,7 @@ from shm_replay.cli import looking
 from shm_replay.cli.source import source_argument
 from shm_replay.cli.text import examples
 from shm_replay.debug.findings import Finding, counted
+from shm_replay.debug.inspector import inspected
 from shm_replay.replay import options
 from shm_replay.replay.opening import buffers_of
 
@@ -57,7 +58,7 @@ def _check(source: str, name: str | None, watch: float) -> dict[str, Any]:
     try:
         with sr.Inspector(source, name=name) as view:
             progress = os.isatty(2) and view.stats()["bytes"] > 2**28
-            return {"buffer": view._store.address, "findings": view.check(watch=watch, progress=progress)}
+            return {"buffer": inspected(view).address, "findings": view.check(watch=watch, progress=progress)}
     except sr.Damaged as error:
         return _unreadable(source if source.endswith(f"/{name}") else f"{source}/{name}", error)
 

@@ -9,6 +9,7 @@ from shm_replay.cli import looking
 from shm_replay.cli.source import source_argument
 from shm_replay.cli.text import examples, printable
 from shm_replay.debug import plots, scanning
+from shm_replay.debug.inspector import inspected
 from shm_replay.replay.checkpoint.atomic import replacing
 
 _EXAMPLES = examples(
@@ -39,7 +40,7 @@ def command(
         raise sr.InvalidInput(f"plot writes a PNG, but got the name {file}. End it in .png.")
     with sr.Inspector(source, name=name) as view, replacing(file) as target, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in another script is drawn as boxes
-        store = view._store
+        store = inspected(view)
         if episode is None:
             figure = plots.overview(store, field, scanning.choose_tree(store, priority))
         else:

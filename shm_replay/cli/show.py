@@ -11,8 +11,10 @@ import shm_replay as sr
 from shm_replay.cli import looking
 from shm_replay.cli.source import source_argument
 from shm_replay.cli.text import examples, number
-from shm_replay.debug import finding, scanning
+from shm_replay.debug import scanning, searching
+from shm_replay.debug.inspector import inspected
 from shm_replay.replay.printing import settings_rows
+from shm_replay.replay.read.listing import read_in_pieces
 from shm_replay.shm.memory import pretty_bytes
 
 _STATES = {"alive": "alive", "dead": "its manager has died", "closed": "closed", "checkpoint": "a checkpoint"}
@@ -62,17 +64,17 @@ def command(
     with sr.Inspector(source, name=name) as view:
         if not chosen:
             return _summarize(view, fields, as_json)
-        store = view._store
+        store = inspected(view)
         tree = scanning.choose_tree(store, priority) if highest or priority is not None else 0
         pipeline = scanning.step_pipeline(store, scanning.stored_names(store) if fields is None else fields, tree)
         if highest is not None:
-            wanted = finding.highest_ids(store, highest, tree)
+            wanted = searching.highest_ids(store, highest, tree)
         elif episode is not None:
-            wanted = finding.episode_ids(store, episode)
+            wanted = searching.episode_ids(store, episode)
         else:
-            wanted = finding.stored_ids(store, np.array(ids, np.int64))
+            wanted = searching.stored_ids(store, np.array(ids, np.int64))
         printer = looking.RowPrinter(store.spec)
-        for batch in scanning.read_in_pieces(pipeline, wanted):
+        for batch in read_in_pieces(pipeline, wanted):
             if not as_json:
                 printer.show(batch)
             for record in looking.records(batch) if as_json else ():
@@ -80,7 +82,7 @@ def command(
 
 
 def _summarize(view: sr.Inspector, fields: list[str] | None, as_json: bool) -> None:
-    store, stats = view._store, view.stats()
+    store, stats = inspected(view), view.stats()
     described = view.describe(fields=fields, progress=os.isatty(2) and stats["bytes"] > 2**28)
     if as_json:
         report = {"buffer": store.address, "settings": store.spec.to_json(), "stats": stats, "fields": described}

@@ -7,6 +7,7 @@ from shm_replay.cli import looking
 from shm_replay.cli.source import source_argument
 from shm_replay.cli.text import examples
 from shm_replay.debug import scanning
+from shm_replay.debug.inspector import inspected
 
 _EXAMPLES = examples(
     "shm-replay tail cartpole                     # the newest ten",
@@ -28,7 +29,7 @@ def command(source: str, count: int, follow: bool, fields: list[str] | None, nam
     SOURCE is a live or dead run, as RUN or RUN/BUFFER, or a checkpoint file. It is only read.
     """
     with sr.Inspector(source, name=name) as view:
-        store = view._store
+        store = inspected(view)
         fields = scanning.stored_names(store) if fields is None else fields
         printer = looking.RowPrinter(store.spec)
 

@@ -11,7 +11,7 @@ from shm_replay.datasets.formats import FilePath, is_checkpoint, path_text
 from shm_replay.datasets.minari import places
 from shm_replay.datasets.names import STANDARD, priority_name
 from shm_replay.datasets.npz import write_npz
-from shm_replay.datasets.snapshot import Snapshot, ordered_ids, priority_columns
+from shm_replay.datasets.spool import Spool, ordered_ids, priority_columns
 from shm_replay.datasets.table import CHUNK_BYTES
 from shm_replay.datasets.text import check_header, write_text
 from shm_replay.errors import InvalidInput, choices, quoted
@@ -81,18 +81,18 @@ def export_file(
         kept = {column: fields.get(column, _PRIORITY) for column in chosen.values()}
         file = stack.enter_context(replacing(target))
         # Beside the result, because /tmp is often memory.
-        spool = stack.enter_context(tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(target))))
+        scratch = stack.enter_context(tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(target))))
         ids = ordered_ids(store)
-        snapshot = Snapshot(spool, kept, len(ids))
+        spool = Spool(scratch, kept, len(ids))
         with progress_bar("Copying steps", len(ids), progress) as advance:
-            snapshot.take(store, ids, advance)
-        _write(file, snapshot, chosen, kept, target, is_text, header, progress)
-    return snapshot.rows
+            spool.take(store, ids, advance)
+        _write(file, spool, chosen, kept, target, is_text, header, progress)
+    return spool.rows
 
 
 def _write(
     file: IO[bytes],
-    snapshot: Snapshot,
+    spool: Spool,
     chosen: Mapping[str, str],
     fields: Mapping[str, Field],
     path: str,
@@ -101,16 +101,16 @@ def _write(
     progress: bool,
 ) -> None:
     row_bytes = sum(fields[column].nbytes for column in chosen.values())
-    with progress_bar(f"Writing {path}", snapshot.rows * (1 if is_text else row_bytes), progress) as advance:
+    with progress_bar(f"Writing {path}", spool.rows * (1 if is_text else row_bytes), progress) as advance:
         if is_text:
             step = max(CHUNK_BYTES // 64 // row_bytes, 1)  # spelled out, a number takes that much more room
-            write_text(file, list(chosen), snapshot.chunks(list(chosen.values()), step), advance, header=header)
+            write_text(file, list(chosen), spool.chunks(list(chosen.values()), step), advance, header=header)
         else:
             arrays = (
-                (label, fields[column], snapshot.pieces(column, max(CHUNK_BYTES // fields[column].nbytes, 1)))
+                (label, fields[column], spool.pieces(column, max(CHUNK_BYTES // fields[column].nbytes, 1)))
                 for label, column in chosen.items()
             )
-            write_npz(file, snapshot.rows, arrays, advance)
+            write_npz(file, spool.rows, arrays, advance)
 
 
 def format_of(path: str, format: object) -> str:

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.debug.scanning import NO_IDS, PIECE_BYTES, Ids, Names, batches, masses
+from shm_replay.debug.scanning import Names, batches, masses
 from shm_replay.errors import NotFound
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import concatenate
+from shm_replay.replay.read.listing import NO_IDS, PIECE_BYTES, Ids
 from shm_replay.replay.read.pipeline import make_pipeline
 from shm_replay.replay.store import Store
 from shm_replay.replay.windows import Episodes, Transitions, Window

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from shm_replay._core import native
-from shm_replay.debug.scanning import NO_IDS, PIECE_BYTES, PIECE_SLOTS, Ids, head_and_span, id_pieces
 from shm_replay.replay.batch import Batch
+from shm_replay.replay.read.listing import NO_IDS, PIECE_SLOTS, Ids, in_slots, piece_rows, steps_between
 from shm_replay.replay.read.pipeline import Pipeline
 from shm_replay.replay.store import Store
 from shm_replay.replay.waiting import Waiter
@@ -19,7 +18,7 @@ class _RingCursor:
 
     def __init__(self, store: Store, pipeline: Pipeline, head: int, earlier: Ids) -> None:
         self._store, self._pipeline = store, pipeline
-        self._step = min(max(PIECE_BYTES // pipeline.row_bytes, 1), PIECE_SLOTS)
+        self._step = min(piece_rows(pipeline), PIECE_SLOTS)
         self._ticket, self._earlier, self._pending = head, earlier, NO_IDS
         self._added_before = store.counts()["added"] - len(earlier)
         self._given = self._lost = self.missed = 0
@@ -27,12 +26,12 @@ class _RingCursor:
 
     def poll(self) -> Batch:
         added = self._store.counts()["added"] - self._added_before  # first: all of these are then before the head
-        head, _ = head_and_span(self._store)
+        head = self._store.ring.extent()[0]
         earlier, self._earlier = self._earlier[: self._step], self._earlier[self._step :]
         start = max(self._ticket, head - self._store.spec.capacity)
         end = start if len(earlier) else max(min(head, start + self._step), start)
         tickets = np.concatenate([self._pending, earlier, np.arange(start, end)])
-        found = native.scan_slots(self._store.ring, tickets)
+        found = in_slots(self._store, tickets)
         ready = tickets[found == tickets]
         batch = self._pipeline.read(ready)
         is_lost = np.abs(found) > tickets
@@ -49,13 +48,13 @@ class _RingCursor:
 
 
 class _ReservoirCursor:
-    """New rows land anywhere, so each poll after a change looks at every slot."""
+    """Once it is full, new rows land anywhere, so each poll after a change looks at every slot."""
 
     def __init__(self, store: Store, pipeline: Pipeline, head: int, earlier: Ids) -> None:
         self._store, self._pipeline = store, pipeline
-        self._step = max(PIECE_BYTES // pipeline.row_bytes, 1)
+        self._step = piece_rows(pipeline)
         self._first = self._floor = self._head = head
-        self._room = store.spec.capacity - head_and_span(store)[1]
+        self._room = store.spec.capacity - store.ring.extent()[1]
         self._queue, self._seen = earlier, NO_IDS
         self._settled = self._gone = self.missed = 0
         self.has_more = False
@@ -66,10 +65,11 @@ class _ReservoirCursor:
         return filling + (head - self._first - filling) // self._store.spec.capacity
 
     def _look(self) -> None:
-        head, _ = head_and_span(self._store)
+        head, span, _, _ = self._store.ring.extent()
         if head == self._floor:
             return
-        found = np.concatenate([NO_IDS, *(ids[ids >= self._floor] for ids in id_pieces(self._store))])
+        pieces = steps_between(self._store, max(head - span, self._floor), head)
+        found = np.concatenate([NO_IDS, *(ids[ids >= self._floor] for ids in pieces)])
         self._queue = np.setdiff1d(found, self._seen)
         # The floor trails by one look, for rows that were being written during the last.
         seen = np.append(self._seen, self._queue)
@@ -92,8 +92,7 @@ def _has_ended(store: Store) -> bool:
     """Writers outlive a manager that died, but not one that closed."""
     if store.ring.is_closed() or store.ring.has_manager():
         return store.ring.is_closed()
-    seats = store.ring.seats()
-    return not np.any((seats[:, 0] == native.WRITING) & (seats[:, 2] == 1))
+    return not store.open_handles()["writers"]
 
 
 def follow(

@@ -5,8 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from shm_replay._core import native
-from shm_replay.debug import finding, following, mistakes, scanning, statistics, structure
+from shm_replay.debug import following, mistakes, scanning, searching, statistics, structure
 from shm_replay.debug.drawing import Drawer
 from shm_replay.debug.findings import Finding
 from shm_replay.errors import Closed
@@ -14,13 +13,16 @@ from shm_replay.replay import options, printing
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.checkpoint.atomic import PathLike
 from shm_replay.replay.checkpoint.saving import Saved, save
-from shm_replay.replay.opening import Source, is_file, open_source
+from shm_replay.replay.joining import select
+from shm_replay.replay.opening import Inspectable, is_file, open_source
+from shm_replay.replay.read import listing
 from shm_replay.replay.read.handle import _MEMORY, MAX_BATCH_ROWS
 from shm_replay.replay.schema.values import conform_ids
 from shm_replay.replay.store import Store
 from shm_replay.replay.windows import Transitions, Window
 
 _EVICTIONS_REPORTED = 1000
+_SPARE = 64  # runners-up, for rows of high priority that are evicted during the search
 _PERCENTILES = (0, 10, 50, 90, 100)
 
 
@@ -33,7 +35,7 @@ class Inspector:
     It goes on working after the manager has closed or died.
     """
 
-    def __init__(self, source: Source, *, name: str | None = None) -> None:
+    def __init__(self, source: Inspectable, *, name: str | None = None) -> None:
         self._is_checkpoint = is_file(source)
         self._open_store: Store | None = open_source(source, name)
         self._address = self._store.address
@@ -48,8 +50,6 @@ class Inspector:
     def stats(self) -> dict[str, Any]:
         """Sizes, open handles, and counts since the buffer was created."""
         ring = self._store.ring
-        seats = ring.seats()
-        roles = seats[seats[:, 2] == 1, 0]
         counts = self._store.counts()
         stored = ring.steps()
         manager = "closed" if ring.is_closed() else "alive" if ring.has_manager() else "dead"
@@ -60,8 +60,7 @@ class Inspector:
             **counts,
             "evicted": max(counts["added"] - counts["declined"] - counts["collided"] - stored, 0),
             "evicted_hits": self._evicted_hits(),
-            "writers": int((roles == native.WRITING).sum()),
-            "readers": int((roles == native.READING).sum()),
+            **self._store.open_handles(),
             "manager": "checkpoint" if self._is_checkpoint else manager,
         }
 
@@ -93,12 +92,12 @@ class Inspector:
             if ids is not None:
                 known = ids if last is None else ids[max(len(ids) - limit, 0) :]
             else:
-                known = np.sort(store.ring.ids(limit)) if limit >= capacity else scanning.newest_ids(store, limit)
+                known = listing.newest_ids(store, limit)
             batch = pipeline.read(known)
             if last is None or batch.size == wanted or len(known) < limit:
                 return batch
             if batch.size > wanted:
-                return pipeline.read(batch.ids[-wanted:])
+                return select(batch, np.arange(batch.size) >= batch.size - wanted)
             limit *= 2  # some of the newest could not be read
 
     def tail(self, count: int = 10, *, fields: str | Sequence[str] | None = None) -> Batch:
@@ -116,13 +115,13 @@ class Inspector:
         """
         store = self._store
         pipeline, timeout = scanning.step_pipeline(store, fields), options.seconds(timeout)
-        head, _ = scanning.head_and_span(store)
-        earlier = scanning.newest_ids(store, options.whole(last, "last", 0), head)
+        head = store.ring.extent()[0]
+        earlier = listing.newest_ids(store, options.whole(last, "last", 0), head)
         return following.follow(lambda: self._store, pipeline, head, earlier, timeout)
 
     def episode(self, id: int, *, fields: str | Sequence[str] | None = None) -> Batch:
         """The stored steps of one episode, finished or not. `id` is the episode's, or that of any of its steps."""
-        ids = finding.episode_ids(self._store, options.whole(id, "id", -(2**63), 2**63 - 1))
+        ids = searching.episode_ids(self._store, options.whole(id, "id", -(2**63), 2**63 - 1))
         return self.rows(ids=ids, fields=fields)
 
     def highest(
@@ -132,13 +131,10 @@ class Inspector:
         store = self._store
         tree = scanning.choose_tree(store, priority)
         pipeline = scanning.step_pipeline(store, fields, tree)
-        count = wanted = options.whole(count, "count", 0)
-        while True:
-            ids = finding.highest_ids(store, wanted + 64, tree)
-            readable = np.concatenate([ids[:0], *(batch.ids for batch in scanning.read_in_pieces(pipeline, ids))])
-            if len(readable) >= count or len(ids) < wanted + 64:
-                return pipeline.read(readable[:count])
-            wanted = 2 * wanted + 64  # the newest steps have the default priority, but no next values yet
+        count, given = options.whole(count, "count", 0), pipeline.read(listing.NO_IDS)
+        needs_next = any(leaf.is_next and leaf.name in given for leaf in store.spec.schema.leaves)
+        ids = searching.highest_ids(store, count and count + _SPARE, tree, needs_next=needs_next)
+        return pipeline.read(ids[:count])
 
     def sample(
         self,
@@ -200,3 +196,8 @@ class Inspector:
         if self._open_store is None:
             return repr(self)
         return printing.buffer_text(self._address, self._store.spec, self._store.ring.steps())
+
+
+def inspected(view: Inspector) -> Store:
+    """For the commands, which show more than an Inspector promises."""
+    return view._store

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from shm_replay._core import native
 from shm_replay.debug.findings import Finding, counted
-from shm_replay.debug.scanning import NO_IDS, batches, is_cut, masses, stored_names
+from shm_replay.debug.scanning import batches, is_cut, masses, stored_names
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.checkpoint.progress import progress_bar
+from shm_replay.replay.read.listing import NO_IDS
 from shm_replay.replay.schema.values import Array
-from shm_replay.replay.store import COUNTERS, Store
+from shm_replay.replay.store import Store
 from shm_replay.shm.liveness import is_stopped
 
 _ENOUGH_ROWS = 100  # with fewer, sameness or skew may be chance
@@ -203,9 +203,9 @@ class Watch:
 
     def _added_by_process(self) -> dict[int, int]:
         added: dict[int, int] = {}
-        for role, pid, is_alive, *counts in self._store.ring.seats().tolist():
-            if role == native.WRITING and is_alive:
-                added[pid] = added.get(pid, 0) + counts[COUNTERS.index("added")]
+        for seat in self._store.seats():
+            if seat.role == "writer" and seat.alive:
+                added[seat.pid] = added.get(seat.pid, 0) + seat.counts["added"]
         return added
 
     def findings(self, seconds: float) -> Iterator[Finding]:

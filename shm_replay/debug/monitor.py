@@ -6,20 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from shm_replay._core import native
 from shm_replay.debug.processes import Processes
 from shm_replay.debug.runs import Report, RunView, outline_checkpoint
-from shm_replay.debug.seats import Seat, read_seats
 from shm_replay.replay.checkpoint import format
 from shm_replay.replay.checkpoint.archive import Archive
-from shm_replay.replay.schema.spec import EPISODE_STRIDE
+from shm_replay.replay.layout import record
 from shm_replay.replay.schema.values import Array
-from shm_replay.replay.store import COUNTERS, Store
+from shm_replay.replay.store import COUNTERS, Seat, Store
 from shm_replay.shm import board
 
 PRIORITIES_READ = 1024  # of each tree, whatever the buffer's size
 _PERCENTILES = (0, 10, 50, 90, 100)
-_TAIL = 1 << 63  # as in ring.h
 _RATES = {
     "adds": ("added",),
     "samples": ("sampled", "taken"),
@@ -45,7 +42,7 @@ class Monitor:
         view.refresh()
         self._read_board()
         outline, stores = view.outline(), view.buffers()
-        now, seats = time.monotonic(), {name: read_seats(store.ring) for name, store in stores.items()}
+        now, seats = time.monotonic(), {name: store.seats() for name, store in stores.items()}
         interval = None if self._looked_at is None else max(now - self._looked_at, 1e-9)
         for buffer in outline["buffers"]:
             name = buffer["name"]
@@ -56,9 +53,7 @@ class Monitor:
         processes = self._processes.report(
             seats=seats,
             earlier=self._seats,
-            weights={
-                each: read_seats(each.store.ring) if each.store else [] for each in view.members["weights"].values()
-            },
+            weights={each: each.store.seats() if each.store else [] for each in view.members["weights"].values()},
             workers=self._workers,
             now=now,
             interval=interval,
@@ -80,7 +75,7 @@ class Monitor:
 def report_checkpoint(archive: Archive) -> Report:
     outline = outline_checkpoint(archive)
     for buffer in outline["buffers"]:
-        totals = dict(zip(COUNTERS, archive.buffers[buffer["name"]].counts, strict=True)) | {"ages": 0, "aged": 0}
+        totals = _totals([]) | archive.buffers[buffer["name"]].counts
         buffer |= _activity(totals, _totals([]), None)
         buffer["priorities"] = _saved_priorities(archive, buffer["name"])
     return outline | {"time": time.time(), "interval": None, "processes": [], "metrics": {}}
@@ -120,7 +115,7 @@ def _numbers(metrics: Any) -> dict[str, float]:
 
 def _totals(seats: list[Seat]) -> dict[str, int]:
     totals = {name: sum(seat.counts[name] for seat in seats) for name in COUNTERS}
-    return totals | {"ages": sum(seat.ages for seat in seats), "aged": sum(seat.aged for seat in seats)}
+    return totals | {name: sum(seat.gauges[name] for seat in seats) for name in ("ages", "aged")}
 
 
 def _activity(totals: Mapping[str, int], earlier: Mapping[str, int], interval: float | None) -> Report:
@@ -151,25 +146,22 @@ def _saved_priorities(archive: Archive, buffer: str) -> Report:
     spec, total = saved.spec, sum(saved.blocks)
     if not spec.trees:
         return {}
-    ring = spec.new_ring()
-    row_type, size = format.row_dtype(spec, ring), ring.row_layout()[0]
+    layout = format.row_layout(spec)
+    row_type = layout.dtype
+    assert row_type.fields is not None
+    parts = [(name, place[0], place[1]) for name, place in row_type.fields.items() if name != "fields"]
+    size = row_type.fields["fields"][1]
     chosen = np.sort(np.random.default_rng(0).choice(total, min(total, PRIORITIES_READ), replace=False))
     data, first = b"", 0
     for block, count in enumerate(saved.blocks):
         if rows := (chosen[(first <= chosen) & (chosen < first + count)] - first).tolist():
             data += archive.row_starts(format.block_member(buffer, block, "rows"), row_type, count, rows, size)
         first += count
-    heads = np.frombuffer(data, np.uint8).reshape(-1, size)
-
-    def column(name: str) -> Array:
-        assert row_type.fields is not None
-        dtype, offset = row_type.fields[name][:2]
-        return heads[:, offset : offset + dtype.itemsize].copy().view(dtype).reshape(-1)
-
-    steps = column("step") if spec.episodic else np.zeros(len(heads), np.uint64)
+    heads = np.frombuffer(data, record(parts, size))
+    steps = heads["step"] if spec.episodic else np.zeros(len(heads), np.uint64)
     spreads = {}
     for index, (name, tree) in enumerate(spec.trees.items()):
-        stride = np.uint64(EPISODE_STRIDE if tree.starts == "episode" else tree.starts)
-        has_place = (steps < np.uint64(_TAIL)) & ((steps & np.uint64(native.VALUE_BITS)) % stride == 0)
-        spreads[name] = _spread(column(f"priority_{index}")[has_place])
+        place = layout.number("step", steps)
+        starts = (place if tree.starts == "episode" else place % np.uint64(tree.starts)) == 0
+        spreads[name] = _spread(heads[f"priority_{index}"][starts & ~layout.has_flag("step", steps, "tail")])
     return spreads

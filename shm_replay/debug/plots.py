@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shm_replay.debug.finding import episode_ids
-from shm_replay.debug.scanning import batches, masses, read_in_pieces, step_pipeline
+from shm_replay.debug.scanning import batches, masses, step_pipeline
+from shm_replay.debug.searching import episode_ids
 from shm_replay.debug.statistics import finished_episodes, row_sums
 from shm_replay.errors import InvalidInput, NotFound, choices
 from shm_replay.extras import importing
+from shm_replay.replay.read.listing import read_in_pieces
 from shm_replay.replay.schema.fields import Leaf
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store

@@ -4,23 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from shm_replay._core import native
 from shm_replay.debug.runs import Member, Report
-from shm_replay.debug.seats import Seat
+from shm_replay.replay.store import AWAITED, ROLES, Seat
 from shm_replay.shm.liveness import WAITING, is_stopped
 
 STALLED_AFTER = 5.0  # seconds with a handle open, no progress and no wait
 DEAD_SHOWN_FOR = 60.0  # seconds after its seat was cleared
 
-AWAITED = {
-    native.TOO_FEW: "min_size",
-    native.NO_WINDOW: "a window",
-    native.LOCKED: "the lock",
-    native.TOO_EARLY: "the rate limit",
-    native.NO_ROOM: "room",
-    native.ALL_TAKEN: "rows to take",
-}
-_ROLES = {native.WRITING: "sampler", native.READING: "learner"}
+_HOLDERS = {"writer": "sampler", "reader": "learner"}
 _PROGRESS = ("added", "sampled", "taken", "updated", "dropped")
 
 
@@ -125,33 +116,35 @@ def _state(process: _Process, idle: float, run_state: str) -> str:
 
 
 def _add_buffer(found: dict[int, _Process], name: str, seats: list[Seat], earlier: list[Seat], now: float) -> None:
-    def holder(pid: int, role: int) -> _Process:
+    def holder(pid: int, role: str) -> _Process:
         process = found.setdefault(pid, _Process(pid))
-        process.roles.add(_ROLES.get(role, "other"))
+        process.roles.add(_HOLDERS.get(role, "other"))
         process.buffers.add(name)
         return process
 
     for index, seat in enumerate(seats):
-        if seat.died_at and now - seat.died_at / 1000 < DEAD_SHOWN_FOR:
-            holder(seat.dead_pid, seat.dead_role)
+        gauges = seat.gauges
+        if gauges["died_at"] and now - gauges["died_at"] / 1000 < DEAD_SHOWN_FOR:
+            holder(gauges["dead_pid"], ROLES.get(gauges["dead_role"], "other"))
         if seat.role:
             process = holder(seat.pid, seat.role)
             process.alive |= seat.alive
-        elif seat.pid in found and not seat.died_at:  # it opens a handle for each piece of work
+        elif seat.pid in found and not gauges["died_at"]:  # it opens a handle for each piece of work
             process = found[seat.pid]
         else:
             continue
         for counter in _PROGRESS:
             before = earlier[index].counts[counter] if index < len(earlier) else 0
             process.gained[counter] += max(seat.counts[counter] - before, 0)
-        if seat.alive and seat.waits_for and seat.waiting_since:  # one alone is a wait that is beginning or ending
-            seconds = max(now - seat.waiting_since / 1000, 0)
-            process.waiting = {"for": AWAITED.get(seat.waits_for, "something"), "in": name, "seconds": seconds}
+        # One of the two alone is a wait that is beginning or ending.
+        if seat.alive and gauges["waits_for"] and gauges["waiting_since"]:
+            seconds = max(now - gauges["waiting_since"] / 1000, 0)
+            process.waiting = {"for": AWAITED.get(gauges["waits_for"], "something"), "in": name, "seconds": seconds}
 
 
 def _add_weights(found: dict[int, _Process], member: Member, seats: list[Seat]) -> None:
     newest, name = member.version(), member.identity.name
-    publishers = {seat.pid for seat in seats if seat.alive and seat.role == native.WRITING}
+    publishers = {seat.pid for seat in seats if seat.alive and seat.role == "writer"}
     for seat in seats:
         if not seat.alive:
             continue
@@ -160,6 +153,6 @@ def _add_weights(found: dict[int, _Process], member: Member, seats: list[Seat]) 
         if seat.pid in publishers:  # what it once fetched says nothing about the weights that it has
             if not process.buffers:
                 process.roles.add("learner")
-        elif seat.fetched:
-            lag = max(newest - seat.fetched, 0)
+        elif fetched := seat.gauges["fetched"]:
+            lag = max(newest - fetched, 0)
             process.lags[name] = min(lag, process.lags.get(name, lag))

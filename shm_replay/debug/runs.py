@@ -4,11 +4,10 @@ import contextlib
 import os
 from typing import Any
 
-from shm_replay._core import native
 from shm_replay.errors import NotFound, ReplayError, choices
 from shm_replay.replay.checkpoint.archive import Archive
+from shm_replay.replay.internal import newest_version
 from shm_replay.replay.store import Store, map_store
-from shm_replay.replay.weights import Weights
 from shm_replay.shm import names, run
 from shm_replay.shm.names import Identity, Kind
 from shm_replay.shm.segment import Segment
@@ -29,7 +28,7 @@ class Member:
         self.store = self.store or map_store(self.identity, self.segment, writable=False)
 
     def version(self) -> int:
-        return Weights._version_of(self.store, self.store.ring.newest()) if self.store else 0
+        return newest_version(self.store) if self.store else 0
 
 
 class RunView:
@@ -109,20 +108,19 @@ class RunView:
         }
 
     def _outline_buffer(self, name: str, store: Store) -> Report:
-        roles = [role for role, _, alive in store.ring.seats()[:, :3].tolist() if alive]
         size = self.members["buffer"][name].segment.size
-        return _buffer(name, store.ring.steps(), store.spec.capacity, size, roles)
+        return _buffer(name, store.ring.steps(), store.spec.capacity, size) | store.open_handles()
 
 
-def _buffer(name: str, stored: int, capacity: int, nbytes: int, roles: list[int]) -> Report:
+def _buffer(name: str, stored: int, capacity: int, nbytes: int) -> Report:
     return {
         "name": name,
         "stored": stored,
         "capacity": capacity,
         "fill": stored / capacity,
         "bytes": nbytes,
-        "writers": roles.count(native.WRITING),
-        "readers": roles.count(native.READING),
+        "writers": 0,
+        "readers": 0,
     }
 
 
@@ -134,7 +132,7 @@ def outline_checkpoint(archive: Archive) -> Report:
         "pid": None,
         "bytes": archive.nbytes,
         "buffers": [
-            _buffer(name, saved.steps, saved.spec.capacity, saved.spec.nbytes, [])
+            _buffer(name, saved.steps, saved.spec.capacity, saved.spec.nbytes)
             for name, saved in archive.buffers.items()
         ],
         "weights": [

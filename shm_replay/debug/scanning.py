@@ -6,25 +6,16 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from shm_replay._core import native
 from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.priorities import Prioritized, unknown_tree
+from shm_replay.replay.read.listing import id_pieces, newest_ids, read_in_pieces
 from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
 from shm_replay.replay.store import Store
 
-Ids: TypeAlias = NDArray[np.int64]
 Names: TypeAlias = str | Sequence[str] | None
 
-PIECE_SLOTS = 1 << 15
-PIECE_BYTES = 1 << 20
-NO_IDS: Ids = np.empty(0, np.int64)
 _CUT = 1 << 61  # in Links.next of ring.h
-
-
-def head_and_span(store: Store) -> tuple[int, int]:
-    state = native.ring_state(store.ring)
-    return min(state["head"], native.VALUE_BITS), state["span"]  # a damaged head must still fit an int64
 
 
 def step_pipeline(store: Store, fields: Names, tree: int = 0) -> Pipeline:
@@ -38,43 +29,10 @@ def stored_names(store: Store) -> list[str]:
     return [leaf.name for leaf in store.spec.schema.columns] + annotations
 
 
-def id_pieces(store: Store) -> Iterator[Ids]:
-    """The stored steps, slot by slot from the oldest."""
-    head, span = head_and_span(store)
-    for start in range(head - span, head, PIECE_SLOTS):
-        found = native.scan_slots(store.ring, np.arange(start, min(start + PIECE_SLOTS, head)))
-        yield found[found > 0]
-
-
-def read_in_pieces(pipeline: Pipeline, ids: Ids) -> Iterator[Batch]:
-    step = max(PIECE_BYTES // pipeline.row_bytes, 1)
-    for start in range(0, len(ids), step):
-        if (batch := pipeline.read(ids[start : start + step])).size:
-            yield batch
-
-
 def batches(store: Store, fields: Names, tree: int = 0) -> Iterator[Batch]:
     pipeline = step_pipeline(store, fields, tree)
     for ids in id_pieces(store):
         yield from read_in_pieces(pipeline, ids)
-
-
-def newest_ids(store: Store, count: int, head: int | None = None) -> Ids:
-    """The newest steps, oldest first; with `head`, of those before it."""
-    now, span = head_and_span(store)
-    count = min(count, store.spec.capacity)
-    kept, end, size = NO_IDS, now, min(2 * count + 16, PIECE_SLOTS)
-    is_ordered = store.spec.eviction == "fifo"
-    while count and end > now - span:
-        start = max(end - size, now - span)
-        found = native.scan_slots(store.ring, np.arange(start, end))
-        found = found[(found > (kept[0] if len(kept) == count else 0)) & (found < (head or 2**62))]
-        kept = np.sort(np.concatenate([found, kept]), kind="stable")[-count:]
-        # Rows that a load brought, or that outlived their lap, lie out of order, so the rest may hold newer ones.
-        if is_ordered and len(kept) == count and kept[0] >= start:
-            break
-        end, size = start, min(2 * size, PIECE_SLOTS)
-    return kept
 
 
 def newest_batches(store: Store, count: int, fields: Names) -> Iterator[Batch]:

@@ -1,12 +1,10 @@
 """Checking a buffer's structure: stamps, links, the trees against the priorities, and the count of steps."""
 
+from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
-from shm_replay._core import native
 from shm_replay.debug.findings import Finding, counted
-from shm_replay.debug.scanning import head_and_span, id_pieces
+from shm_replay.replay.read.listing import steps_between
 from shm_replay.replay.store import Store
 
 _SLOTS_A_CALL = 1 << 16  # bounds the time between looks at signals
@@ -16,37 +14,38 @@ _IN_ROWS = f"{_STRAY_WRITE} Go back to a checkpoint."
 _IN_INDEX = (
     f"{_STRAY_WRITE} Draws are biased. The rows are not affected: save and load the buffer to rebuild its trees."
 )
-# In the order of Flaw in audit.h.
-_FLAWS = (
-    ("stamp", "slot", "a stamp that is no id of that slot, nor a writer's claim", _IN_ROWS),
-    ("header", "row", "a priority or hit count that is invalid or another row's", _IN_ROWS),
-    ("link", "row", "links that disagree with the neighbours in the stream", _IN_ROWS),
-    ("compressed", "row", "a compressed value that cannot be unpacked", _IN_ROWS),
-    ("tree_leaf", "slot", "a mass in the tree that does not follow from the priority", _IN_INDEX),
-    ("tree_sum", "tree node", "a sum or minimum that does not follow from the children", _IN_INDEX),
-    ("tree_mark", "slot group", "changes that learners will never be told of", _IN_INDEX),
-)
+_FLAWS = {
+    "stamp": ("slot", "a stamp that is no id of that slot, nor a writer's claim", _IN_ROWS),
+    "header": ("row", "a priority or hit count that is invalid or another row's", _IN_ROWS),
+    "link": ("row", "links that disagree with the neighbours in the stream", _IN_ROWS),
+    "compressed": ("row", "a compressed value that cannot be unpacked", _IN_ROWS),
+    "tree_leaf": ("slot", "a mass in the tree that does not follow from the priority", _IN_INDEX),
+    "tree_sum": ("tree node", "a sum or minimum that does not follow from the children", _IN_INDEX),
+    "tree_mark": ("slot group", "changes that learners will never be told of", _IN_INDEX),
+}
 
 
 def check_structure(store: Store) -> Iterator[Finding]:
     capacity = store.spec.capacity
     packed = sum(leaf.field.nbytes for leaf in store.spec.schema.columns if leaf.field.compress)
     step = min(_SLOTS_A_CALL, _BYTES_A_CALL // (packed + 1) + 1)
-    counts, slots = np.zeros((2, len(_FLAWS) + 1), np.uint64)
+    counts: Counter[str] = Counter()
+    slots: dict[str, int] = {}
     for start in range(0, capacity, step):
-        found, first = native.audit(store.ring, start, min(start + step, capacity))
-        counts, slots = counts + found, np.where(counts, slots, first)
-    for (kind, noun, what, cause), count, slot in zip(_FLAWS, counts.tolist(), slots.tolist(), strict=False):
-        if count:
-            message = f"{counted(count, noun)} with {what}; the first is at slot {slot:,}."
+        for kind, (count, slot) in store.audit(start, min(start + step, capacity)).items():
+            counts[kind] += count
+            slots.setdefault(kind, slot)
+    for kind, (noun, what, cause) in _FLAWS.items():
+        if counts[kind]:
+            message = f"{counted(counts[kind], noun)} with {what}; the first is at slot {slots[kind]:,}."
             yield Finding(level="damage", kind=kind, message=message, cause=cause)
-    if not counts[0]:  # a bad stamp upsets the count too
+    if not counts["stamp"]:  # a bad stamp upsets the count too
         yield from _check_count(store)
-    if counts[-1]:
+    if unjudged := counts["unjudged"]:
         yield Finding(
             level="note",
             kind="unjudged",
-            message=f"{counted(int(counts[-1]), 'place')} in the trees could not be judged.",
+            message=f"{counted(unjudged, 'place')} in the trees could not be judged.",
             cause="A process was in the middle of a write or held the index lock all the while, as one does that "
             "is stopped or has just died. Check again later.",
         )
@@ -54,8 +53,8 @@ def check_structure(store: Store) -> Iterator[Finding]:
 
 def _at_rest(store: Store) -> tuple[int, ...] | None:
     """Something that changes with any write, or None during one."""
-    state = head_and_span(store)[0], store.ring.steps(), store.counts()["added"], store.counts()["cuts"]
-    return None if native.is_being_written(store.ring) else state
+    state = store.ring.extent()[0], store.ring.steps(), store.counts()["added"], store.counts()["cuts"]
+    return None if store.is_being_written() else state
 
 
 def _check_count(store: Store) -> Iterator[Finding]:
@@ -64,7 +63,8 @@ def _check_count(store: Store) -> Iterator[Finding]:
     for _ in range(3):
         if before is None:
             return
-        found = sum(map(len, id_pieces(store)))
+        head, span, _, _ = store.ring.extent()  # every slot, as id_pieces relies on the count
+        found = sum(map(len, steps_between(store, head - span, head)))
         if found == before[1] or _at_rest(store) != before:
             return
     assert before is not None

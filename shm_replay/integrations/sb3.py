@@ -14,10 +14,11 @@ from gymnasium import spaces
 
 from shm_replay.errors import Damaged, InvalidInput
 from shm_replay.extras import importing
-from shm_replay.integrations._sb3_ring import Ring, name_of_run
+from shm_replay.integrations._sb3_storage import Storage, name_of_run
 from shm_replay.integrations._spaces import field_for
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.internal import cut_streams
 from shm_replay.replay.manager import Manager
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.values import Array, Shape
@@ -33,7 +34,7 @@ with importing("sb3"):
 __all__ = ["SharedReplayBuffer"]
 
 _PICKLE_VERSION = 1
-_NOT_PICKLED = {"_ring", "_run", "_expected", "_keys", "_fields", "_obs_fields", "_no_timeouts"}
+_NOT_PICKLED = {"_storage", "_run", "_expected", "_keys", "_fields", "_obs_fields", "_no_timeouts"}
 _FLAG = Field("bool")
 _CPU = torch.device("cpu")
 _Observation = Array | dict[str, Array]
@@ -81,7 +82,7 @@ class SharedReplayBuffer(ReplayBuffer):
         n_steps: int | None = None,
         gamma: float | None = None,
     ) -> None:
-        self._ring: Ring | None = None
+        self._storage: Storage | None = None
         self._expected: list[bytes] = []  # the last next_obs
         steps = max(options.whole(buffer_size, "buffer_size", 0) // options.whole(n_envs, "n_envs", 1), 1)
         # Not ReplayBuffer's, which would make the arrays.
@@ -121,10 +122,10 @@ class SharedReplayBuffer(ReplayBuffer):
         if model and isinstance(model.replay_buffer_kwargs.get("run"), Manager):  # which model.save() cannot pickle
             model.replay_buffer_kwargs = model.replay_buffer_kwargs | {"run": name}
 
-    def _open(self) -> Ring:
-        if self._ring is None or self._ring.is_void:
-            self._ring = Ring.create(self._run, self._fields, self.buffer_size, self.n_envs)
-        return self._ring
+    def _open(self) -> Storage:
+        if self._storage is None or self._storage.is_void:
+            self._storage = Storage.create(self._run, self._fields, self.buffer_size, self.n_envs)
+        return self._storage
 
     @property
     def buffer(self) -> Buffer:
@@ -133,9 +134,9 @@ class SharedReplayBuffer(ReplayBuffer):
 
     def reset(self) -> None:
         """Drop every transition. The memory is given back until the next `add`."""
-        ring, self._ring, self._expected = self._ring, None, []
-        if ring:
-            ring.remove()
+        storage, self._storage, self._expected = self._storage, None, []
+        if storage:
+            storage.remove()
 
     # Adding
 
@@ -195,7 +196,7 @@ class SharedReplayBuffer(ReplayBuffer):
         for array, expected in zip(obs, self._expected, strict=True):
             rows = np.dtype((np.void, len(expected) // self.n_envs))
             differs |= np.frombuffer(array, rows) != np.frombuffer(expected, rows)
-        writer._cut(differs)
+        cut_streams(writer, differs)
 
     # Sampling
 
@@ -207,18 +208,18 @@ class SharedReplayBuffer(ReplayBuffer):
         return self._get_samples(np.random.randint(0, size, size=batch_size), env)
 
     def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> Any:
-        ring, n_envs = self._open(), self.n_envs
+        storage, n_envs = self._open(), self.n_envs
         slots = batch_inds
         if n_envs > 1:  # as SB3 draws them. A choice among one takes nothing from numpy's stream.
             slots = batch_inds * n_envs + np.random.randint(0, n_envs, size=len(batch_inds))
         discounts = None
         if self.n_steps == 1:
-            first = last = ring.read("whole", slots)
+            first = last = storage.read("whole", slots)
             rewards = self._normalize_reward(first["reward"].reshape(-1, 1), env)
         else:
-            rewards, discounts, last_slots = self._returns(ring, slots, env)
-            first, last = ring.read("first", slots), ring.read("last", last_slots)
-        ring.count_draw(first)
+            rewards, discounts, last_slots = self._returns(storage, slots, env)
+            first, last = storage.read("first", slots), storage.read("last", last_slots)
+        storage.count_draw(first)
         kind: Any = DictReplayBufferSamples if self._keys else ReplayBufferSamples
         return kind(
             observations=self._obs_tensors(first["obs"], env),
@@ -229,17 +230,17 @@ class SharedReplayBuffer(ReplayBuffer):
             discounts=None if discounts is None else self._tensor(discounts),
         )
 
-    def _returns(self, ring: Ring, slots: Array, env: VecNormalize | None) -> tuple[Array, Array, Array]:
+    def _returns(self, storage: Storage, slots: Array, env: VecNormalize | None) -> tuple[Array, Array, Array]:
         """The n-step returns, their discounts, and the slots of their last steps.
 
         No window would do: VecNormalize clips each reward before the sum, and SB3 also draws the newest steps.
         """
         n_envs, capacity, steps = self.n_envs, self.buffer_size * self.n_envs, np.arange(self.n_steps)
         each = (slots[:, None] + steps * n_envs) % capacity
-        ends = ring.ends(each)
+        ends = storage.ends(each)
         ends[:, -1] = True
         last = ends.argmax(axis=1, keepdims=True)
-        rewards = self._normalize_reward(ring.column("reward")[each], env)
+        rewards = self._normalize_reward(storage.column("reward")[each], env)
         # In float32 and in SB3's order, so that the sums round alike.
         returns = (rewards * self.gamma ** steps.astype(np.float32) * (steps <= last)).sum(axis=1, keepdims=True)
         return returns, self.gamma ** (last + 1).astype(np.float32), (slots + last[:, 0] * n_envs) % capacity
@@ -260,7 +261,7 @@ class SharedReplayBuffer(ReplayBuffer):
     # What SB3's own buffers have as attributes
 
     def _progress(self) -> tuple[int, int]:
-        return (0, 0) if self._ring is None or self._ring.is_void else self._ring.progress()
+        return (0, 0) if self._storage is None or self._storage.is_void else self._storage.progress()
 
     def size(self) -> int:
         return self._progress()[1] // self.n_envs
@@ -282,7 +283,7 @@ class SharedReplayBuffer(ReplayBuffer):
         self._refuse_change("full", value)
 
     def _refuse_change(self, name: str, value: int) -> None:
-        if self._ring and value != getattr(self, name):
+        if self._storage and value != getattr(self, name):
             raise InvalidInput(f"{name} follows from what is stored, and cannot be set. To empty it, call reset().")
 
     def _view(self, name: str, shape: Any = ()) -> Any:
@@ -324,11 +325,11 @@ class SharedReplayBuffer(ReplayBuffer):
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         attributes = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
         state = {"version": _PICKLE_VERSION, "attributes": attributes, "checkpoint": None}
-        if self._ring and not self._ring.is_void:
-            file = self._ring.checkpoint()
+        if self._storage and not self._storage.is_void:
+            file = self._storage.checkpoint()
             # From protocol 5, which SB3 uses, the bytes go from file to file without a copy in between.
             state["checkpoint"] = pickle.PickleBuffer(file) if int(protocol) >= 5 else file[:]
-            state["writers"] = self._ring.writers
+            state["writers"] = self._storage.writers
         return copyreg.__newobj__, (type(self),), state  # type: ignore[attr-defined]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -337,7 +338,7 @@ class SharedReplayBuffer(ReplayBuffer):
                 f"this replay buffer was saved in version {state['version']!r} of its format, but this shm_replay "
                 f"reads version {_PICKLE_VERSION}. Upgrade shm_replay."
             )
-        vars(self).update(state["attributes"], _ring=None, _run=None, _expected=[])
+        vars(self).update(state["attributes"], _storage=None, _run=None, _expected=[])
         self._lay_out()
         if model := _calling_model("load_replay_buffer"):
             given = model.replay_buffer_kwargs
@@ -345,4 +346,4 @@ class SharedReplayBuffer(ReplayBuffer):
             if isinstance(replaced := model.replay_buffer, SharedReplayBuffer) and not replaced.size():
                 replaced.reset()  # frees its name, and its memory for ours
         if state["checkpoint"] is not None:
-            self._ring = Ring.load(self._run, state["checkpoint"], self.n_envs, state["writers"])
+            self._storage = Storage.load(self._run, state["checkpoint"], self.n_envs, state["writers"])

@@ -5,10 +5,12 @@ from typing import Self
 import numpy as np
 
 from shm_replay.errors import InvalidInput
-from shm_replay.recipes.steps import ValueFunction, float_annotation, read_in_batches, values_of
+from shm_replay.recipes.steps import ValueFunction, float_annotation, values_of
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.internal import pipeline_of
+from shm_replay.replay.read.listing import read_in_pieces
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.windows import Transitions
 
@@ -50,7 +52,9 @@ class ValueDrift:
         """Cache a value for each stored step that has none, and return how many those were."""
         known = self._cache.read(self._cache.ids())
         new = known.ids[~known[f"has_{self._annotation}"]]
-        return sum(len(self._refresh(batch)) for batch in read_in_batches(self._steps, new, self._batch_size))
+        return sum(
+            len(self._refresh(batch)) for batch in read_in_pieces(pipeline_of(self._steps), new, self._batch_size)
+        )
 
     def observe(self, batch: Batch) -> None:
         """Count the drift of a sampled batch's cached steps, and refresh the cache of all its steps."""

@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shm_replay.errors import InvalidInput
-from shm_replay.recipes.steps import ValueFunction, float_annotation, read_in_batches, values_of
+from shm_replay.recipes.steps import ValueFunction, float_annotation, values_of
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.internal import pipeline_of
+from shm_replay.replay.read.listing import read_in_pieces
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.windows import Transitions
 
@@ -82,7 +84,7 @@ class LambdaReturns:
     def _steps_to_do(self, *, everything: bool) -> NDArray[np.int64]:
         parts = [
             (b.ids, b.info["episode"], b.info["step"], b["terminated"] | b["truncated"], b[f"has_{self._annotation}"])
-            for b in read_in_batches(self._headers, self._headers.ids(), _HEADERS_AT_ONCE)
+            for b in read_in_pieces(pipeline_of(self._headers), self._headers.ids(), _HEADERS_AT_ONCE)
         ]
         if not parts:
             return np.empty(0, np.int64)
@@ -103,7 +105,7 @@ class LambdaReturns:
                 batch[self._reward].astype(np.float64),
                 values_of(self._next_value, batch, self._field, "the next value for LambdaReturns"),
             )
-            for batch in read_in_batches(self._steps, ids, self._batch_size)
+            for batch in read_in_pieces(pipeline_of(self._steps), ids, self._batch_size)
         ]
         if not parts:
             return 0

@@ -1,15 +1,13 @@
 """What the recipes that go over all stored steps share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.read.reader import Reader
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.values import Array, Target, conform
 
@@ -24,12 +22,6 @@ def float_annotation(buffer: Buffer, name: str, user: str) -> Field:
             f'annotations={{"{name}": sr.Field("float32")}}. {choices(name, buffer.annotations, "annotations")}'
         )
     return field
-
-
-def read_in_batches(reader: Reader, ids: NDArray[np.int64], size: int) -> Iterator[Batch]:
-    for start in range(0, len(ids), size):
-        if (batch := reader.read(ids[start : start + size])).size:
-            yield batch
 
 
 def values_of(function: ValueFunction, batch: Batch, field: Field, subject: str) -> Array:

@@ -2,9 +2,13 @@
 
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.manager import Manager
+from shm_replay.replay.read.pipeline import Pipeline
+from shm_replay.replay.read.reader import Reader
 from shm_replay.replay.schema.spec import BufferSpec
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
 from shm_replay.replay.weights import Weights
+from shm_replay.replay.write.writer import Writer
 from shm_replay.shm.names import Identity
 
 
@@ -19,6 +23,25 @@ def spec_of(buffer: Buffer) -> BufferSpec:
 
 def identity_of(member: Buffer | Weights) -> Identity:
     return member._identity
+
+
+def pipeline_of(reader: Reader) -> Pipeline:
+    _, pipeline = reader._parts or reader._closed()
+    return pipeline
+
+
+def count_draw(reader: Reader, ids: Array) -> None:
+    """Count rows that were read by id as one batch drawn."""
+    reader._count_draw(ids)
+
+
+def cut_streams(writer: Writer, streams: Array) -> None:
+    """`end_episode` for the streams of this mask, without its checks."""
+    writer._cut(streams)
+
+
+def newest_version(weights: Store) -> int:
+    return Weights._version_of(weights, weights.ring.newest())
 
 
 def let_go_of(buffer: Buffer) -> None:

@@ -12,7 +12,7 @@ from shm_replay.replay.store import Store, open_store
 from shm_replay.shm import names, run
 from shm_replay.shm.shortages import explaining_shortages
 
-Source: TypeAlias = Buffer | str | os.PathLike[str]
+Inspectable: TypeAlias = Buffer | str | os.PathLike[str]
 
 
 def is_file(source: object) -> bool:
@@ -35,7 +35,7 @@ def buffers_of(source: str | os.PathLike[str]) -> list[str]:
 
 
 @explaining_shortages("open a buffer to look at")
-def open_source(source: Source, name: str | None, *, progress: bool = False) -> Store:
+def open_source(source: Inspectable, name: str | None, *, progress: bool = False) -> Store:
     if isinstance(source, Buffer):
         _choose(source.address, [source.name], name)
         return open_store(source._identity, writable=False)

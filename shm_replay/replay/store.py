@@ -3,31 +3,50 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple, TypedDict, cast
 
 from shm_replay._core import native
 from shm_replay.errors import Closed, InvalidInput, NoSpace, NotFound, ReplayError
+from shm_replay.replay.layout import RowLayout, live_layout
 from shm_replay.replay.options import random_state
 from shm_replay.replay.schema.spec import BufferSpec, WeightsSpec
+from shm_replay.replay.schema.values import Array
 from shm_replay.shm import run
 from shm_replay.shm.names import Identity
 from shm_replay.shm.segment import Segment, damaged
 from shm_replay.shm.shortages import SHORTAGES, explaining_shortages, shortage
 
-# The columns of Ring.seats(), after role, pid and whether it is alive. The order is that of the enum in ring.h.
-COUNTERS = (
-    "added",
-    "cuts",
-    "sampled",
-    "batches",
-    "updated",
-    "dropped",
-    "lock_waits",
-    "takeovers",
-    "taken",
-    "missed",
-    "declined",
-    "collided",
-)
+COUNTERS = native.COUNTERS
+AWAITED = {
+    native.TOO_FEW: "min_size",
+    native.NO_WINDOW: "a window",
+    native.LOCKED: "the lock",
+    native.TOO_EARLY: "the rate limit",
+    native.NO_ROOM: "room",
+    native.ALL_TAKEN: "rows to take",
+}
+ROLES = {native.WRITING: "writer", native.READING: "reader"}
+
+
+class RingState(TypedDict):
+    head: int  # the next ticket
+    span: int  # how many of the tickets before it can name a stored row
+    wrapped: bool
+    writers: int  # opened so far, as are the streams
+    streams: int
+    offers: int  # to a reservoir
+    seed: int
+    highest: list[float]  # each tree's default priority
+
+
+class Seat(NamedTuple):
+    """What an open handle shows of itself."""
+
+    role: str | None  # None if the seat is free
+    pid: int
+    alive: bool
+    counts: dict[str, int]  # of all who have held it
+    gauges: dict[str, int]  # see GAUGES in the core
 
 
 @dataclass(frozen=True)
@@ -42,6 +61,43 @@ class Store:
 
     def counts(self) -> dict[str, int]:
         return dict(zip(COUNTERS, self.ring.seats()[:, 3:].sum(axis=0).tolist(), strict=True))
+
+    def seats(self) -> list[Seat]:
+        # A seat may come into use between the two reads.
+        both = zip(self.ring.seats().tolist(), self.ring.gauges().tolist(), strict=False)
+        return [
+            Seat(
+                ROLES.get(role, "other") if role else None,
+                pid,
+                bool(alive),
+                dict(zip(COUNTERS, counts, strict=True)),
+                dict(zip(native.GAUGES, gauges, strict=True)),
+            )
+            for (role, pid, alive, *counts), gauges in both
+        ]
+
+    def open_handles(self) -> dict[str, int]:
+        """How many "writers" and "readers" live processes have open."""
+        roles = [role for role, _, alive in self.ring.seats()[:, :3].tolist() if alive]
+        return {"writers": roles.count(native.WRITING), "readers": roles.count(native.READING)}
+
+    def state(self) -> RingState:
+        return cast(RingState, native.ring_state(self.ring))
+
+    def is_being_written(self) -> bool:
+        return native.is_being_written(self.ring)
+
+    def audit(self, first: int, end: int) -> dict[str, tuple[int, int]]:
+        """Each kind of flaw that these slots have, with how often and the first slot concerned."""
+        counts, slots = native.audit(self.ring, first, end).tolist()
+        return {kind: (count, slot) for kind, count, slot in zip(native.FLAWS, counts, slots, strict=True) if count}
+
+    def layout(self) -> RowLayout:
+        return live_layout(self.spec, self.ring)
+
+    def slots(self) -> Array:
+        """The rows' own memory, as records. Nothing guards it against writers."""
+        return native.row_memory(self.ring).view(self.layout().dtype)
 
     def pace(self) -> str:
         """How the rate limit stands, for a wait's message."""

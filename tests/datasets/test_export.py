@@ -3,7 +3,7 @@ import pytest
 
 import shm_replay as sr
 from shm_replay.datasets import describe_file, export_file, import_file
-from shm_replay.datasets.snapshot import Snapshot
+from shm_replay.datasets.spool import Spool
 from tests.datasets.files import CLEAN, FLAT, ROWS, bits_of, buffer_for, lists_of, loaded, saved
 from tests.rows import STEP, X, play
 
@@ -87,14 +87,14 @@ def test_streams_come_out_as_whole_episodes(name, is_chunked, manager, tmp_path,
 def test_steps_overwritten_meanwhile_end_their_episode(manager, tmp_path, tiny_chunks, monkeypatch, caplog):
     source = manager.create("source", STEP, capacity=8, episodic=True)
     play(source.writer(), range(8))
-    append = Snapshot._append
+    append = Spool._append
 
     def overwrite_once(*arguments):
-        monkeypatch.setattr(Snapshot, "_append", append)
+        monkeypatch.setattr(Spool, "_append", append)
         play(source.writer(), range(50, 54))
         append(*arguments)
 
-    monkeypatch.setattr(Snapshot, "_append", overwrite_once)
+    monkeypatch.setattr(Spool, "_append", overwrite_once)
     assert export_file(source, tmp_path / "out.npz") == 5
     rows = loaded(tmp_path / "out.npz")
     assert (rows["obs"], rows["truncated"]) == ([0, 1, 4, 5, 6], [False, True, False, False, False])

@@ -425,7 +425,7 @@ def test_a_flat_buffer_is_refused(flat):
 
 
 def test_memory_does_not_grow_with_the_dataset(manager, monkeypatch):
-    monkeypatch.setattr("shm_replay.datasets.snapshot.CHUNK_BYTES", 1 << 18)
+    monkeypatch.setattr("shm_replay.datasets.spool.CHUNK_BYTES", 1 << 18)
     space = spaces.Box(0, 255, (50, 40), np.uint8)
     create([episode(199, observations=np.full((200, 50, 40), n, np.uint8)) for n in range(40)], space)
     buffer = buffer_for(manager, describe_file(SOURCE))

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay._core import native
 from tests.debug.looking import FIELDS, call, filled, kinds, memory_of, steps
 from tests.rows import EXACT, X
 
@@ -107,12 +106,14 @@ def test_a_silent_sampler(manager, children, monkeypatch):
     assert "is stopped" in call("check", buffer.address, "--watch", 0.02).stdout
 
 
-def _words(buffer):
-    """The rows' memory, a line of words for each slot."""
-    return native.row_memory(buffer._store.ring).view(np.uint64).reshape(buffer.capacity, -1)
+def _words(buffer, part):
+    """The word that holds this part of each slot's header."""
+    slots = buffer._store.slots()
+    return slots.view(np.uint64).reshape(buffer.capacity, -1)[:, slots.dtype.fields[part][1] // 8]
 
 
-STAMP, HITS, NEXT, PREVIOUS, EPISODE, STEP, PRIORITY = 0, 1, 3, 4, 5, 6, 7
+STAMP, HITS, NEXT, PREVIOUS, EPISODE, STEP = "id", "hits", "next", "previous", "episode", "step"
+PRIORITY = "priority_0"
 
 
 @pytest.mark.parametrize(
@@ -136,7 +137,7 @@ STAMP, HITS, NEXT, PREVIOUS, EPISODE, STEP, PRIORITY = 0, 1, 3, 4, 5, 6, 7
 def test_damage_to_a_row(manager, word, value, kind):
     buffer, _ = filled(manager)
     buffer.reader().sample(1)
-    _words(buffer)[5, word] = value(int(_words(buffer)[5, word]))
+    _words(buffer, word)[5] = value(int(_words(buffer, word)[5]))
     assert kind in kinds(buffer, "damage")
     report = json.loads(call("check", buffer.address, "--json", status=1).stdout)
     assert report["damaged"]
@@ -146,7 +147,7 @@ def test_damage_to_a_row(manager, word, value, kind):
 def test_a_row_that_vanished(manager):
     buffer = manager.create("b", X, capacity=8)
     buffer.writer().extend(x=[1, 2, 3])
-    _words(buffer)[1, STAMP] = 0
+    _words(buffer, STAMP)[1] = 0
     assert kinds(buffer) == {"count"}
 
 
@@ -207,7 +208,8 @@ def test_any_damage_gives_findings_and_no_exception(manager):
     view, rng = sr.Inspector(buffer), np.random.default_rng(0)
     with memory_of(buffer) as memory:
         whole = memory[:]
-        used = 4096 + 8 * np.flatnonzero(np.frombuffer(whole, np.uint64)[512:])
+        start, _ = buffer._store.ring.regions()["control"]
+        used = start + 8 * np.flatnonzero(np.frombuffer(whole, np.uint64, offset=start))
         for _ in range(40):
             for place in rng.choice(used, 4):
                 memory[place : place + 8] = rng.choice([rng.bytes(8), b"\xff" * 8]).ljust(8, b"\0")

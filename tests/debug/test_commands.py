@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay.debug import plots, scanning
+from shm_replay.debug import plots
 from shm_replay.debug.statistics import finished_episodes
+from shm_replay.replay.read import listing
 from tests.debug.looking import call, filled, memory_of, steps
 from tests.processes import PATIENCE, eventually
 from tests.rows import X
@@ -123,7 +124,7 @@ def test_private_memory_does_not_grow_with_the_buffer(manager):
 
 
 def test_returns_are_those_of_whole_finished_episodes(manager, monkeypatch):
-    monkeypatch.setattr(scanning, "PIECE_SLOTS", 7)
+    monkeypatch.setattr(listing, "PIECE_SLOTS", 7)
     rows = steps(110)
     store = sr.Inspector(filled(manager, rows, capacity=100)[0])._store
     returns = np.concatenate([each.returns for each in finished_episodes(store, "reward")])

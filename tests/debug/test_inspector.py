@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay.debug import scanning
+from shm_replay.replay.read import listing
 from shm_replay.shm.run import remove_dead_runs
 from tests.rows import EXACT, STEP, X, assert_frequencies, files_of, play
 
@@ -131,7 +131,7 @@ def test_a_draw_holds_what_a_reader_reads(manager, window):
 
 
 def test_results_do_not_depend_on_the_pieces(manager, monkeypatch):
-    monkeypatch.setattr(scanning, "PIECE_SLOTS", 7)
+    monkeypatch.setattr(listing, "PIECE_SLOTS", 7)
     trees = {"a": EXACT, "b": EXACT}
     buffer = manager.create("b", {"x": sr.Field("float64", 2)}, capacity=50, priority=trees)
     values, priorities = 1e9 + np.random.default_rng(0).normal(size=(70, 2)), np.arange(70) % 23

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay._core import native
 from tests import selfchecking
 from tests.debug.looking import kinds
 from tests.processes import PATIENCE, eventually
@@ -91,7 +90,7 @@ def test_damage_is_still_seen_under_load(manager, children):
     ids = buffer.writer().extend(x=np.arange(1000))
     buffer.reader().sample(1)
     _start(children, _churn, buffer, ids[:100])
-    native.row_memory(buffer._store.ring).view(np.float32).reshape(1000, -1)[900, 6] = 5  # its priority
+    buffer._store.slots()["priority_0"][900] = 5
     eventually(lambda: kinds(buffer, "damage") == {"tree_leaf"})
 
 

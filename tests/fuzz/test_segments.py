@@ -18,7 +18,6 @@ from tests.fuzz.specimens import SPECIMENS, exercise, refusable
 from tests.rows import files_of
 
 PREAMBLE, HINT, LENGTH_AT, PAGE = 24, (14, 15), 16, 4096
-CONTROL_ROOM, SEAT = 4096, 256
 
 
 class Target:
@@ -123,37 +122,28 @@ def test_wrong_settings_under_a_right_checksum(manager, children, tmp_path, name
     assert set(fuzz(children, case, 200)) == {"refused", "accepted"}
 
 
-def parts_of(store, words):
-    """Where each part of the layout (ring_lay_out in ring.c) lies, as indexes of the segment's words."""
-    seats = (PAGE + CONTROL_ROOM) // 8
-    index = seats + native.MAX_SEATS * SEAT // 8
+def parts_of(store):
+    """Where each part of the ring lies, as indexes of the segment's words."""
+    region = {name: range(start // 8, end // 8) for name, (start, end) in store.ring.regions().items()}
     header, row_size, offsets = store.ring.row_layout()
-    capacity = store.spec.capacity
-    ids = store.ring.ids(capacity)
-    # The rows start on a line of 128 bytes, at which every known id is in its slot.
-    (first,) = (
-        start
-        for start in range(index, len(words) - capacity * row_size // 8 + 1, 16)
-        if (words[start + ids % capacity * (row_size // 8)] == ids).all()
-    )
-    rows = range(first, first + capacity * row_size // 8, row_size // 8)
-    chunks = range(len(words) - (store.spec.compressed_bytes or 0) // 8, len(words), 16)
+    rows, chunks = region["rows"][:: row_size // 8], region["chunks"][:: native.CHUNK_BYTES // 8]
     packed = [offset for leaf, offset in zip(store.spec.schema.columns, offsets, strict=True) if leaf.field.compress]
     return {
-        "control": [line + word for line in range(PAGE // 8, PAGE // 8 + 8 * 16, 16) for word in range(3)],
-        "seats": list(range(seats, seats + 3 * SEAT // 8)),
-        "trees": list(range(index, first)),
+        "control": [line + word for line in region["control"][::16] for word in range(7)],  # the rest is padding
+        "seats": list(region["seats"][: 3 * len(region["seats"]) // native.MAX_SEATS]),
+        "evictions": list(region["evictions"]),
+        "index": list(region["index"]),
         "stamps": list(rows),
         "links and priorities": [row + word for row in rows for word in range(1, header // 8)],
         "chunk places": [row + offset // 8 + word for row in rows for offset in packed for word in (0, 1)],
         "chunks": [chunk + word for chunk in chunks for word in (0, 1, 2, 3)],
-        "annotations": list(range(rows.stop, chunks.start)) if store.spec.annotations else [],
+        "annotations": list(region["annotations"]),
     }
 
 
 def body_damager(target, store):
     words = np.memmap(target.path, np.uint64)
-    parts = [places for places in parts_of(store, words).values() if places]
+    parts = [places for places in parts_of(store).values() if places]
 
     def damage(random):
         for places in random.sample(parts, random.choice([1, 1, 2, 3])):

@@ -15,8 +15,8 @@ HALF = sr.Transitions(gamma=0.5)
 
 @pytest.fixture
 def buffer(manager):
-    notes = {"lambda_return": sr.Field("float32", pad=-1), "value": sr.Field("float32")}
-    return manager.create("b", STEP, capacity=12, episodic=True, annotations=notes)
+    annotations = {"lambda_return": sr.Field("float32", pad=-1), "value": sr.Field("float32")}
+    return manager.create("b", STEP, capacity=12, episodic=True, annotations=annotations)
 
 
 def stored(buffer, name="lambda_return"):

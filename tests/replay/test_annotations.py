@@ -5,12 +5,12 @@ import shm_replay as sr
 from tests.processes import eventually
 from tests.rows import X
 
-NOTES = {"value": sr.Field("float32", pad=np.nan), "state": sr.Field("int64", 64)}
+ANNOTATIONS = {"value": sr.Field("float32", pad=np.nan), "state": sr.Field("int64", 64)}
 
 
 @pytest.fixture
 def buffer(manager):
-    return manager.create("b", X, capacity=4, annotations=NOTES)
+    return manager.create("b", X, capacity=4, annotations=ANNOTATIONS)
 
 
 def test_annotations_belong_to_their_row_and_go_with_it(buffer):

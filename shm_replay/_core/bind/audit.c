@@ -39,6 +39,22 @@ static PyObject *scan_slots_function(PyObject *Py_UNUSED(module), PyObject *args
     return found;
 }
 
+static PyObject *scan_links_function(PyObject *Py_UNUSED(module), PyObject *args) {
+    RingObject *object;
+    unsigned long long id;
+    int forwards;
+    unsigned room;
+    if (!PyArg_ParseTuple(args, "O!KpI", ring_type, &object, &id, &forwards, &room) || !check_mapped(object, false))
+        return NULL;
+    u64 *ids = malloc(((size_t)room + 1) * sizeof *ids);
+    if (!ids) return PyErr_NoMemory();
+    size_t count = scan_links(&object->ring, id, forwards, ids, room);
+    PyObject *array = new_vector(NPY_INT64, count);
+    if (array) memcpy(PyArray_DATA((PyArrayObject *)array), ids, count * sizeof *ids);
+    free(ids);
+    return array;
+}
+
 static PyObject *scan_episode_function(PyObject *Py_UNUSED(module), PyObject *args) {
     RingObject *object;
     unsigned long long id;
@@ -60,6 +76,7 @@ PyMethodDef audit_functions[] = {
     {"audit", audit_function, METH_VARARGS, NULL},
     {"is_being_written", is_being_written_function, METH_VARARGS, NULL},
     {"scan_slots", scan_slots_function, METH_VARARGS, NULL},
+    {"scan_links", scan_links_function, METH_VARARGS, NULL},
     {"scan_episode", scan_episode_function, METH_VARARGS, NULL},
     {0},
 };

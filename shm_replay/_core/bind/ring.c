@@ -164,16 +164,13 @@ static PyObject *ring_lock_holder(RingObject *self, PyObject *Py_UNUSED(unused))
     return PyLong_FromUnsignedLong(owner ? LOAD(seat_of(&self->ring, owner)->pid, relaxed) : 0);
 }
 
-static PyObject *ring_ids(RingObject *self, PyObject *argument) {
-    u64 limit = PyLong_AsUnsignedLongLong(argument), found;
-    if (PyErr_Occurred() || !check_mapped(self, false)) return NULL;
-    u64 *ids = malloc(self->ring.capacity * sizeof *ids); /* pages are only touched when used */
-    if (!ids) return PyErr_NoMemory();
-    WITHOUT_GIL_IF(true, found = ring_list(&self->ring, limit, ids));
-    PyObject *array = new_vector(NPY_INT64, found);
-    if (array) memcpy(PyArray_DATA((PyArrayObject *)array), ids, found * sizeof *ids);
-    free(ids);
-    return array;
+static PyObject *ring_extent(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    if (!check_mapped(self, false)) return NULL;
+    Control *control = self->ring.control;
+    unsigned long long head = LOAD(control->head, relaxed), span = ring_span(&self->ring, head);
+    unsigned long long first = LOAD(control->first_ticket, relaxed), strays = LOAD(control->most_strays, relaxed);
+    /* Damaged words must still fit an int64. */
+    return Py_BuildValue("KKKK", MIN(head, VALUE_BITS), span, MIN(first, VALUE_BITS), MIN(strays, span));
 }
 
 static PyObject *ring_seats(RingObject *self, PyObject *Py_UNUSED(unused)) {
@@ -262,6 +259,20 @@ static PyObject *ring_header_layout(RingObject *self, PyObject *Py_UNUSED(unused
     return parts;
 }
 
+/* Where each part of the ring begins and ends in its file. */
+static PyObject *ring_regions(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    if (!check_mapped(self, false)) return NULL;
+    const Ring *ring = &self->ring;
+#define REGION(name, start, end) name, (char *)(start) - self->mapping, (char *)(end) - self->mapping
+    return Py_BuildValue("{s(nn)s(nn)s(nn)s(nn)s(nn)s(nn)s(nn)}", REGION("control", ring->control, ring->control + 1),
+                         REGION("seats", ring->seats, ring->seats + MAX_SEATS),
+                         REGION("evictions", ring->evictions, ring->evictions + EVICTION_LOG),
+                         REGION("index", ring->evictions + EVICTION_LOG, ring->rows),
+                         REGION("rows", ring->rows, row_at(ring, ring->capacity)),
+                         REGION("annotations", ring->annotation_records, ring->chunks),
+                         REGION("chunks", ring->chunks, ring->chunks + ring->chunk_count));
+}
+
 static PyObject *ring_size(RingObject *self, void *Py_UNUSED(unused)) { return PyLong_FromSize_t(self->ring.size); }
 
 static PyMethodDef methods[] = {
@@ -274,7 +285,8 @@ static PyMethodDef methods[] = {
     {"steps", METHOD(ring_steps), METH_NOARGS, NULL},
     {"newest", METHOD(ring_newest), METH_NOARGS, NULL},
     {"lock_holder", METHOD(ring_lock_holder), METH_NOARGS, NULL},
-    {"ids", METHOD(ring_ids), METH_O, NULL},
+    {"extent", METHOD(ring_extent), METH_NOARGS, NULL},
+    {"regions", METHOD(ring_regions), METH_NOARGS, NULL},
     {"header_layout", METHOD(ring_header_layout), METH_NOARGS, NULL},
     {"row_layout", METHOD(ring_row_layout), METH_NOARGS, NULL},
     {"evictions", METHOD(ring_evictions), METH_NOARGS, NULL},

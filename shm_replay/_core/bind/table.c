@@ -3,7 +3,7 @@
 
 #include "recover/audit.h"
 
-enum { CHUNK_BYTES = sizeof(Chunk) };
+enum { CHUNK_BYTES = sizeof(Chunk), PACKED_BYTES = sizeof(Packed) };
 
 #define CONSTANT(name) {#name, name}
 static const struct {
@@ -16,6 +16,7 @@ static const struct {
     CONSTANT(MANAGER_BYTE),
     CONSTANT(CHUNK_PAYLOAD),
     CONSTANT(CHUNK_BYTES),
+    CONSTANT(PACKED_BYTES),
     CONSTANT(FIRST_STEP_ONLY),
 
     CONSTANT(VALUE_BITS),
@@ -90,5 +91,8 @@ bool add_table(PyObject *module) {
             return false;
     }
     return add(module, "COUNTERS", NAMES_OF(COUNTERS)) && add(module, "GAUGES", NAMES_OF(GAUGES)) &&
-           add(module, "FLAWS", NAMES_OF(FLAWS));
+           add(module, "FLAWS", NAMES_OF(FLAWS)) &&
+           add(module, "PACKED_PARTS",
+               Py_BuildValue("(ssi)(ssi)", "start", "u8", (int)offsetof(Packed, first), "length", "u8",
+                             (int)offsetof(Packed, length)));
 }

@@ -27,6 +27,18 @@ static bool read_step(const Ring *ring, u64 id, Hop *hop) {
 }
 
 /* Ids grow along a stream. Insisting on that keeps damaged links from leading round in a circle. */
+size_t scan_links(const Ring *ring, u64 id, bool forwards, u64 *ids, size_t room) {
+    Hop hop, other;
+    size_t count = 0;
+    if (!ring->episodic || !read_step(ring, id, &hop)) return 0;
+    for (; count < room; hop = other) {
+        u64 to = forwards ? hop.next : hop.previous;
+        if ((forwards ? to <= id : to >= id) || !read_step(ring, to, &other) || other.episode != hop.episode) break;
+        ids[count++] = id = to;
+    }
+    return count;
+}
+
 size_t scan_episode(const Ring *ring, u64 id, u64 *ids, size_t room) {
     Hop hop, other;
     if (!ring->episodic || !read_step(ring, id, &hop)) return 0;

@@ -112,6 +112,16 @@ static bool retag(const Ring *ring, Row *row, u32 tag) {
     return true;
 }
 
+/* A stray is a loaded row below an earlier one, as a row is that outlived its lap. The longest run of them tells
+ * whoever looks for the newest rows how far back to go. */
+static void count_strays(Control *control, u64 id) {
+    bool is_stray = id < LOAD(control->highest_loaded, relaxed);
+    u64 strays = is_stray ? LOAD(control->strays, relaxed) + 1 : 0;
+    STORE(control->strays, strays, relaxed);
+    if (!is_stray) STORE(control->highest_loaded, id, relaxed);
+    if (strays > LOAD(control->most_strays, relaxed)) STORE(control->most_strays, strays, relaxed);
+}
+
 /* Of rows that were read into their slots, how many of the first need nothing done. This only reads them. */
 static size_t count_ready(const Ring *ring, const Past *past, const Block *block) {
     if (ring->episodic || ring->annotation_count || !block->count) return 0;
@@ -135,6 +145,8 @@ Status restore_block(Handle *handle, const Past *past, const Block *block) {
     bool in_ring = (uintptr_t)block->rows - (uintptr_t)ring->rows < ring->capacity * ring->row_size;
     size_t ready = count_ready(ring, past, block);
     STORE(handle->seat->steps, LOAD(handle->seat->steps, relaxed) + ready, relaxed);
+    /* These lie within the saved span and in order, so none is a stray, and the last stands for all. */
+    if (ready) count_strays(ring->control, LOAD(((Row *)block->rows)->stamp, relaxed) + ready - 1);
     FAULT_POINT("restore");
     for (size_t at = ready; at < block->count; at++) {
         const char *saved = block->rows + at * ring->row_size, *annotations = block->annotations + at * annotation_size;
@@ -151,6 +163,7 @@ Status restore_block(Handle *handle, const Past *past, const Block *block) {
         if (!is_in_place) memcpy((char *)row + sizeof(Word), saved + sizeof(Word), ring->row_size - sizeof(Word));
         if (!retag(ring, row, tag_of(ring, id)) || (ring->has_packed && !restore_packed(handle, block, row, id)))
             return DAMAGED;
+        count_strays(ring->control, id);
         if (ring->episodic) restore_links(handle, row, id);
         for (const Column *annotation = ring->annotations; annotation < ring->annotations + ring->annotation_count;
              annotations += annotation++->size + 1)

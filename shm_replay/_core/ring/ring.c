@@ -77,16 +77,3 @@ void ring_format(Ring *ring) {
     STORE(control->chunk_head, ring->chunk_count, relaxed);
     for (int tree = 0; tree < ring->tree_count; tree++) STORE(control->highest[tree], bits_of(1), relaxed);
 }
-
-u64 ring_list(const Ring *ring, u64 limit, u64 *ids) {
-    u64 head = LOAD(ring->control->head, relaxed), span = ring_span(ring, head), count = 0, in_order = 0;
-    for (u64 ticket = head - 1; head - ticket <= span && in_order < limit; ticket--) {
-        Row *row = row_of(ring, ticket);
-        u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
-        if (!is_id(id) || !is_step(ring, row)) continue;
-        ids[count++] = id;
-        /* Where a ticket was never used, a row of an earlier lap lives on; it is not among the newest. */
-        in_order += id >= ticket;
-    }
-    return count;
-}

@@ -135,6 +135,7 @@ typedef struct {
     Word first_ticket;                           /* the first that a writer got: above the origin if rows were loaded */
     Word seed;
     _Atomic u32 closed, wrapped, seats_used;
+    Word highest_loaded, strays, most_strays; /* see count_strays in recover/snapshot.c */
     alignas(128) Word serials;
     _Atomic u32 writers, streams;
     alignas(128) Word asked_for; /* see pace.h */
@@ -229,8 +230,6 @@ typedef struct {
 void ring_lay_out(Ring *ring, char *base);
 /* Prepares zeroed memory. Ids start at `capacity`, so a zero is never an id, and a slot number is none either. */
 void ring_format(Ring *ring);
-/* The ids of the newest `limit` steps and maybe some more, in no set order. `ids` has room for `capacity`. */
-u64 ring_list(const Ring *ring, u64 limit, u64 *ids);
 
 static inline u64 high_product(u64 a, u64 b) { return (u64)(((unsigned __int128)a * b) >> 64); }
 

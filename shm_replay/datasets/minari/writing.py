@@ -17,7 +17,7 @@ from shm_replay.datasets.minari import places
 from shm_replay.datasets.minari.arranging import Arrangement
 from shm_replay.datasets.minari.dataset import HAS_SEED, NOTE, SEED, SPACES, leaves_of
 from shm_replay.datasets.minari.model import Model, is_outside, widest_space
-from shm_replay.datasets.snapshot import STEP, Snapshot, ordered_ids
+from shm_replay.datasets.spool import STEP, Spool, ordered_ids
 from shm_replay.datasets.table import CHUNK_BYTES, Advance
 from shm_replay.errors import InvalidInput
 from shm_replay.extras import importing
@@ -41,12 +41,12 @@ def write_minari(store: Store, folder: Folder, chosen: Collection[str], like: An
     nodes = {role: store.spec.schema.fields[arrangement.tops[role]] for role in SPACES}
     model = None if like is None else Model(like)
     found = {role: model.space(role, node) for role, node in nodes.items()} if model else {}
-    with places.creating(folder) as partial, tempfile.TemporaryFile(dir=partial) as spool:
+    with places.creating(folder) as partial, tempfile.TemporaryFile(dir=partial) as scratch:
         ids = ordered_ids(store)
-        snapshot = Snapshot(spool, {**arrangement.fields, STEP: Field("int64")}, len(ids))
+        spool = Spool(scratch, {**arrangement.fields, STEP: Field("int64")}, len(ids))
         with progress_bar("Copying steps", len(ids), progress) as advance:
-            snapshot.take(store, ids, advance)
-        episodes = _Episodes(snapshot, arrangement, model)
+            spool.take(store, ids, advance)
+        episodes = _Episodes(spool, arrangement, model)
         found = found or {role: episodes.widest_space(role, node) for role, node in nodes.items()}
         storage = MinariStorage.new(partial / "data", found["obs"], found["action"], jpeg_encoding=False)
         # Not through update_metadata, which takes authors only as a set, and so would change them.
@@ -56,27 +56,27 @@ def write_minari(store: Store, folder: Folder, chosen: Collection[str], like: An
         (storage.data_path / places.METADATA).write_text(json.dumps(metadata))
         if episodes.disk_bytes() > shutil.disk_usage(partial).free:  # after a failed write, HDF5 crashes the process
             raise OSError(errno.ENOSPC, "")
-        with progress_bar(f"Writing {folder}", snapshot.rows, progress) as advance:
+        with progress_bar(f"Writing {folder}", spool.rows, progress) as advance:
             episodes.write(storage, advance)
     for remark in episodes.remarks(store.address):
         _log.warning("%s", remark)
-    return snapshot.rows
+    return spool.rows
 
 
 class _Episodes:
-    def __init__(self, snapshot: Snapshot, arrangement: Arrangement, model: Model | None) -> None:
-        self._snapshot, self._arrangement, self._model = snapshot, arrangement, model
-        ends = [np.logical_or(*flags) for flags in snapshot.chunks(ENDINGS, CHUNK_BYTES)]
+    def __init__(self, spool: Spool, arrangement: Arrangement, model: Model | None) -> None:
+        self._spool, self._arrangement, self._model = spool, arrangement, model
+        ends = [np.logical_or(*flags) for flags in spool.chunks(ENDINGS, CHUNK_BYTES)]
         self._bounds = np.flatnonzero(np.concatenate([[True], *ends]))
-        self._counts = Counter(unfinished=snapshot.unfinished)
+        self._counts = Counter(unfinished=spool.unfinished)
         self._spaces: dict[Path, spaces.Space[Any]] = {}
 
     def widest_space(self, role: str, node: Any) -> spaces.Space[Any]:
         ranges = {}
         for leaf in self._arrangement.roles[role]:
-            if leaf.field.dtype == np.int64 and not leaf.field.shape and self._snapshot.rows:
+            if leaf.field.dtype == np.int64 and not leaf.field.shape and self._spool.rows:
                 names = [leaf.name, f"next_{leaf.name}"] if role == "obs" else [leaf.name]
-                pieces = (piece for name in names for piece in self._snapshot.pieces(name, CHUNK_BYTES))
+                pieces = (piece for name in names for piece in self._spool.pieces(name, CHUNK_BYTES))
                 extremes = [int(extreme) for piece in pieces for extreme in (piece.min(), piece.max())]
                 ranges[leaf.name] = min(0, *extremes), max(extremes)
         return widest_space(node, (self._arrangement.tops[role],), ranges)
@@ -86,7 +86,7 @@ class _Episodes:
         count, fields = len(self._bounds) - 1, self._arrangement.fields
         following = {f"next_{name}" for name in self._arrangement.with_next}
         row_bytes = sum(field.nbytes for name, field in fields.items() if name not in following)
-        return (self._snapshot.rows + count) * row_bytes * 5 // 4 + count * len(fields) * 4096
+        return (self._spool.rows + count) * row_bytes * 5 // 4 + count * len(fields) * 4096
 
     def write(self, storage: MinariStorage, advance: Advance) -> None:
         count = len(self._bounds) - 1
@@ -113,9 +113,9 @@ class _Episodes:
             advance(len(buffer))
 
     def _column(self, name: str, start: int, stop: int) -> Array:
-        values = self._snapshot.read(name, start, stop)
+        values = self._spool.read(name, start, stop)
         if name in self._arrangement.with_next:
-            return np.concatenate([values, self._snapshot.read(f"next_{name}", stop - 1, stop)])
+            return np.concatenate([values, self._spool.read(f"next_{name}", stop - 1, stop)])
         if name in self._arrangement.padded:
             return np.concatenate([values, np.zeros_like(values[:1])])
         return values
@@ -129,7 +129,7 @@ class _Episodes:
         }
         self._check_no_gap(start, stop)
         terminations, truncations = (self._column(name, start, stop).copy() for name in ENDINGS)
-        is_headless = bool(self._snapshot.read(STEP, start, start + 1)[0])
+        is_headless = bool(self._spool.read(STEP, start, start + 1)[0])
         self._counts["headless"] += is_headless
         seed = self._seed(start, stop) if arrangement.has_seeds and not is_headless else None
         original = self._model and self._model.original(
@@ -156,7 +156,7 @@ class _Episodes:
         return buffer, metadata
 
     def _check_no_gap(self, start: int, stop: int) -> None:
-        read = self._snapshot.read
+        read = self._spool.read
         for name in self._arrangement.stored_twice:
             if read(name, start + 1, stop).tobytes() != read(f"next_{name}", start, stop - 1).tobytes():
                 raise InvalidInput(

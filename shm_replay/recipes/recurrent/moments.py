@@ -13,6 +13,8 @@ from itertools import islice
 import numpy as np
 
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.internal import spec_of, store_of
+from shm_replay.replay.read.listing import newest_ids
 from shm_replay.replay.schema.values import Array
 
 # Totals are integers in units of 1 / _ONE, far below any float32. Subtracting then undoes adding exactly: an
@@ -63,7 +65,7 @@ class RewardMoments:
     def current(self) -> dict[str, tuple[float, float]]:
         with self._lock:
             # A reservoir replaces rows anywhere, so it has no ends to follow.
-            has_ends = self._buffer._spec.eviction == "fifo"
+            has_ends = spec_of(self._buffer).eviction == "fifo"
             if not (has_ends and any(self._follow_ends() for _ in range(_TRIES))):
                 self._compare_all_ids()
             return {name: total.mean_and_std() for name, total in self._totals.items()}
@@ -72,7 +74,7 @@ class RewardMoments:
         """False if the count is off: a write came in between, or a stalled writer has finished an old row."""
         reach = 2 * _OVERLAP
         while True:
-            newest = np.sort(self._buffer._store.ring.ids(reach)).tolist()
+            newest = newest_ids(store_of(self._buffer), reach).tolist()
             new = [each for each in newest if each not in self._known]
             if len(newest) < reach or len(new) + _OVERLAP <= len(newest):
                 break

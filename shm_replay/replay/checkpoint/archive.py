@@ -20,7 +20,6 @@ from shm_replay.replay.schema.fields import Field, Schema
 from shm_replay.replay.schema.paths import Path, nest
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
-from shm_replay.replay.store import COUNTERS
 from shm_replay.shm.names import check_name
 from shm_replay.shm.shortages import explaining_shortages
 
@@ -39,7 +38,7 @@ class SavedBuffer:
     writers: int
     streams: int
     highest: list[float]
-    counts: list[int]
+    counts: dict[str, int]
     blocks: list[int]  # the rows in each
     steps: int
     offers: int  # to a reservoir
@@ -57,7 +56,7 @@ class SavedBuffer:
             options.whole(state["writers"], "writers", 0, 2**32 - 1),
             options.whole(state["streams"], "streams", 0, 2**32 - 1),
             [options.real(value, "highest", 1, float(np.finfo("float32").max)) for value in state["highest"]],
-            [options.whole(entry["counts"].get(name, 0), name, 0, 2**63) for name in COUNTERS],
+            {name: options.whole(entry["counts"].get(name, 0), name, 0, 2**63) for name in format.COUNTERS},
             [options.whole(rows, "a block's rows", 1, span) for rows in entry["blocks"]],
             options.whole(entry["steps"], "steps", 0, span),
             options.whole(state.get("offers", 0), "offers", 0, 2**62),

@@ -1,10 +1,13 @@
-"""What format version 1 consists of: its manifest, its members' names, and the types of its arrays."""
+"""What format version 1 consists of: its manifest, its members' names, and the types of its arrays.
+
+Files outlive the core that wrote them, so nothing here follows the core.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from shm_replay._core import native
+from shm_replay.replay.layout import Bits, RowLayout, record
 from shm_replay.replay.schema.spec import BufferSpec
 
 FORMAT = "shm_replay checkpoint"
@@ -12,6 +15,18 @@ VERSION = 1
 MANIFEST = "manifest.json"
 BLOCK_BYTES = 8 << 20  # small enough to be checksummed and copied while it is in the cache
 
+COUNTERS = (
+    *("added", "cuts", "sampled", "batches", "updated", "dropped"),
+    *("lock_waits", "takeovers", "taken", "missed", "declined", "collided"),
+)
+STATE = ("offers", "seed", "head", "span", "wrapped", "writers", "streams", "highest")
+
+_BITS = {
+    "hits": Bits(2**31 - 1, {"taken": 1 << 31}),
+    "next": Bits(2**61 - 1, {"open": 1 << 63, "last": 1 << 62, "cut": 1 << 61}),
+    "step": Bits(2**61 - 1, {"tail": 1 << 63, "terminal": 1 << 62}),
+}
+_SMALL_COLUMN = 64  # bytes
 _PACKED = np.dtype([("start", "<u8"), ("length", "<u8")])
 
 
@@ -23,29 +38,25 @@ def weights_member(weights: str, index: int) -> str:
     return f"weights/{weights}/{index:06}.npy"
 
 
-def _record(entries: list[tuple[str, Any, int]], size: int) -> np.dtype[np.void]:
-    names, formats, offsets = zip(*sorted(entries, key=lambda entry: entry[2]), strict=True)
-    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": size})
-
-
-def row_dtype(spec: BufferSpec, ring: native.Ring) -> np.dtype[np.void]:
-    """Rows are saved as the ring holds them (see Row and Links in ring.h), so saving is little more than a copy."""
-    header, size, offsets = ring.row_layout()
-    entries: list[tuple[str, Any, int]] = [
-        ("id", "<i8", 0),
-        ("hits", "<u4", 8),
-        ("writer", "<u4", 16),
-        ("stream", "<u4", 20),
-    ]
+def row_layout(spec: BufferSpec) -> RowLayout:
+    """While the ring holds its rows like this too, saving and loading are little more than a copy."""
+    header = [("id", "<i8", 0), ("hits", "<u4", 8), ("writer", "<u4", 16), ("stream", "<u4", 20)]
     if spec.episodic:
-        entries += [("next", "<u8", 24), ("previous", "<i8", 32), ("episode", "<i8", 40), ("step", "<u8", 48)]
-    first_priority = header - 8 * len(spec.trees)
-    entries += [(f"priority_{tree}", "<f4", first_priority + 8 * tree) for tree in range(len(spec.trees))]
-    fields = [
-        (leaf.name, _PACKED if leaf.field.compress else (leaf.field.dtype, leaf.field.shape), offset - header)
-        for leaf, offset in zip(spec.schema.columns, offsets, strict=True)
+        header += [("next", "<u8", 24), ("previous", "<i8", 32), ("episode", "<i8", 40), ("step", "<u8", 48)]
+    first_priority = 56 if spec.episodic else 24
+    header += [(f"priority_{tree}", "<f4", first_priority + 8 * tree) for tree in range(len(spec.trees))]
+    types = [
+        (leaf.name, _PACKED, _PACKED.itemsize)
+        if leaf.field.compress
+        else (leaf.name, (leaf.field.dtype, leaf.field.shape), leaf.field.nbytes)
+        for leaf in spec.schema.columns
     ]
-    return _record([*entries, ("fields", _record(fields, size - header), header)], size)
+    columns, end = [], 0
+    for name, kind, size in sorted(types, key=lambda column: column[2] > _SMALL_COLUMN):
+        columns.append((name, kind, end))
+        end += size
+    header_size, fields = first_priority + 8 * len(spec.trees), record(columns, end + -end % 8)
+    return RowLayout(record([*header, ("fields", fields, header_size)], header_size + fields.itemsize), _BITS)
 
 
 def annotation_dtype(spec: BufferSpec) -> np.dtype[np.void]:

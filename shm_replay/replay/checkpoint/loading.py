@@ -18,6 +18,7 @@ from shm_replay.replay.checkpoint import format
 from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.checkpoint.resizing import NewestRows, RandomRows
+from shm_replay.replay.layout import RowLayout, convert
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
@@ -52,16 +53,17 @@ def _fresh_ids(head: int) -> int:
 
 
 def _resizer(
-    archive: Archive, source: str, spec: BufferSpec, row_type: np.dtype[Any], first_id: int
+    archive: Archive, source: str, spec: BufferSpec, layout: RowLayout, first_id: int
 ) -> NewestRows | RandomRows:
     saved = archive.buffers[source]
     if spec.eviction == "reservoir":
         return RandomRows(sum(saved.blocks), spec.capacity, first_id, saved.seed)
     blocks = enumerate(saved.blocks)
     ids = (
-        archive.array(format.block_member(source, block, "rows"), row_type, (count,))["id"] for block, count in blocks
+        archive.array(format.block_member(source, block, "rows"), layout.dtype, (count,))["id"]
+        for block, count in blocks
     )
-    return NewestRows(ids, spec.capacity, first_id)
+    return NewestRows(ids, layout, spec.capacity, first_id)
 
 
 def _read_ahead(make: Callable[[int], _Block], count: int) -> Generator[_Block, None, None]:
@@ -75,15 +77,15 @@ def _read_ahead(make: Callable[[int], _Block], count: int) -> Generator[_Block, 
             yield current
 
 
-def _places(archive: Archive, source: str, store: Store, row_type: np.dtype[Any]) -> list[Array | None]:
+def _places(archive: Archive, source: str, store: Store, layout: RowLayout) -> list[Array | None]:
     """For each block, its slots if it can be read straight into them, which saves copying it."""
     saved, capacity = archive.buffers[source], store.spec.capacity
-    if capacity != saved.spec.capacity:
+    if capacity != saved.spec.capacity or layout != store.layout():
         return [None] * len(saved.blocks)
-    slots, free_from = native.row_memory(store.ring).view(row_type), saved.head - saved.span
+    slots, free_from = store.slots(), saved.head - saved.span
     places: list[Array | None] = []
     for block, count in enumerate(saved.blocks):
-        first, last = archive.end_ids(format.block_member(source, block, "rows"), row_type, count)
+        first, last = archive.end_ids(format.block_member(source, block, "rows"), layout.dtype, count)
         slot = first % capacity
         is_a_run = free_from <= first and last == first + count - 1 < saved.head and slot + count <= capacity
         places.append(slots[slot : slot + count] if is_a_run and not store.spec.compressed_bytes else None)
@@ -94,15 +96,14 @@ def _places(archive: Archive, source: str, store: Store, row_type: np.dtype[Any]
 def restore(archive: Archive, source: str, store: Store, progress: bool) -> None:
     saved, ring = archive.buffers[source], store.ring
     past = saved.head, saved.span, _fresh_ids(saved.head)
-    row_type, annotation_type = format.row_dtype(store.spec, ring), format.annotation_dtype(store.spec)
-
-    places = _places(archive, source, store, row_type)
+    layout, live, annotation_type = format.row_layout(store.spec), store.layout(), format.annotation_dtype(store.spec)
+    places = _places(archive, source, store, layout)
 
     def read(block: int) -> tuple[Array, Array, Array]:
         member, shape = functools.partial(format.block_member, source, block), (saved.blocks[block],)
         nothing = np.empty(0, np.uint64)
         return (
-            archive.array(member("rows"), row_type, shape, places[block]),
+            archive.array(member("rows"), layout.dtype, shape, places[block]),
             archive.array(member("annotations"), annotation_type, shape) if store.spec.annotations else nothing,
             archive.byte_array(member("packed")) if store.spec.compressed_bytes else nothing,
         )
@@ -110,7 +111,7 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
     resizer, capacity = None, store.spec.capacity
     if capacity != saved.spec.capacity:
         first_id = -(-past[2] // capacity) * capacity  # in slot 0
-        resizer = _resizer(archive, source, store.spec, row_type, first_id)
+        resizer = _resizer(archive, source, store.spec, layout, first_id)
         past = first_id + resizer.count, resizer.count, first_id + resizer.count
     native.begin_restoring(ring, past)
     blocks = contextlib.closing(_read_ahead(read, len(saved.blocks)))  # so that no thread outlives an error
@@ -120,7 +121,7 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
             if resizer:
                 kept_rows = resizer.renumber(rows)
                 rows, annotations = rows[kept_rows], annotations[kept_rows] if len(annotations) else annotations
-            if not native.restore_block(ring, past, rows, annotations, packed):
+            if not native.restore_block(ring, past, convert(rows, layout, live), annotations, packed):
                 raise archive.damaged(f'block {block} of "{source}" holds a row that no buffer could have held')
 
     has_more_room = store.spec.capacity > saved.spec.capacity or (
@@ -130,8 +131,7 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
     # A reservoir with room to spare can only go on as if it had been offered just the rows that it has.
     span = past[1]
     offers = max(saved.offers, span) if span == store.spec.capacity else span
-    native.finish_restoring(
-        ring, wrapped, saved.writers, saved.streams, saved.highest, saved.counts, offers, saved.seed
-    )
+    counts = [saved.counts.get(name, 0) for name in native.COUNTERS]
+    native.finish_restoring(ring, wrapped, saved.writers, saved.streams, saved.highest, counts, offers, saved.seed)
     if (kept := ring.steps()) < saved.steps:
         log.warning("%s has room for %d of the %d steps in %s", store.address, kept, saved.steps, archive.path)

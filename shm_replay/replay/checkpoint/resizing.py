@@ -4,16 +4,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from shm_replay._core import native
+from shm_replay.replay.layout import RowLayout
 from shm_replay.replay.schema.values import Array
-
-_OPEN = np.uint64(1 << 63)  # as in ring.h
 
 
 class NewestRows:
     """For a ring: the newest rows in the order of their ids, with their links translated."""
 
-    def __init__(self, saved_ids: Iterable[Array], capacity: int, first_id: int) -> None:
+    def __init__(self, saved_ids: Iterable[Array], layout: RowLayout, capacity: int, first_id: int) -> None:
         # Ids come in long consecutive runs, so only where those start and how long they are is kept.
         starts, lengths = [np.zeros(1, np.int64)], [np.zeros(1, np.int64)]
         for ids in saved_ids:
@@ -25,7 +23,7 @@ class NewestRows:
         total = int(self._lengths.sum())
         self.count = min(total, capacity)
         self._ranks = np.cumsum(self._lengths) - self._lengths - (total - self.count)
-        self._first_id = first_id
+        self._layout, self._first_id = layout, first_id
 
     def _translate(self, ids: Array) -> Array:
         """Ids of rows that are not kept stay as they are, and so name none."""
@@ -41,9 +39,9 @@ class NewestRows:
         rows["id"] = ids
         if "next" in (rows.dtype.names or ()):
             rows["previous"], rows["episode"] = self._translate(rows["previous"]), self._translate(rows["episode"])
-            target = rows["next"] & np.uint64(native.VALUE_BITS)
+            target = self._layout.number("next", rows["next"])
             moved = rows["next"] - target + self._translate(target.astype(np.int64)).astype(np.uint64)
-            rows["next"] = np.where(rows["next"] & _OPEN, rows["next"], moved)
+            rows["next"] = np.where(self._layout.has_flag("next", rows["next"], "open"), rows["next"], moved)
         return kept
 
 

@@ -15,6 +15,8 @@ from shm_replay.errors import NotFound
 from shm_replay.replay.checkpoint import format
 from shm_replay.replay.checkpoint.atomic import PathLike, replacing
 from shm_replay.replay.checkpoint.progress import progress_bar
+from shm_replay.replay.layout import convert
+from shm_replay.replay.read.listing import tickets_in_use
 from shm_replay.replay.schema.paths import walk
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store, open_store
@@ -63,7 +65,8 @@ class _Copier:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._spec, self._ring = spec, ring = store.spec, store.ring
-        row_type, annotation_type = format.row_dtype(spec, ring), format.annotation_dtype(spec)
+        self._live, self.layout = store.layout(), format.row_layout(spec)
+        row_type, annotation_type = self._live.dtype, format.annotation_dtype(spec)
         room = min(max(format.BLOCK_BYTES // (row_type.itemsize + annotation_type.itemsize), 1), spec.capacity)
         worst_row = sum(2 * leaf.field.nbytes + 16 for leaf in spec.schema.columns if leaf.field.compress)
         self._rows, self._annotations = np.empty(room, row_type), np.empty(room, annotation_type)
@@ -74,21 +77,22 @@ class _Copier:
             return
         # Writers can lap a small ring while we are off the processor. Nothing is written yet, so start again.
         for _ in range(_STARTS):
-            self.counts, self.stored, self.state = store.counts(), ring.steps(), native.ring_state(ring)
-            self._ticket = first = self.state["head"] - self.state["span"]
+            first, _ = tickets_in_use(store)
+            self.counts, self.stored, self.state = store.counts(), ring.steps(), store.state()
+            self._ticket = first = max(first, self.state["head"] - self.state["span"])
             self._end = self.state["head"]
             self._first_block = self._copy()
             if self._oldest_ticket() <= first + (self._ticket - first) // 4:
                 break
 
     def _oldest_ticket(self) -> int:
-        return int(native.ring_state(self._ring)["head"]) - self._spec.capacity
+        return self._store.state()["head"] - self._spec.capacity
 
     def _copy(self) -> dict[str, Array]:
         self._ticket, count, packed_size = native.copy_block(
             self._ring, self._ticket, self._end, self._rows, self._annotations, self._packed
         )
-        parts = {"rows": self._rows[:count]} | (
+        parts = {"rows": convert(self._rows[:count], self._live, self.layout)} | (
             {"annotations": self._annotations[:count]} if self._spec.annotations else {}
         )
         return parts | ({"packed": self._packed[:packed_size]} if len(self._packed) else {})
@@ -104,7 +108,7 @@ class _Copier:
                 self._ticket, lead = min(oldest + min(lead, max(head - oldest, 0) // 2), head), 2 * lead
             yield self._copy()
         if self._spec.eviction == "reservoir":  # its rows are copied as they are by then, so its state must be too
-            self.counts, self.state = self._store.counts(), native.ring_state(self._ring)
+            self.counts, self.state = self._store.counts(), self._store.state()
 
 
 def _save_buffer(members: _Members, store: Store, advance: Callable[[float], None]) -> dict[str, Any]:
@@ -119,8 +123,11 @@ def _save_buffer(members: _Members, store: Store, advance: Callable[[float], Non
         rows = parts["rows"]
         blocks.append(len(rows))
         advance(len(rows))
-        steps += int(np.count_nonzero(rows["step"] < 2**63)) if store.spec.episodic else len(rows)
-    counts, stored, state = copier.counts, copier.stored, copier.state
+        steps += len(rows)
+        if store.spec.episodic:
+            steps -= int(np.count_nonzero(copier.layout.has_flag("step", rows["step"], "tail")))
+    counts, stored = {name: copier.counts[name] for name in format.COUNTERS}, copier.stored
+    state = {name: value for name, value in copier.state.items() if name in format.STATE}
     overwritten = max(stored - steps, 0)
     if overwritten > max(stored // 100, 1):
         log.warning(
@@ -143,7 +150,7 @@ def _save_weights(members: _Members, name: str, snapshot: Snapshot | None) -> di
 
 @explaining_shortages("save a checkpoint")
 def save(path: PathLike, stores: Sequence[Store], weights: Mapping[str, Weights], progress: bool) -> Saved:
-    total = sum(native.ring_state(store.ring)["span"] for store in stores)
+    total = sum(store.state()["span"] for store in stores)
     with replacing(path) as file, progress_bar("saving", total, progress) as advance:
         with zipfile.ZipFile(file, "w") as archive:
             members = _Members(archive, file)

@@ -15,6 +15,7 @@ from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import concatenate, select
 from shm_replay.replay.priorities import unknown_tree
+from shm_replay.replay.read.listing import all_ids
 from shm_replay.replay.read.pipeline import EpisodePipeline, Pipeline, make_pipeline
 from shm_replay.replay.schema.values import conform_ids
 from shm_replay.replay.store import Store
@@ -187,7 +188,7 @@ class ReadHandle(native.Reader):
     def ids(self) -> NDArray[np.int64]:
         """The ids of all stored steps, oldest first."""
         store, _ = self._parts or self._closed()
-        return np.sort(store.ring.ids(self._spec.capacity))
+        return all_ids(store)
 
     def close(self) -> None:
         """Give up the handle. A call that another thread is waiting in ends in Closed."""

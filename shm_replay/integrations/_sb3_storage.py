@@ -1,6 +1,6 @@
 """Where the rows of a Stable-Baselines3 buffer live, and when they go.
 
-SB3 closes nothing, so a ring goes with the last reference to it, and a run that was made for rings goes with its last.
+SB3 closes nothing, so a storage goes with the last reference to it, and a run that was made here with its last one.
 """
 
 import contextlib
@@ -18,13 +18,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from shm_replay._core import native
 from shm_replay.errors import Closed, InvalidInput, NoSpace
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.checkpoint.format import row_dtype
+from shm_replay.replay.checkpoint.format import BLOCK_BYTES
 from shm_replay.replay.checkpoint.saving import save
-from shm_replay.replay.internal import buffer_names, has_closed, let_go_of, remove_member, spec_of, store_of
+from shm_replay.replay.internal import buffer_names, count_draw, has_closed, let_go_of, remove_member, spec_of, store_of
 from shm_replay.replay.manager import Manager
 from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
 from shm_replay.replay.read.reader import Reader
@@ -42,12 +41,11 @@ _PARTS = {
     "first": ("obs", "action"),
     "last": ("next_obs", "terminated"),
 }
-_OPEN_OR_LAST = np.uint64(1 << 63 | 1 << 62)  # in Links.next of ring.h
 _WORTH_A_COLLECTION = 16 << 20
 
 _managers: weakref.WeakValueDictionary[str, Manager] = weakref.WeakValueDictionary()  # made here, or given
 _made_here: weakref.WeakSet[Manager] = weakref.WeakSet()
-_rings: "weakref.WeakSet[Ring]" = weakref.WeakSet()
+_storages: "weakref.WeakSet[Storage]" = weakref.WeakSet()
 _guard = threading.RLock()  # of those three
 
 
@@ -96,7 +94,7 @@ def _place(run: Run, make: Callable[[Manager, str], Buffer]) -> tuple[Manager, B
     """Make a buffer under the run's first free name."""
     with _undisturbed():
         # A model that has learnt is held by a cycle through its callback, which Python may not look at for hours.
-        if sum(ring.nbytes for ring in _rings) > _WORTH_A_COLLECTION:
+        if sum(storage.nbytes for storage in _storages) > _WORTH_A_COLLECTION:
             gc.collect()
         manager = _manager_of(run)
         taken = buffer_names(manager)
@@ -124,7 +122,7 @@ class _Mapped(NamedTuple):
     pipelines: dict[str, Pipeline]
 
 
-class Ring:
+class Storage:
     """A buffer with a single writer, so that step t of environment e is in slot t * n_envs + e, as in SB3's arrays.
 
     How far it has got is kept in the buffer alone, so no Ctrl-C can leave two counts at odds.
@@ -138,7 +136,9 @@ class Ring:
         if manager in _made_here:
             Finalize(self, _remove, (manager, buffer), exitpriority=0)
         store = store_of(buffer)
-        slots = native.row_memory(store.ring).view(row_dtype(store.spec, store.ring))
+        slots = store.slots()
+        flags = store.layout().bits["next"].flags
+        self._open_or_last = np.uint64(flags["open"] | flags["last"])
         slots.flags.writeable = False
         pipelines = {part: make_pipeline(store, None, fields) for part, fields in _PARTS.items()}
         self._mapped: _Mapped | None = _Mapped(
@@ -151,7 +151,7 @@ class Ring:
             pipelines,
         )
         with _guard:
-            _rings.add(self)
+            _storages.add(self)
 
     @classmethod
     def create(cls, run: Run, fields: Fields, steps: int, n_envs: int) -> Self:
@@ -162,9 +162,10 @@ class Ring:
 
     @classmethod
     def load(cls, run: Run, checkpoint: Any, n_envs: int, writers: int) -> Self:
-        """checkpoint: the bytes of one. writers: as the saved ring counted them."""
+        """checkpoint: the bytes of one. writers: as the saved storage counted them."""
         with tempfile.NamedTemporaryFile(prefix="shm_replay-") as file:
-            file.write(checkpoint)
+            data = memoryview(checkpoint)  # in pieces, as no signal interrupts a write to a file
+            file.writelines(data[start : start + BLOCK_BYTES] for start in range(0, len(data), BLOCK_BYTES))
             file.flush()
             return cls(*_place(run, lambda manager, name: manager.load(name, file.name)), n_envs, writers)
 
@@ -192,7 +193,7 @@ class Ring:
     def progress(self) -> tuple[int, int]:
         """The slot that comes next, and how many are used."""
         store = self._parts.store
-        state = native.ring_state(store.ring)
+        state = store.state()
         if state["writers"] != self.writers:
             raise InvalidInput(
                 f"a second writer was opened on {store.address}, but Stable-Baselines3 finds rows by their place. "
@@ -207,7 +208,7 @@ class Ring:
 
     def ends(self, slots: Array) -> Array:
         """Whether nothing follows each step: its episode ended or was cut there, or it is its stream's newest."""
-        return (self._parts.links[slots] & _OPEN_OR_LAST).astype(bool)
+        return (self._parts.links[slots] & self._open_or_last).astype(bool)
 
     def read(self, part: str, slots: Array) -> Batch:
         parts = self._parts
@@ -220,7 +221,7 @@ class Ring:
     def count_draw(self, batch: Batch) -> None:
         """Reading by id leaves no trace, and `top` would show a learner that never samples."""
         try:  # noqa: SIM105 (suppress would cost more than the counting)
-            self._parts.reader._count_draw(batch.ids)
+            count_draw(self._parts.reader, batch.ids)
         except Closed:
             pass  # what a closed manager leaves can still be read
 
@@ -228,7 +229,7 @@ class Ring:
         """At once, and from a given run too."""
         if self._mapped:
             with _guard:
-                _rings.discard(self)
+                _storages.discard(self)
                 self._mapped = None
             _remove(self._manager, self.buffer)
 
@@ -236,12 +237,12 @@ class Ring:
 def _let_go_after_fork() -> None:
     """Or the workers of a SubprocVecEnv would keep the memory for as long as they live."""
     _guard.release()
-    for ring in _rings:
-        ring.is_void = not native.ring_state(ring._parts.store.ring)["span"]
-        ring._mapped = None
-        if ring._manager in _made_here:
-            let_go_of(ring.buffer)
-    _rings.clear()
+    for storage in _storages:
+        storage.is_void = not storage._parts.store.state()["span"]
+        storage._mapped = None
+        if storage._manager in _made_here:
+            let_go_of(storage.buffer)
+    _storages.clear()
     _managers.clear()
 
 

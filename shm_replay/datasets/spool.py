@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from shm_replay.datasets.names import priority_name
 from shm_replay.datasets.table import CHUNK_BYTES, Advance
 from shm_replay.replay.batch import Batch
+from shm_replay.replay.read.listing import NO_IDS, all_ids, interruptibly, read_in_pieces
 from shm_replay.replay.read.pipeline import make_pipeline
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.spec import DEFAULT_TREE, BufferSpec
@@ -22,7 +23,6 @@ from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
 
 _log = logging.getLogger("shm_replay")
-_ORDERING_ROWS = 1 << 15
 STEP = ""  # as a column, the number of each step in its episode. No field can have this name.
 
 
@@ -33,17 +33,17 @@ def priority_columns(spec: BufferSpec) -> list[str]:
 
 def ordered_ids(store: Store) -> NDArray[np.int64]:
     """Of the steps whose next values are stored: oldest first, but with each episode's steps together."""
-    ids = np.sort(store.ring.ids(store.spec.capacity))
-    if not store.spec.episodic or not len(ids):
+    ids = all_ids(store)
+    if not store.spec.episodic:
         return ids
-    pipeline = make_pipeline(store, None, "terminated")
-    batches = (pipeline.read(ids[start : start + _ORDERING_ROWS]) for start in range(0, len(ids), _ORDERING_ROWS))
-    kept, episodes = zip(*((batch.ids, batch.info["episode"]) for batch in batches), strict=True)
-    ordered: NDArray[np.int64] = np.concatenate(kept)[np.argsort(np.concatenate(episodes), kind="stable")]
-    return ordered
+    kept, episodes = [NO_IDS], [NO_IDS]
+    for batch in read_in_pieces(make_pipeline(store, None, ()), ids):
+        kept.append(batch.ids)
+        episodes.append(batch.info["episode"])
+    return interruptibly(lambda: np.concatenate(kept)[np.argsort(np.concatenate(episodes), kind="stable")], len(ids))
 
 
-class Snapshot:
+class Spool:
     """`fields` are the columns to keep, named as leaves or priorities. The file has a region for each."""
 
     def __init__(self, file: IO[bytes], fields: Mapping[str, Field], most_rows: int) -> None:
@@ -55,15 +55,12 @@ class Snapshot:
 
     def take(self, store: Store, ids: NDArray[np.int64], advance: Advance) -> None:
         pipeline = make_pipeline(store)
-        step = max(CHUNK_BYTES // pipeline.row_bytes, 1)
         held: Batch | None = None  # until the next row is known, which tells whether its episode goes on
-        for start in range(0, len(ids), step):
-            batch = pipeline.read(ids[start : start + step])
-            if batch.size:
-                if held is not None:
-                    self._append(store.spec, held, batch)
-                held = batch
-            advance(min(step, len(ids) - start))
+        for batch in read_in_pieces(pipeline, ids, max(CHUNK_BYTES // pipeline.row_bytes, 1)):
+            if held is not None:
+                self._append(store.spec, held, batch)
+            held = batch
+            advance(batch.size)
         if held is not None:
             self._append(store.spec, held, None)
         if self.rows < len(ids):

@@ -1,0 +1,99 @@
+"""Finding rows: an episode's, and those of highest priority."""
+
+import numpy as np
+
+from shm_replay.debug.scanning import batches, starts_window, step_pipeline
+from shm_replay.errors import InvalidInput, NotFound
+from shm_replay.replay.read.listing import (
+    NO_IDS,
+    Ids,
+    episode_of,
+    id_pieces,
+    in_slots,
+    interruptibly,
+    newest_ids,
+    read_in_pieces,
+)
+from shm_replay.replay.read.pipeline import make_pipeline
+from shm_replay.replay.schema.values import Array
+from shm_replay.replay.store import Store
+
+
+def episode_ids(store: Store, id: int) -> Ids:
+    """The stored steps of the episode that has this step, or that began with it."""
+    if not store.spec.episodic:
+        raise InvalidInput(f"{store.address} has no episodes. Create it with episodic=True, or ask for rows by id.")
+    if len(ids := episode_of(store, id)):
+        return ids
+    for batch in batches(store, ()):  # its first step may have been evicted, and the rest not yet
+        for step in batch.ids[batch.info["episode"] == id][-1:].tolist():
+            if len(ids := episode_of(store, step)):
+                return ids
+    newest = np.unique(step_pipeline(store, ()).read(newest_ids(store, 10_000)).info["episode"])[-5:]
+    raise NotFound(
+        f"{store.address} has no episode or step {id}. The newest episodes are: "
+        f"{', '.join(map(str, newest)) or 'none'}. {stored_range(store)}"
+    )
+
+
+def stored_range(store: Store) -> str:
+    """The end of a message about an unknown id."""
+    ends = [(ids.min(), ids.max()) for ids in id_pieces(store) if len(ids)]
+    if not ends:
+        return "No step is stored."
+    return f"The stored steps have ids from {np.min(ends)} to {np.max(ends)}, not all of which are in use."
+
+
+def highest_ids(store: Store, count: int, tree: int, *, needs_next: bool = False) -> Ids:
+    """Highest first, and the newer of two equals first. Rows that the tree gives no mass are left out.
+
+    needs_next: so are steps whose next values are not stored yet.
+    """
+    if not store.spec.trees:
+        raise InvalidInput(
+            f"{store.address} is uniform, so no row has a higher priority than another. "
+            "Create it with priority=sr.Prioritized()."
+        )
+    settings = list(store.spec.trees.values())[tree]
+    pipeline, podium = make_pipeline(store, None, (), tree=tree, only_complete=needs_next), _Podium(store, count)
+    for ids in id_pieces(store) if count else ():
+        for batch in read_in_pieces(pipeline, ids):
+            starts = starts_window(batch, settings)
+            podium.offer(batch.ids[starts], batch.info["priority"][starts])
+    return podium.settle()
+
+
+class _Podium:
+    """The rows of highest priority so far. It sorts once for every `count` rows offered."""
+
+    def __init__(self, store: Store, count: int) -> None:
+        self._store, self._count = store, count
+        self._ids, self._priorities = [NO_IDS], [np.empty(0, np.float32)]
+        self._least, self._unsorted = 0.0, 0
+
+    def offer(self, ids: Ids, priorities: Array) -> None:
+        rivals = priorities >= self._least
+        self._ids.append(ids[rivals])
+        self._priorities.append(priorities[rivals])
+        self._unsorted += len(ids)
+        if self._unsorted >= self._count:
+            self.settle()
+
+    def settle(self) -> Ids:
+        """Those that writers have evicted meanwhile give up their places."""
+        interruptibly(self._sort, sum(map(len, self._ids)))
+        return self._ids[0]
+
+    def _sort(self) -> None:
+        ids, priorities = np.concatenate(self._ids), np.concatenate(self._priorities)
+        order = np.lexsort((ids, priorities))[::-1]
+        order = order[(in_slots(self._store, ids) == ids)[order]][: self._count]
+        self._ids, self._priorities, self._unsorted = [ids[order]], [priorities[order]], 0
+        self._least = float(priorities[order[-1]]) if len(order) == self._count > 0 else 0.0
+
+
+def stored_ids(store: Store, ids: Ids) -> Ids:
+    """These ids, if all name stored steps."""
+    if len(unknown := ids[(in_slots(store, ids) != ids) | (ids <= 0)]):
+        raise NotFound(f"{store.address} has no step {unknown[0]}. {stored_range(store)}")
+    return ids

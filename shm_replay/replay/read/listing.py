@@ -1,0 +1,162 @@
+"""Which steps a ring holds. It takes no lock, and works in pieces, between which Ctrl-C and other threads get in."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shm_replay._core import native
+from shm_replay.replay.batch import Batch
+from shm_replay.replay.read.pipeline import Pipeline
+from shm_replay.replay.store import Store
+
+Ids: TypeAlias = NDArray[np.int64]
+_Result = TypeVar("_Result")
+
+PIECE_SLOTS = 1 << 15
+PIECE_BYTES = 1 << 20
+NO_IDS: Ids = np.empty(0, np.int64)
+_QUICKLY_SORTED = 1 << 18
+
+
+def piece_rows(pipeline: Pipeline) -> int:
+    return max(PIECE_BYTES // pipeline.row_bytes, 1)
+
+
+def read_in_pieces(pipeline: Pipeline, ids: Ids, rows: int | None = None) -> Iterator[Batch]:
+    """Batches of up to so many rows, by default few enough for the cache. None is empty."""
+    rows = rows or piece_rows(pipeline)
+    for start in range(0, len(ids), rows):
+        if (batch := pipeline.read(ids[start : start + rows])).size:
+            yield batch
+
+
+def interruptibly(work: Callable[[], _Result], rows: int) -> _Result:
+    """For a sort, which cannot be cut into pieces. A long one runs in a thread, so that this one sees signals."""
+    if rows <= _QUICKLY_SORTED:
+        return work()
+    outcome: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)  # an executor's would hold up the exit
+    thread.start()
+    while not outcome.done():
+        thread.join(0.02)
+    return outcome.result()
+
+
+def in_slots(store: Store, tickets: Ids) -> Ids:
+    """The id in each ticket's slot: negated if the row only holds last `next_*` values, and 0 if there is none."""
+    return native.scan_slots(store.ring, tickets)
+
+
+def steps_between(store: Store, first: int, end: int) -> Iterator[Ids]:
+    """The steps in the slots of these tickets."""
+    for start in range(first, end, PIECE_SLOTS):
+        found = native.scan_slots(store.ring, np.arange(start, min(start + PIECE_SLOTS, end)))
+        yield found[found > 0]
+
+
+def tickets_in_use(store: Store) -> tuple[int, int]:
+    """The first ticket and the head, between which all stored steps lie."""
+    head, span, _, _ = store.ring.extent()
+    if store.spec.compressed_bytes:
+        # A byte budget empties the oldest slots, so the steps usually lie just behind the head. Their count tells.
+        reach = 2 * store.ring.steps() + 256
+        while 2 * reach < span:
+            found = sum(map(len, steps_between(store, head - reach, head)))
+            stored = store.ring.steps()
+            if found + store.ring.extent()[0] - head >= stored:
+                return head - reach, head
+            reach *= 4
+    return head - span, head
+
+
+def id_pieces(store: Store) -> Iterator[Ids]:
+    """The stored steps, slot by slot from the oldest."""
+    return steps_between(store, *tickets_in_use(store))
+
+
+def all_ids(store: Store) -> Ids:
+    """The stored steps, oldest first."""
+    first, head = tickets_in_use(store)
+    if head - first <= PIECE_SLOTS:
+        ids = native.scan_slots(store.ring, np.arange(first, head))
+        ids = ids[ids > 0]
+        ids.sort()
+        return ids
+    ids, count, is_sorted = np.empty(head - first, np.int64), 0, True
+    for piece in steps_between(store, first, head):
+        ids[count : count + len(piece)] = piece
+        joined = ids[max(count - 1, 0) : count + len(piece)]
+        count, is_sorted = count + len(piece), is_sorted and bool((joined[:-1] < joined[1:]).all())
+    ids = ids[:count]
+    if not is_sorted:
+        interruptibly(ids.sort, count)
+    return ids
+
+
+def newest_ids(store: Store, count: int, before: int = native.VALUE_BITS) -> Ids:
+    """The newest steps of those whose ids are below `before`, oldest first."""
+    if not count:
+        return NO_IDS
+    if 2 * count > store.ring.steps():
+        ids = all_ids(store)
+        return ids[: ids.searchsorted(before)][-count:]
+    parts, held, sure, floor = [NO_IDS], 0, 0, 0
+    for found, ceiling in _backwards(store, 2 * count + 16):
+        parts.append(steps := found[(found > floor) & (found < before)])
+        held, sure = held + len(steps), sure + int(np.count_nonzero(steps >= ceiling))
+        if sure >= count:
+            break
+        if held > 2 * count + PIECE_SLOTS:  # so that memory follows the count
+            parts, held = [_highest(parts, count)], count
+            floor = parts[0][0]
+    return _highest(parts, count)
+
+
+def _highest(parts: list[Ids], count: int) -> Ids:
+    def work() -> Ids:
+        ids = np.concatenate(parts[::-1])
+        ids.sort()
+        return ids[-count:]
+
+    return interruptibly(work, sum(map(len, parts)))
+
+
+def _backwards(store: Store, size: int) -> Iterator[tuple[Ids, int]]:
+    """Growing pieces of `in_slots` from the head back, each with a number above all ids that are yet to come."""
+    end, span, first_written, strays = store.ring.extent()
+    first, is_shuffled = end - span, store.spec.eviction == "reservoir" and span == store.spec.capacity
+    while end > first:
+        start = max(end - min(size, PIECE_SLOTS), first)
+        found = native.scan_slots(store.ring, np.arange(start, end))
+        ceiling = native.VALUE_BITS if is_shuffled else start  # a row that outlives its lap is below its ticket
+        if start < first_written and not is_shuffled:
+            # Loaded rows are far below their tickets. Of any strays + 1 in a row, one is above all before it.
+            loaded = np.abs(found[: first_written - start])
+            loaded = loaded[(loaded > 0) & (loaded < first_written)]
+            ceiling = int(loaded[: strays + 1].max()) if len(loaded) > strays else start
+        yield found, ceiling
+        end, size = start, 2 * size
+
+
+def episode_of(store: Store, step: int) -> Ids:
+    """The stored steps of the episode that has this one, in order. Empty, if it is no stored step."""
+    own = np.array([step])
+    if step <= 0 or in_slots(store, own)[0] != step:
+        return NO_IDS
+    head, before, after = store.ring.extent()[0], [own], [own]
+    for pieces, forwards in ((after, True), (before, False)):
+        # The head, or it would follow a writer for as long as the episode lasts.
+        while len(pieces) == 1 or (len(pieces[-1]) == PIECE_SLOTS and pieces[-1][-1] < head):
+            pieces.append(native.scan_links(store.ring, int(pieces[-1][-1]), forwards, PIECE_SLOTS))
+    return np.concatenate([*(piece[::-1] for piece in reversed(before)), *after[1:]])
