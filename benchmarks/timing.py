@@ -1,5 +1,6 @@
 """Timing side by side. Speeds on a shared machine drift, so contenders take turns and medians are compared."""
 
+import itertools
 import os
 import platform
 import statistics
@@ -41,8 +42,8 @@ def figure(value: float) -> str:
 
 def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """As Markdown, ready for the docs."""
-    for row in (head, ["---"] * len(head), *rows):
-        print(f"| {' | '.join(row)} |")
+    for row in itertools.chain([head, ["---"] * len(head)], rows):
+        print(f"| {' | '.join(row)} |", flush=True)
     print(flush=True)
 
 

@@ -1,16 +1,28 @@
-"""The benchmark's check of the data: a buffer must not win by skipping work."""
+"""The benchmarks' own checks: a buffer must not win by skipping work, nor a cliff go unnoticed."""
 
+import contextlib
 import dataclasses
+import io
+import re
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from benchmarks.checking import check_jobs
+from benchmarks.cliffs import __main__ as cliffs
+from benchmarks.cliffs.calls import CALLS
+from benchmarks.cliffs.exempt import LINEAR, UNRELATED
+from benchmarks.cliffs.measuring import Steps
+from benchmarks.cliffs.setups import prioritized
+from benchmarks.cliffs.stage import Call
 from benchmarks.contenders import ours, ours_uniform, plain_numpy
 from benchmarks.results import Result
 from benchmarks.rows import ENTRIES, Benchmark, Entry
 from benchmarks.workloads import WORKLOADS
 
+ROOT = Path(__file__).parents[1]
 SMALL = dataclasses.replace(WORKLOADS["small"], capacity=1500)
 
 
@@ -72,3 +84,56 @@ def test_a_wrong_peer_is_listed_and_not_timed(capsys):
 def test_the_cells_that_we_lose_are_flagged():
     result = Result("small", "add", {"shm_replay": 2.0, "numpy": 3.0, "peer": 1.0})
     assert [result.cell(name) for name in result.times] == ["2.00", "3.00", "**1.00**"]
+
+
+def test_every_public_name_is_measured_for_cliffs_or_cannot_have_one():
+    lines = (ROOT / "tests/public.txt").read_text()
+    public = set(re.findall(r"^shm_replay\.(?:(?:recipes|datasets|launch|integrations)\.)?([\w.]+)", lines, re.M))
+    measured = {name for call in CALLS for name in call.public.split()} - {"shm-replay"}
+    unrelated = "|".join(pattern for patterns in UNRELATED.values() for pattern in patterns)
+    assert measured <= public
+    assert not {name for name in public - measured if not re.fullmatch(unrelated, name)}
+    assert len({call.name for call in CALLS}) == len(CALLS)
+
+
+@pytest.mark.parametrize("pattern", LINEAR)
+def test_the_docs_state_each_call_that_may_be_linear(pattern):
+    _, page, words = LINEAR[pattern]
+    assert words in " ".join((ROOT / "docs" / page).read_text().split())
+    assert any(re.search(pattern, call.name) for call in CALLS)
+
+
+def run_cliffs(arguments, calls):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        return cliffs.main([*arguments.split(), "--turn", "0.0001"], calls), printed.getvalue()
+
+
+def test_every_call_of_the_cliffs_runs():
+    _, printed = run_cliffs("--rows 4000 --lengths 100", CALLS)
+    assert all(re.search(rf"^\| {re.escape(call.name)} \| \w* \| \d", printed, re.M) for call in CALLS), printed
+
+
+def test_cliffs_are_flagged(monkeypatch):
+    """These calls only move a clock of the test's own, so nothing depends on the machine's speed."""
+    clock, setup = [0.0], prioritized()
+    monkeypatch.setattr(time, "process_time", lambda: clock.append(clock.pop() + 1e-7) or clock[0])
+
+    def costing(name, cost, steps=lambda case: 1):
+        def job(case):
+            clock[0] += cost(case) * 1e-3
+            return Steps(steps(case))
+
+        return Call(name, "", setup, lambda stage: lambda: job(stage.case))
+
+    calls = [
+        costing("steady", lambda case: 1),
+        costing("explained", lambda case: case.rows / 1000, lambda case: case.rows),
+        costing("to_go", lambda case: case.length / 10),
+        costing("capacity", lambda case: case.rows / 1000),
+        costing("length", lambda case: case.length / 10),
+        costing("fallen", lambda case: 5 if case.fallen else 1),
+        costing("to_go_squared", lambda case: (case.length / 10) ** 2),
+    ]
+    status, printed = run_cliffs("--rows 1000 5000 --lengths 10 50", calls)
+    assert (status, re.findall("^- (.*)", printed, re.M)) == (1, ["capacity", "length", "fallen", "to_go_squared"])
+    assert run_cliffs("--rows 1000 5000 --lengths 10 50", calls[:3])[0] == 0

@@ -1,0 +1,43 @@
+"""The calls that the docs state to be linear, and the public names whose cost cannot depend on a buffer."""
+
+import re
+
+# A pattern for a call's name: what its cost may follow, and the page of docs/ with the words that say so.
+LINEAR = {
+    r"to_go|episode_first|hindsight": ("length", "windows.md", "in proportion to the episode's length"),
+    r"^LambdaReturns": ("rows", "windows.md", "look through the whole buffer"),
+}
+
+
+def linear_in(name: str) -> str | None:
+    return next((axis for pattern, (axis, *_) in LINEAR.items() if re.search(pattern, name)), None)
+
+
+# Patterns for whole names in tests/public.txt, without their packages.
+UNRELATED = {
+    "settings, results and errors, which only hold values": [
+        r"(Field|Prioritized|RateLimit|LinearSchedule|Hindsight|Transitions|Sequences|Episodes|Neighbours|Copy)\b.*",
+        r"(Batch|Combined|RecurrentBatch|Snapshot|Saved|Description|torch\.TensorBatch)\b.*",
+        r"Closed|Damaged|InvalidInput|NameInUse|NoSpace|NotFound|ReplayError|Timeout|__version__",
+    ],
+    "types whose objects are handed out, and protocols": [r"Buffer|Reader|Writer|Weights|Source\b.*"],
+    "attributes that are fixed or kept in the process": [
+        r".*\.(__enter__|__iter__|closed|name|address|policy_of)",
+        r"Buffer\.(annotations|capacity|episodic|fields)",
+        r"Independent\.readers|Lockstep\.(agents|reader)|ValueDrift\.(counts|edges|sums)",
+        r"sb3\.SharedReplayBuffer\.(buffer|gamma|handle_timeout_termination|n_steps|optimize_memory_usage)",
+    ],
+    "functions of their arguments alone": [
+        r"fields_like|recurrent_fields|Lockstep\.fields|gymnasium\.fields|pettingzoo\.fields|describe_file",
+        r"NeighbourRule\b.*|discounted_returns|sequence_priority|scale_frames",
+    ],
+    "weights, which are measured through Weights": [
+        r"PolicyWeights\b.*|torch\.ModuleWeights\b.*|Normalizer(\.(count|mean|std|normalize|update))?",
+        r"Manager\.(create_weights|load_weights)",
+    ],
+    "wrappers that call a writer which is measured": [r"gymnasium\.(fill|record)|pettingzoo\.record"],
+    "calls that are passed on to a reader": [
+        r"Lockstep\.(annotate|take|update_priorities)|(MixIn|Mixture|RecurrentReader)\.annotate"
+    ],
+    "a worker's link to the launcher": [r"Context\b.*"],
+}
