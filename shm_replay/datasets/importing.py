@@ -11,7 +11,7 @@ from shm_replay.errors import InvalidInput, ReplayError
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.progress import progress_bar
-from shm_replay.replay.schema.paths import nest
+from shm_replay.replay.internal import store_of
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.write.writer import Writer
 
@@ -47,7 +47,7 @@ def import_file(
             f"{buffer.address} belongs to Stable-Baselines3, whose training would fail once another writer was opened. "
             "Add the steps in its script, with model.replay_buffer.add()."
         )
-    spec, keep_last = buffer._store.spec, options.flag(keep_last, "keep_last")
+    spec, keep_last = store_of(buffer).spec, options.flag(keep_last, "keep_last")
     expected = [leaf.name for leaf in spec.schema.leaves]
     # The writer comes first, so that what is wrong with it is not found only after a long check.
     with buffer.writer(on_gap=on_gap, timeout=timeout) as writer, open_table(path, columns, expected) as opened:
@@ -62,9 +62,9 @@ def import_file(
             try:
                 for steps in reader.read(advance):
                     check_unchanged()
-                    most = spec.rate_limit._most_steps if spec.rate_limit else len(steps.numbers)
+                    most = spec.most_steps(len(steps.numbers))
                     for start in range(0, len(steps.numbers), most):
-                        added += _store(writer, spec, steps, slice(start, start + most))
+                        added += _store(writer, steps, slice(start, start + most))
             except ReplayError as error:
                 raise type(error)(f"{error} Of the {needs.steps:,} steps, the first {added:,} were added.") from None
     for remark in table.remarks:
@@ -72,8 +72,8 @@ def import_file(
     return added
 
 
-def _store(writer: Writer, spec: BufferSpec, steps: Steps, rows: slice) -> int:
-    row = nest((leaf.path, steps.arrays[leaf.name][rows]) for leaf in spec.schema.leaves)
+def _store(writer: Writer, steps: Steps, rows: slice) -> int:
+    row = steps.rows.form.row([array[rows] for array in steps.rows.arrays()])
     priorities = {tree: values[rows] for tree, values in steps.priorities.items()}
     return len(writer.extend(row, priority=priorities or None))
 

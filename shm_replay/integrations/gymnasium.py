@@ -15,6 +15,7 @@ from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.schema.fields import Field, Node
+from shm_replay.replay.schema.values import Array, as_array, is_set
 
 __all__ = ["fields", "fill", "record"]
 
@@ -47,6 +48,12 @@ def _put(batched: Any, index: int, single: Any) -> None:
         batched[index] = single
 
 
+def _ended(terminated: Any, truncated: Any) -> Array:
+    """For each environment, as the flags are stored: they may be tensors, or have a last axis of one."""
+    ended: Array = np.logical_or(as_array(terminated).ravel(), as_array(truncated).ravel())
+    return ended
+
+
 class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gym.Env[Any, Any], buffer: Buffer, extras: Extras | None) -> None:
         super().__init__(env)
@@ -68,7 +75,7 @@ class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
         if self._extras:
             row.update(snapshot(dict(self._extras(self.env))))
         obs, reward, terminated, truncated, info = self.env.step(action)
-        self._obs = None if terminated or truncated else snapshot(obs)
+        self._obs = None if is_set(terminated) or is_set(truncated) else snapshot(obs)
         row.update(reward=reward, next_obs=obs, terminated=terminated, truncated=truncated)
         try:
             self.ids = self.writer.add(row)
@@ -108,7 +115,7 @@ class _VectorRecorder(VectorWrapper):
         if self._extras:
             row.update(snapshot(dict(self._extras(self.env))))
         obs, reward, terminated, truncated, info = self.env.step(actions)
-        active, ended, next_obs = ~self._ended, np.logical_or(terminated, truncated), obs
+        active, ended, next_obs = ~self._ended, _ended(terminated, truncated), obs
         if self._mode == AutoresetMode.SAME_STEP:
             next_obs = snapshot(obs) if ended.any() else obs
             for index in np.flatnonzero(ended):
@@ -188,9 +195,9 @@ def fill(
             stored = int(np.count_nonzero(np.asarray(recorder.ids) >= 0))
             steps += stored
             advance(stored)
-            ended = np.logical_or(terminated, truncated)
+            ended = _ended(terminated, truncated)
             if isinstance(recorder, _Recorder):
-                obs = recorder.reset()[0] if ended else obs
+                obs = recorder.reset()[0] if ended[0] else obs
             elif recorder._mode == AutoresetMode.DISABLED and ended.any():
                 obs, _ = recorder.reset(options={"reset_mask": ended})
     return steps

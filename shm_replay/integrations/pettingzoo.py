@@ -10,13 +10,14 @@ from gymnasium import spaces
 from shm_replay.errors import InvalidInput
 from shm_replay.extras import importing
 from shm_replay.integrations._spaces import field_for, snapshot
-from shm_replay.recipes.agents import AgentWriter, Row, unknown
+from shm_replay.recipes.agents import AgentWriter, Row, is_closed, schema_of, unknown
 from shm_replay.recipes.delayed import DelayedRewards
 from shm_replay.recipes.lockstep import Lockstep
 from shm_replay.recipes.routing import Routing
 from shm_replay.replay import options
 from shm_replay.replay.schema.fields import ENDINGS, Field, Node, Schema
 from shm_replay.replay.schema.paths import nest, walk
+from shm_replay.replay.schema.values import is_set
 
 with importing("pettingzoo"):
     from pettingzoo import AECEnv, ParallelEnv  # type: ignore[import-untyped]
@@ -115,7 +116,7 @@ class _Steps:
     def view(self, agent: Hashable, obs: Any, info: Any, has_ended: bool, cache: dict[str, Any]) -> dict[str, Any]:
         """Copies of the values that have a next one. `cache` is shared by the agents of one moment."""
         seen = {"obs": snapshot(obs)}
-        schema = self._to._schema_of(agent)
+        schema = schema_of(self._to, agent)
         if _has_next(schema, "state"):
             if not cache:
                 try:
@@ -158,8 +159,12 @@ class _Steps:
         return {**row, **later, "reward": reward, "terminated": terminated, "truncated": truncated}
 
 
+def _has_ended(terminated: Any, truncated: Any) -> bool:
+    return is_set(terminated) or is_set(truncated)
+
+
 def _has_next(schema: Schema | None, name: str) -> bool:
-    return schema is not None and name in schema.fields and f"next_{name}" in schema._shape_of_row
+    return schema is not None and name in schema.fields and f"next_{name}" in schema.places
 
 
 class _ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
@@ -204,9 +209,9 @@ class _ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         live: dict[Hashable, Row] = {}
         cache: dict[str, Any] = {}
         for agent, row in begun.items():
-            terminated = bool(terminations.get(agent))
+            terminated = is_set(terminations.get(agent))
             # An agent that leaves without a flag was cut short.
-            truncated = bool(truncations.get(agent)) or not (terminated or agent in staying)
+            truncated = is_set(truncations.get(agent)) or not (terminated or agent in staying)
             if agent not in observations and not terminated:
                 raise InvalidInput(
                     f"{self.env} gave no observation for agent {agent!r}, which acted and did not terminate, so its "
@@ -218,7 +223,11 @@ class _ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
             if not (terminated or truncated):
                 live[agent] = seen
         for agent in self.env.agents:  # a new agent appears one step before it acts
-            if agent not in begun and agent in observations and not (terminations.get(agent) or truncations.get(agent)):
+            if (
+                agent not in begun
+                and agent in observations
+                and not _has_ended(terminations.get(agent), truncations.get(agent))
+            ):
                 live[agent] = self._steps.view(agent, observations[agent], infos.get(agent), False, cache)
         self._live = live
         self.ids = self._to.add(rows)
@@ -256,7 +265,7 @@ class _TurnRecorder(BaseWrapper):  # type: ignore[misc]
         if self._turn is None or self._seen is None:
             raise InvalidInput("the episode has ended or not begun. Call reset() before step().")
         agent, (_, _, terminated, truncated, _) = self.env.agent_selection, self._turn
-        move = None if terminated or truncated else self._steps.begin(agent, self._seen, action)
+        move = None if _has_ended(terminated, truncated) else self._steps.begin(agent, self._seen, action)
         self.env.step(action)
         if move is not None:
             self._moves[agent] = move
@@ -274,8 +283,8 @@ class _TurnRecorder(BaseWrapper):  # type: ignore[misc]
 
     def _complete(self, agent: Hashable, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> None:
         """`reward` is the environment's sum of all that the agent has got since it moved."""
-        move, has_ended = self._moves.pop(agent, None), bool(terminated or truncated)
-        if obs is None and terminated and move is not None:
+        move, has_ended = self._moves.pop(agent, None), _has_ended(terminated, truncated)
+        if obs is None and is_set(terminated) and move is not None:
             obs = move["obs"]  # nothing is learned from a terminal one
         try:
             self._seen = self._steps.view(agent, obs, info, has_ended, {})
@@ -290,12 +299,12 @@ class _TurnRecorder(BaseWrapper):  # type: ignore[misc]
         env = self.env
         try:
             for agent in list(self._moves):
-                if env.terminations.get(agent) or env.truncations.get(agent):
+                if _has_ended(env.terminations.get(agent), env.truncations.get(agent)):
                     outcome = env._cumulative_rewards[agent], env.terminations[agent], env.truncations[agent]
                     self._complete(agent, env.observe(agent), *outcome, env.infos.get(agent))
         finally:
             self._moves, self._turn, self._seen = {}, None, None
-        if not self._to._closed:
+        if not is_closed(self._to):
             self._to.end_episode()
 
     def close(self) -> None:

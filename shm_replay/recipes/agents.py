@@ -2,21 +2,26 @@
 
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Self
-
-import numpy as np
 
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay.schema.fields import ENDINGS, Schema
-from shm_replay.replay.schema.values import Array, Shape, Target, as_array, conform
+from shm_replay.replay.schema.values import is_set
+from shm_replay.replay.write.form import Form, Prepared
 
 Row = Mapping[str, Any]
 Step = Mapping[Any, Row]  # by agent, which is anything hashable
+PreparedStep = Mapping[Any, Prepared]
 
 
 class AgentWriter(ABC):
-    """Takes steps as {agent: row}, and stores all of a step or none of it."""
+    """Takes steps as {agent: row}, and stores all of a step or none of it.
+
+    `_form_of`, `_foresee` and `_prepare` are all that a stage in front of it needs.
+    """
+
+    _closed = False
 
     @abstractmethod
     def add(self, rows: Step, /) -> object: ...
@@ -28,14 +33,32 @@ class AgentWriter(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _schema_of(self, agent: Hashable) -> Schema | None:
-        """What this agent's rows hold, or None if they are skipped. Refuses an unknown agent."""
+    def _form_of(self, agent: Hashable) -> Form | None:
+        """What prepares this agent's rows, or None if they are skipped. Refuses an unknown agent."""
+
+    @abstractmethod
+    def _foresee(self, step: PreparedStep) -> None:
+        """Refuse now what would be refused of this step later, whatever is stored before it."""
+
+    @abstractmethod
+    def _prepare(self, rows: Step) -> Callable[[], object]:
+        """Refuse the next step, or return what stores it. If a wait ends that, calling it again stores the rest."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def schema_of(writer: AgentWriter, agent: Hashable) -> Schema | None:
+    """What this agent's rows hold, or None if they are skipped."""
+    form = writer._form_of(agent)
+    return None if form is None else form.schema
+
+
+def is_closed(writer: AgentWriter) -> bool:
+    return writer._closed
 
 
 def unknown(noun: str, given: object, known: Iterable[object], remedy: str = "") -> InvalidInput:
@@ -81,23 +104,6 @@ def steps_in(rows: Step) -> int:
         ) from None
 
 
-def conform_row(schema: Schema, row: Row, subject: str, verb: str, leading: Shape = ()) -> list[Array]:
-    """A row's values as exact arrays, in the order of `schema.leaves`. They may be the caller's own."""
-    arrays = []
-    for leaf, value in zip(schema.leaves, schema.flatten(row, subject, verb), strict=True):
-        field = leaf.field
-        is_exact = type(value) is np.ndarray and value.dtype == field.dtype and value.shape == leading + field.shape
-        if field.finite or not is_exact:
-            target = Target(f'field "{leaf.name}" of {subject}', verb, field.dtype, field.shape, leading, field.finite)
-            value = conform(value, target)
-        arrays.append(value)
-    return arrays
-
-
 def ends_episode(row: Row) -> bool:
-    """Whether a row, or the last of several, is terminated or truncated."""
-    for name in ENDINGS:
-        flag = row.get(name, False)
-        if flag if type(flag) is bool else as_array(flag).reshape(-1)[-1:].any():
-            return True
-    return False
+    """For rows that are not prepared, as no buffer declares their fields."""
+    return any(is_set(row.get(name, False)) for name in ENDINGS)

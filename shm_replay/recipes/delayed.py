@@ -4,19 +4,19 @@ import math
 import reprlib
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from shm_replay.errors import Closed, InvalidInput
-from shm_replay.recipes.agents import AgentWriter, Row, Step, check_step, conform_row, ends_episode, steps_in, unknown
-from shm_replay.recipes.lockstep import Lockstep
-from shm_replay.recipes.routing import Routing
+from shm_replay.recipes.agents import AgentWriter, PreparedStep, Row, Step, check_step, ends_episode, steps_in, unknown
 from shm_replay.replay import options
 from shm_replay.replay.schema.fields import Field, Schema, fields_like
 from shm_replay.replay.schema.paths import nest, walk
-from shm_replay.replay.schema.values import Array, Shape, Target, as_array, conform
+from shm_replay.replay.schema.values import Shape, Target, as_array, conform
+from shm_replay.replay.write.form import Form, Prepared, row_of
 
 Amend = Callable[[Sequence[Step]], Mapping[Any, Any]]
 
@@ -96,17 +96,34 @@ def _number(value: object, name: str) -> float:
     return options.real(value, name, -1e300, 1e300)
 
 
-def _frozen(array: Array) -> Array:
-    """Environments reuse their arrays, and each step is shown to `amend` several times."""
-    array = np.array(array)
-    array.flags.writeable = False
-    return array
+def _shown(step: PreparedStep) -> Step:
+    return MappingProxyType({agent: MappingProxyType(row_of(prepared)) for agent, prepared in step.items()})
+
+
+def _form_like(row: Row, leading: Shape) -> Form:
+    """For an agent that is not trained: its rewards still count for its neighbours."""
+    fields = {path: Field(field.dtype, field.shape[len(leading) :]) for path, field in walk(fields_like(row))}
+    if reward := fields.get(("reward",)):
+        fields["reward",] = Field("float32", reward.shape)
+    return Form(Schema(nest(fields.items())))
+
+
+def _check_gap(agent: Hashable, previous: Prepared | None, prepared: Prepared) -> None:
+    for _, column in prepared.gaps(previous):
+        name = prepared.form.schema.columns[column].name
+        raise InvalidInput(
+            f'field "{name}" of agent {agent!r} differs from the previous step\'s "next_{name}", though '
+            "that step did not end the episode. After a reset, call end_episode() before the next step."
+        )
+
+
+_Held = list[tuple[PreparedStep, Step]]  # each step as it will be stored, and as `amend` sees it
 
 
 class DelayedRewards(AgentWriter):
     """Holds each step until `delay` later ones exist or its episode ends, amends its rewards, and passes it on.
 
-    to: a `Routing` or a `Lockstep`, which closing this closes.
+    to: a `Routing`, a `Lockstep` or another `DelayedRewards`, which closing this closes.
     amend: gets the steps t to t + delay, each as {agent: row} with the original rewards and empty beyond the
         episode's end. It returns {agent: reward} for step t; agents that it leaves out keep theirs.
         It also sees agents that are not trained.
@@ -115,8 +132,8 @@ class DelayedRewards(AgentWriter):
     After a Timeout the steps have been accepted, and the next call releases what is due.
     """
 
-    def __init__(self, to: Routing | Lockstep, amend: Amend, *, delay: int = 4) -> None:
-        if not isinstance(to, Routing | Lockstep):
+    def __init__(self, to: AgentWriter, amend: Amend, *, delay: int = 4) -> None:
+        if not isinstance(to, AgentWriter):
             raise InvalidInput(
                 f"DelayedRewards stands in front of a Routing or a Lockstep, but got {reprlib.repr(to)}. "
                 'For one buffer, pass Routing({"policy_0": buffer}, default="policy_0").'
@@ -124,120 +141,103 @@ class DelayedRewards(AgentWriter):
         if not callable(amend):
             raise InvalidInput(f"amend must be a function of the steps, such as a NeighbourRule, but got {amend!r}.")
         self._to, self._amend, self._delay = to, amend, options.whole(delay, "delay", 1, 1 << 16)
-        self._held: list[Step] = []
-        self._due: deque[dict[Any, Row]] = deque()  # amended; they stay only if a wait for room has timed out
-        self._last: dict[Hashable, Row] = {}  # of each open stream
-        self._closed = False
+        self._held: _Held = []
+        self._due: deque[Step] = deque()  # amended; they stay only if a wait for room has timed out
+        self._store_first: Callable[[], object] | None = None  # stores what is left of the first that is due
+        self._last: dict[Hashable, Prepared] = {}  # of each open stream
 
-    def _schema_of(self, agent: Hashable) -> Schema | None:
-        return self._to._schema_of(agent)
+    def _form_of(self, agent: Hashable) -> Form | None:
+        return self._to._form_of(agent)
+
+    def _foresee(self, step: PreparedStep) -> None:
+        if isinstance(self._amend, NeighbourRule):
+            self._amend._check(_shown(step))
+        self._to._foresee(step)
 
     def add(self, rows: Step, /) -> int:
         """Take one step as {agent: row}, and return how many steps were released."""
-        self._check_open()
-        return self._take([self._own(check_step(rows, "add"), "add", ())])
+        return self._prepare(rows)()
 
     def extend(self, rows: Step, /) -> int:
         """As `add`, with the same number of consecutive steps on a leading axis of every value."""
         self._check_open()
         count = steps_in(check_step(rows, "extend"))
-        leaves = {agent: list(walk(row)) for agent, row in self._own(rows, "extend", (count,)).items()}
-        return self._take(
-            {agent: nest((path, array[time, ...]) for path, array in each) for agent, each in leaves.items()}
-            for time in range(count)
-        )
+        steps = self._copied(rows, "extend", (count,))
+        return self._plan({agent: each.step(time) for agent, each in steps.items()} for time in range(count))()
 
-    def _own(self, rows: Step, verb: str, leading: Shape) -> dict[Any, Row]:
-        step: dict[Any, Row] = {}
+    def _prepare(self, rows: Step) -> Callable[[], int]:
+        self._check_open()
+        return self._plan([self._copied(check_step(rows, "add"), "add", ())])
+
+    def _copied(self, rows: Step, verb: str, leading: Shape) -> PreparedStep:
+        """Environments reuse their arrays."""
+        step = {}
         for agent, row in rows.items():
-            schema = self._schema_of(agent) or self._schema_like(row, leading)
-            reward = schema.fields.get("reward")
+            form = self._form_of(agent) or _form_like(row, leading)
+            reward = form.schema.fields.get("reward")
             if not isinstance(reward, Field) or reward.dtype.kind != "f":
                 raise InvalidInput(
                     f'DelayedRewards amends the float field "reward", but for agent {agent!r} that is {reward}. '
                     'Declare it as sr.Field("float32").'
                 )
-            arrays = conform_row(schema, row, f"agent {agent!r}", verb, leading)
-            step[agent] = nest((leaf.path, _frozen(array)) for leaf, array in zip(schema.leaves, arrays, strict=True))
+            step[agent] = form.prepare(row, f"agent {agent!r}", verb, leading, True)
         return step
 
-    @staticmethod
-    def _schema_like(row: Row, leading: Shape) -> Schema:
-        """For an agent that is not trained: its rewards still count for its neighbours."""
-        fields = {path: Field(field.dtype, field.shape[len(leading) :]) for path, field in walk(fields_like(row))}
-        if reward := fields.get(("reward",)):
-            fields["reward",] = Field("float32", reward.shape)
-        return Schema(nest(fields.items()))
-
-    def _take(self, steps: Iterable[Step]) -> int:
+    def _plan(self, steps: Iterable[PreparedStep]) -> Callable[[], int]:
         # On copies, so that a refusal changes nothing.
         held, last, due = list(self._held), dict(self._last), []
         for step in steps:
-            if isinstance(self._amend, NeighbourRule):
-                self._amend._check(step)
-            if isinstance(self._to, Lockstep) and self._to._shared:
-                self._to._joint(step, "add", ())
+            self._foresee(step)
             ended = 0
-            for agent, row in step.items():
-                self._check_gap(agent, last.pop(agent, None), row)
-                if ends_episode(row):
+            for agent, prepared in step.items():
+                _check_gap(agent, last.pop(agent, None), prepared)
+                if prepared.ends_episode:
                     ended += 1
                 else:
-                    last[agent] = row
-            held.append(MappingProxyType({agent: MappingProxyType(dict(row)) for agent, row in step.items()}))
+                    last[agent] = prepared
+            held.append((step, _shown(step)))
             is_over = ended > 0 and ended == len(step)
             while len(held) > (0 if is_over else self._delay):
                 due.append(self._amended(held))
                 del held[0]
-        self._held, self._last = held, last
-        return self._release(due)
+        return partial(self._advance, held, last, due)
 
-    def _check_gap(self, agent: Hashable, previous: Row | None, row: Row) -> None:
-        if previous is None or (schema := self._schema_of(agent)) is None:
-            return
-        before, now = dict(walk(previous)), dict(walk(row))
-        for leaf in schema.leaves:
-            column = schema.columns[leaf.column]
-            if leaf.is_next and before[leaf.path].tobytes() != now[column.path].tobytes():
-                raise InvalidInput(
-                    f'field "{column.name}" of agent {agent!r} differs from the previous step\'s "{leaf.name}", though '
-                    "that step did not end the episode. After a reset, call end_episode() before the next step."
-                )
-
-    def _amended(self, held: list[Step]) -> dict[Any, Row]:
-        step = dict(held[0])
-        rewards = self._amend((*held, *[MappingProxyType({})] * (self._delay + 1 - len(held))))
+    def _amended(self, held: _Held) -> Step:
+        rewards = self._amend((*[shown for _, shown in held], *[MappingProxyType({})] * (self._delay + 1 - len(held))))
         if not isinstance(rewards, Mapping):
             raise InvalidInput(f"amend must return a mapping of agents to rewards, but got {reprlib.repr(rewards)}.")
+        first, _ = held[0]
+        step = {agent: row_of(prepared) for agent, prepared in first.items()}
         for agent, reward in rewards.items():
             if agent not in step:
                 raise unknown("agent", agent, step, "amend may return only the agents of the first step.")
-            old = step[agent]["reward"]
-            is_finite = (schema := self._schema_of(agent)) is not None and schema.fields["reward"].finite
-            target = Target(f"the reward of agent {agent!r}", "amend", old.dtype, old.shape, finite=is_finite)
-            step[agent] = {**step[agent], "reward": conform(reward, target)}
+            field = first[agent].form.schema.fields["reward"]
+            target = Target(f"the reward of agent {agent!r}", "amend", field.dtype, field.shape, finite=field.finite)
+            step[agent]["reward"] = conform(reward, target)
         return step
 
-    def _release(self, due: list[dict[Any, Row]]) -> int:
+    def _advance(self, held: _Held, last: dict[Hashable, Prepared], due: list[Step]) -> int:
+        """Accept what was planned, and release all that is due. Called again, it releases the rest."""
+        self._held, self._last = held, last
         self._due.extend(due)
+        due.clear()
         count = len(self._due)
         while self._due:
             try:
-                self._to.add(self._due[0])
+                self._store_first = self._store_first or self._to._prepare(self._due[0])
+                self._store_first()
             except InvalidInput:
-                self._due.popleft()  # by a Copy rule; it would be refused for ever
+                self._drop_first()  # by a Copy rule; it would be refused for ever
                 raise
-            except BaseException:
-                for agent in self._to._stored if isinstance(self._to, Routing) else ():
-                    self._due[0].pop(agent, None)
-                raise
-            self._due.popleft()
+            self._drop_first()
         return count
 
+    def _drop_first(self) -> None:
+        self._store_first = None
+        self._due.popleft()
+
     def _flush(self) -> None:
-        due = [self._amended(self._held[start:]) for start in range(len(self._held))]
-        self._held, self._last = [], {}
-        self._release(due)
+        self._advance([], {}, [self._amended(self._held[start:]) for start in range(len(self._held))])
 
     def end_episode(self) -> None:
         """Release the steps that are held, and cut the open episodes."""

@@ -1,22 +1,24 @@
 """One row for all policies' step, so that they are drawn together."""
 
 import reprlib
-from collections.abc import Hashable, Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from shm_replay.errors import Closed, InvalidInput, choices, quoted
-from shm_replay.recipes.agents import AgentWriter, Step, check_step, conform_row, policy_list, steps_in, unknown
-from shm_replay.replay import options
+from shm_replay.recipes.agents import AgentWriter, PreparedStep, Step, check_step, policy_list, steps_in, unknown
+from shm_replay.replay import options, recycled
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.internal import spec_of
 from shm_replay.replay.read.reader import Reader
 from shm_replay.replay.schema.fields import ENDINGS, Field, Fields, Schema
 from shm_replay.replay.schema.paths import Path, name_of, nest, walk
 from shm_replay.replay.schema.values import Array, Shape
-from shm_replay.replay.write.writer import Writer
+from shm_replay.replay.write.form import Form
+from shm_replay.replay.write.writer import Writer, commit, prepare
 
 PRESENT = "present"
 
@@ -104,10 +106,10 @@ class Lockstep(AgentWriter):
         self._buffer, self._timeout = buffer, options.seconds(timeout)
         self._seed = None if seed is None else options.whole(seed, "seed", 0)
         self._parts = {name: node for name, node in buffer.fields.items() if _is_policy(node)}
-        self._leaves = [leaf for leaf in buffer._spec.schema.leaves if leaf.path[0] not in self._own_endings]
+        self._leaves = [leaf for leaf in spec_of(buffer).schema.leaves if leaf.path[0] not in self._own_endings]
         self._shared = {leaf.path: leaf.field for leaf in self._leaves if leaf.path[0] not in self._parts}
-        self._schemas = {policy: self._row_schema(policy) for policy in policy_list(trained, "trained", self.agents)}
-        self._closed = False
+        stored = policy_list(trained, "trained", self.agents)
+        self._forms = {policy: Form(self._row_schema(policy)) for policy in stored}
 
     @property
     def _own_endings(self) -> tuple[str, ...]:
@@ -141,14 +143,12 @@ class Lockstep(AgentWriter):
             raise unknown("agent", agent, self._places, "In lockstep, agents= lists every agent that may appear.")
         return self._places[agent][0]
 
-    def _schema_of(self, agent: Hashable) -> Schema | None:
-        return self._schemas.get(self.policy_of(agent))
+    def _form_of(self, agent: Hashable) -> Form | None:
+        return self._forms.get(self.policy_of(agent))
 
     def add(self, rows: Step, /, *, priority: Any = None) -> int:
         """Store {agent: row} as one row, and return its id. Agents that are left out are not present."""
-        self._check_open()
-        row = self._joint(check_step(rows, "add"), "add", ())
-        return -1 if row is None else int(self._writer.add(row, priority=priority))
+        return self._prepare(rows, priority)()
 
     def extend(self, rows: Step, /, *, priority: Any = None) -> Array:
         """As `add`, with the same number of consecutive steps on a leading axis of every value."""
@@ -157,37 +157,55 @@ class Lockstep(AgentWriter):
         row = self._joint(rows, "extend", (count,))
         return np.full(count, -1) if row is None else self._writer.extend(row, priority=priority)
 
-    def _joint(self, rows: Step, verb: str, leading: Shape) -> dict[str, Any] | None:
-        arrays = {
-            leaf.path: np.full(leading + leaf.field.shape, leaf.field.pad, leaf.field.dtype) for leaf in self._leaves
-        }
-        first: list[Hashable] = []
-        for agent, row in rows.items():
-            if (schema := self._schema_of(agent)) is None:
-                continue
-            policy, place = self._places[agent]
-            index = (slice(None), place) if leading else (place,)
-            values = conform_row(schema, row, f"agent {agent!r} in {self._buffer.address}", verb, leading)
-            for leaf, value in zip(schema.leaves, values, strict=True):
-                if leaf.path not in self._shared:
-                    arrays[policy, *leaf.path][index] = value
-                elif not first:
-                    arrays[leaf.path] = value
-                elif value.tobytes() != arrays[leaf.path].tobytes():
+    def _prepare(self, rows: Step, priority: Any = None) -> Callable[[], int]:
+        self._check_open()
+        if (row := self._joint(check_step(rows, "add"), "add", ())) is None:
+            return lambda: -1
+        return partial(commit, self._writer, prepare(self._writer, "add", row, priority))
+
+    def _foresee(self, step: PreparedStep) -> None:
+        self._shared_values({agent: prepared for agent, prepared in step.items() if self._form_of(agent)})
+
+    def _shared_values(self, step: PreparedStep) -> dict[Path, Array]:
+        values: dict[Path, Array] = {}
+        for agent, prepared in step.items() if self._shared else ():
+            for leaf, value in zip(prepared.form.schema.leaves, prepared.arrays(), strict=True):
+                first = values.setdefault(leaf.path, value) if leaf.path in self._shared else value
+                if first is not value and first.tobytes() != value.tobytes():
                     raise InvalidInput(
-                        f'"{leaf.name}" is shared, but differs between the agents {first[0]!r} and {agent!r}. '
+                        f'"{leaf.name}" is shared, but differs between the agents {next(iter(step))!r} and {agent!r}. '
                         "Give all the same value, or do not share it."
                     )
-            arrays[policy, PRESENT][index] = True
-            first = first or [agent]
-        if not first:
+        return values
+
+    def _joint(self, rows: Step, verb: str, leading: Shape) -> dict[str, Any] | None:
+        step = {
+            agent: form.prepare(row, f"agent {agent!r} in {self._buffer.address}", verb, leading)
+            for agent, row in rows.items()
+            if (form := self._form_of(agent))
+        }
+        if not step:
             return None
+        arrays = self._shared_values(step)
+        complete = {policy for policy, team in self.agents.items() if all(agent in step for agent in team)}
+        for leaf in self._leaves:
+            if leaf.path not in self._shared:
+                arrays[leaf.path] = recycled.empty(leading + leaf.field.shape, leaf.field.dtype)
+                if leaf.path[0] not in complete:
+                    arrays[leaf.path][...] = leaf.field.pad
+        for agent, prepared in step.items():
+            policy, place = self._places[agent]
+            index = (slice(None), place) if leading else (place,)
+            for leaf, value in zip(prepared.form.schema.leaves, prepared.arrays(), strict=True):
+                if leaf.path not in self._shared:
+                    arrays[policy, *leaf.path][index] = value
+            arrays[policy, PRESENT][index] = True
         return nest(arrays.items()) | (self._endings(arrays) if self._buffer.episodic else {})
 
     def _endings(self, arrays: dict[Path, Array]) -> dict[str, Any]:
         """The joint episode ends with those of all who are present, and is terminated only if all of theirs are."""
         present, terminated, truncated = (
-            np.concatenate([arrays[policy, name] for policy in self._schemas], axis=-1) for name in (PRESENT, *ENDINGS)
+            np.concatenate([arrays[policy, name] for policy in self._forms], axis=-1) for name in (PRESENT, *ENDINGS)
         )
         all_terminated = (terminated | ~present).all(axis=-1)
         all_ended = (terminated | truncated | ~present).all(axis=-1)

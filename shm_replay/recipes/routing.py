@@ -1,20 +1,32 @@
 """From agents to their policies' buffers."""
 
 import reprlib
+import weakref
+from collections import UserDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from shm_replay.errors import Closed, InvalidInput, ReplayError, choices
-from shm_replay.recipes.agents import AgentWriter, Row, Step, check_step, ends_episode, policy_list, unknown
+from shm_replay.recipes.agents import (
+    AgentWriter,
+    PreparedStep,
+    Row,
+    Step,
+    check_step,
+    ends_episode,
+    policy_list,
+    unknown,
+)
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.schema.fields import Schema
-from shm_replay.replay.schema.paths import nest
+from shm_replay.replay.internal import spec_of
 from shm_replay.replay.schema.values import Target, conform
-from shm_replay.replay.write.writer import Writer
+from shm_replay.replay.write.form import Form, Prepared, row_of
+from shm_replay.replay.write.writer import Writer, commit, prepare
 
 # Some environments name new agents without end, and a buffer has only so many handles.
 _MOST_IDLE_WRITERS = 64
@@ -25,6 +37,7 @@ class Copy:
     """A rule for `Routing`: also store rows of `policy` in the buffer `to`, with the fields that `to` declares.
 
     where: which rows. The name of a bool field, or a function of the row (of the rows, under `extend`).
+        The function gets its own copy of what is stored, in the fields' types and shapes.
     """
 
     policy: str
@@ -44,23 +57,45 @@ class Copy:
             raise InvalidInput(f"where must be a bool field's name or a function of the row, but got {self.where!r}.")
 
 
-class _Write(NamedTuple):
-    agent: Hashable
-    writer: Writer
-    row: Row
-    keywords: dict[str, Any]
-    is_copy: bool = False
+# The agent, and whether these are its own rows rather than a copy. A plain tuple, since there is one for each row.
+_Write = tuple[Hashable, bool, Writer, Prepared]
+
+
+class _OwnRow(UserDict[str, Any]):
+    """A rule's own row. Most rules read a flag or two beside large observations, so values are copied on first use."""
+
+    def __getitem__(self, name: str) -> Any:
+        self.data[name] = value = _own(self.data[name])
+        return value
+
+
+def _own(node: Any) -> Any:
+    if isinstance(node, np.ndarray) and not node.flags.writeable:
+        return node.copy() if node.ndim else node[()]
+    if isinstance(node, dict):
+        node.update({name: _own(child) for name, child in node.items()})
+    return tuple(map(_own, node)) if isinstance(node, tuple) else node
+
+
+def _ask(rule: Callable[[Row], Any], prepared: Prepared) -> Any:
+    row = _OwnRow()
+    row.data, still_held = row_of(prepared), weakref.ref(row)
+    answer = rule(row)
+    del row
+    if (kept := still_held()) is not None:  # by the rule, while the caller may reuse the arrays behind it
+        _own(kept.data)
+    return answer
 
 
 class _Copier:
     """A rule, checked against the buffer that its rows come from."""
 
     def __init__(self, rule: Copy, source: Buffer) -> None:
-        self.rule, self._source, self._schema = rule, source.address, source._spec.schema
-        leaves = self._schema.leaves
+        self.rule, self._form = rule, Form(spec_of(rule.to).schema)
+        leaves = spec_of(source).schema.leaves
         places = {leaf.path: place for place, leaf in enumerate(leaves)}
         self._picks = []
-        for leaf in rule.to._spec.schema.leaves:
+        for leaf in self._form.schema.leaves:
             if leaf.path not in places:
                 raise InvalidInput(
                     f'{rule.to.address} has the field "{leaf.name}", which rows of {source.address} lack, so they '
@@ -71,7 +106,7 @@ class _Copier:
                     f'field "{leaf.name}" has shape {shape} in {source.address} but {leaf.field.shape} in '
                     f"{rule.to.address}, so it cannot be copied. Declare the same shape."
                 )
-            self._picks.append((leaf.path, places[leaf.path]))
+            self._picks.append(places[leaf.path])
         flags = {leaf.name: place for place, leaf in enumerate(leaves) if leaf.field.dtype == bool}
         self._flags = {name: place for name, place in flags.items() if not leaves[place].field.shape}
         if isinstance(rule.where, str) and rule.where not in self._flags:
@@ -80,17 +115,31 @@ class _Copier:
                 + choices(rule.where, self._flags, "bool fields")
             )
 
-    def pick(self, row: Row, verb: str) -> tuple[Row, Any] | None:
-        """Of rows that their own buffer accepts: the copy's fields and which rows are chosen, unless none is."""
-        values, where = self._schema.flatten(row, self._source, verb), self.rule.where
-        chosen = True if where is None else values[self._flags[where]] if isinstance(where, str) else where(row)
-        if where is not None and not (verb == "add" and isinstance(chosen, bool | np.bool_)):
+    def pick(self, prepared: Prepared, verb: str) -> tuple[Row, Any] | None:
+        """The copy's fields and which rows are chosen, unless none is."""
+        values, where = prepared.arrays(), self.rule.where
+        chosen: Any = True
+        if isinstance(where, str):
+            chosen = values[self._flags[where]][()]
+        elif where is not None:
+            chosen = _ask(where, prepared)
+        if callable(where) and not (verb == "add" and isinstance(chosen, bool | np.bool_)):
             leading = () if verb == "add" else (len(values[0]),)
             chosen = conform(chosen, Target("the result of where=", verb, np.dtype(bool), (), leading))
-        if chosen is False or (chosen is not True and not chosen.any()):
+        if not (chosen.any() if isinstance(chosen, np.ndarray) else chosen):
             return None
-        copy = nest((path, values[place]) for path, place in self._picks)
+        # The core converts Python's numbers to any type itself.
+        copy = self._form.row([value if (value := values[place]).ndim else value.item() for place in self._picks])
         return copy, None if verb == "add" or where is None else chosen
+
+
+def _prepare_for(agent: Hashable, writer: Writer, verb: str, row: Row, priority: Any, active: Any) -> Prepared:
+    try:
+        return prepare(writer, verb, row, priority, active)
+    except InvalidInput as error:
+        if agent is None:
+            raise
+        raise InvalidInput(f"agent {agent!r}: {error}") from None
 
 
 class Routing(AgentWriter):
@@ -148,8 +197,7 @@ class Routing(AgentWriter):
         self._playing: dict[Hashable, str] = {}  # the policy of each agent that is in an episode
         self._writers: dict[tuple[Hashable, str], Writer] = {}
         self._copy_writers: dict[Buffer, Writer] = {}
-        self._stored: dict[Hashable, Any] = {}  # what the last call stored, even if a wait ended it
-        self._closed = False
+        self._forms = {policy: Form(spec_of(buffer).schema) for policy, buffer in self._buffers.items()}
 
     def policy_of(self, agent: Hashable) -> str:
         """The policy that this agent has until its episode ends. The agent None is that of single-agent data."""
@@ -174,9 +222,11 @@ class Routing(AgentWriter):
             raise unknown("policy", policy, self._policies, f"The function in agents= returned it for {agent!r}.")
         return policy
 
-    def _schema_of(self, agent: Hashable) -> Schema | None:
-        buffer = self._buffers.get(self.policy_of(agent))
-        return None if buffer is None else buffer._spec.schema
+    def _form_of(self, agent: Hashable) -> Form | None:
+        return self._forms.get(self.policy_of(agent))
+
+    def _foresee(self, step: PreparedStep) -> None:
+        """Nothing: a `Copy` rule is asked only once, about the rows as they are stored."""
 
     def add(self, rows: Step | None = None, /, *, priority: Any = None, **fields: Any) -> dict[Any, Any]:
         """Store one row for each agent in {agent: row}, and return their ids by agent: -1 where skipped.
@@ -184,13 +234,15 @@ class Routing(AgentWriter):
         priority: a mapping of some agents to their rows' priorities, or one for all.
         Fields given by name are single-agent data, whose agent is None.
         """
-        return self._route("add", rows, priority, fields)
+        return self._prepare(rows, "add", priority, fields)()
 
     def extend(self, rows: Step | None = None, /, *, priority: Any = None, **fields: Any) -> dict[Any, Any]:
         """As `add`, with consecutive rows on a leading axis. Agents may have different numbers of them."""
-        return self._route("extend", rows, priority, fields)
+        return self._prepare(rows, "extend", priority, fields)()
 
-    def _route(self, verb: str, rows: Step | None, priority: Any, fields: Row) -> dict[Any, Any]:
+    def _prepare(
+        self, rows: Step | None, verb: str = "add", priority: Any = None, fields: Row | None = None
+    ) -> Callable[[], dict[Any, Any]]:
         self._check_open()
         if rows is not None and fields:
             raise InvalidInput(f"{verb}() got both rows by agent and the fields {sorted(fields)}. Pass one kind.")
@@ -199,46 +251,47 @@ class Routing(AgentWriter):
         for agent in priority if by_agent else ():
             if agent not in step:
                 raise unknown("agent", agent, step, "Give priority= only for the agents of this step.")
-        self._stored = {}
-        writes = []
+        writes: list[_Write] = []
+        leaving = []  # of the agents that are skipped
         for agent, row in step.items():
-            writes += self._checked_writes(verb, agent, row, priority.get(agent) if by_agent else priority)
-        try:
-            for write in writes:
-                ids = getattr(write.writer, verb)(write.row, **write.keywords)
-                if not write.is_copy:
-                    self._stored[write.agent] = ids
-        except ReplayError as error:  # no refusal: a wait under a rate limit or back-pressure has ended
-            if self._stored:
-                error.add_note(f"The rows of {list(self._stored)} were stored before that; do not add them again.")
-            raise
-        for agent, row in step.items():
-            if ends_episode(row):
-                del self._playing[agent]
-        return {agent: self._stored.get(agent, -1) for agent in step}
+            if (policy := self.policy_of(agent)) in self._buffers:
+                writes += self._writes(verb, agent, policy, row, priority.get(agent) if by_agent else priority)
+            elif ends_episode(row):
+                leaving.append(agent)
+        return partial(self._store, writes[::-1], leaving, dict.fromkeys(step, -1))
 
-    def _checked_writes(self, verb: str, agent: Hashable, row: Row, priority: Any) -> list[_Write]:
-        policy = self.policy_of(agent)
-        if policy not in self._buffers:
-            return []
-        writes = [_Write(agent, self._writer_of(agent, policy), row, {"priority": priority})]
-        self._check(verb, writes[0])
+    def _writes(self, verb: str, agent: Hashable, policy: str, row: Row, priority: Any) -> list[_Write]:
+        writer = self._writer_of(agent, policy)
+        prepared = _prepare_for(agent, writer, verb, row, priority, None)
+        writes = [(agent, True, writer, prepared)]
         for copier in self._copiers[policy]:
-            if picked := copier.pick(row, verb):
+            if picked := copier.pick(prepared, verb):
                 if (target := copier.rule.to) not in self._copy_writers:
                     self._copy_writers[target] = target.writer(timeout=self._timeout)
-                writes.append(_Write(agent, self._copy_writers[target], picked[0], {"active": picked[1]}, True))
-                self._check(verb, writes[-1])
+                writer = self._copy_writers[target]
+                writes.append((agent, False, writer, _prepare_for(agent, writer, verb, picked[0], None, picked[1])))
         return writes
 
-    @staticmethod
-    def _check(verb: str, write: _Write) -> None:
+    def _store(self, writes: list[_Write], leaving: list[Hashable], ids: dict[Any, Any]) -> dict[Any, Any]:
+        """`writes` has the first last, and keeps those that are still to be made."""
+        stored = []
         try:
-            (write.writer._check_add if verb == "add" else write.writer._check_extend)(write.row, **write.keywords)
-        except InvalidInput as error:
-            if write.agent is None:
-                raise
-            raise InvalidInput(f"agent {write.agent!r}: {error}") from None
+            while writes:
+                agent, is_own, writer, prepared = writes[-1]
+                new_ids = commit(writer, prepared)
+                writes.pop()
+                if is_own:
+                    ids[agent] = new_ids
+                    stored.append(agent)
+                    if prepared.ends_episode:
+                        self._playing.pop(agent, None)
+        except ReplayError as error:  # no refusal: a wait under a rate limit or back-pressure has ended
+            if stored:
+                error.add_note(f"The rows of {stored} were stored before that; do not add them again.")
+            raise
+        for agent in leaving:
+            self._playing.pop(agent, None)
+        return ids
 
     def _writer_of(self, agent: Hashable, policy: str) -> Writer:
         if (writer := self._writers.get((agent, policy))) is None:

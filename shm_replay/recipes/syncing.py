@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from shm_replay.errors import InvalidInput, Timeout
-from shm_replay.recipes.agents import conform_row, policy_list, unknown
+from shm_replay.recipes.agents import policy_list, unknown
 from shm_replay.replay import options
 from shm_replay.replay.schema.fields import Schema, fields_like
 from shm_replay.replay.waiting import Waiter
-from shm_replay.replay.weights import Snapshot, Weights
+from shm_replay.replay.weights import Snapshot, Weights, published_fields
+from shm_replay.replay.write.form import Form, row_of
 
 
 class PolicyWeights:
@@ -23,7 +24,7 @@ class PolicyWeights:
             )
         self._weights = dict(weights)
         self._seen = dict.fromkeys(policy_list(policies, "policies", weights), 0)
-        self._schemas: dict[str, Schema] = {}
+        self._forms: dict[str, Form] = {}
 
     def publish(self, arrays: Mapping[str, Mapping[str, Any]], *, timeout: float | None = None) -> dict[str, int]:
         """Publish the listed ones among {policy: arrays}, and return their versions. If one is refused, none is."""
@@ -32,19 +33,17 @@ class PolicyWeights:
         for policy in arrays:
             if policy not in self._weights:
                 raise unknown("policy", policy, self._weights)
-        listed = {policy: each for policy, each in arrays.items() if policy in self._seen}
-        for policy, each in listed.items():
-            self._check(policy, each)
+        listed = {policy: self._prepared(policy, each) for policy, each in arrays.items() if policy in self._seen}
         return {policy: self._weights[policy].publish(each, timeout=timeout) for policy, each in listed.items()}
 
-    def _check(self, policy: str, arrays: Mapping[str, Any]) -> None:
+    def _prepared(self, policy: str, arrays: Mapping[str, Any]) -> Mapping[str, Any]:
         weights = self._weights[policy]
-        if policy not in self._schemas and (mapped := weights._map()):
-            # A name with a null in it is the weights' own bookkeeping.
-            declared = {name: node for name, node in mapped[0].spec.schema.fields.items() if "\0" not in name}
-            self._schemas[policy] = Schema(declared)
-        schema = self._schemas.get(policy) or Schema(fields_like(arrays))
-        conform_row(schema, arrays, f"the weights {weights.address}", "publish")
+        if policy not in self._forms and (fields := published_fields(weights)):
+            self._forms[policy] = Form(Schema(fields))
+        form = self._forms.get(policy) or Form(Schema(fields_like(arrays)))
+        prepared = form.prepare(arrays, f"the weights {weights.address}", "publish", ())
+        # Types that were only guessed must not narrow a value: a first version elsewhere may have wider ones.
+        return row_of(prepared) if policy in self._forms else arrays
 
     def latest(self) -> dict[str, Snapshot]:
         """The listed policies' versions that are newer than those last returned. Never waits."""

@@ -20,6 +20,7 @@ from shm_replay.replay.schema.fields import Field, fields_like
 from shm_replay.replay.schema.spec import WeightsSpec
 from shm_replay.replay.store import Store, create_store, map_store
 from shm_replay.replay.waiting import Waiter
+from shm_replay.replay.write.form import Form
 from shm_replay.replay.write.writer import Writer
 from shm_replay.shm import liveness, run
 from shm_replay.shm.names import Identity
@@ -201,18 +202,29 @@ class _Follower(native.Reader):
         raise ReplayError("there is no seat to be had.")
 
 
-class _Publisher(Writer):
-    def _flatten(self, verb: str, row: Any, keywords: dict[str, Any]) -> list[Any]:
-        known = [name for name in self._spec.schema.fields if name != _PUBLISHED]
+class _VersionForm(Form):
+    def flatten(self, subject: str, verb: str, row: Any, keywords: dict[str, Any]) -> list[Any]:
+        known = [name for name in self.schema.fields if name != _PUBLISHED]
         if (given := [name for name in row if name != _PUBLISHED]) != known and set(given) != set(known):
             raise InvalidInput(
-                f"the weights {self._address} are the arrays {known}, but publish() got {given}. "
+                f"the weights {subject} are the arrays {known}, but publish() got {given}. "
                 "Every version has the names of the first."
             )
-        return super()._flatten("publish", row, keywords)
+        return super().flatten(subject, "publish", row, keywords)
 
-    def _convert(self, verb: str, *rest: Any) -> Any:
-        return super()._convert("publish", *rest)
+    def convert(self, subject: str, verb: str, *rest: Any) -> Any:
+        return super().convert(subject, "publish", *rest)
+
+
+class _Publisher(Writer):
+    _form_type = _VersionForm
+
+
+def published_fields(weights: Weights) -> dict[str, Any] | None:
+    """What every version holds, if this process can tell yet."""
+    if (mapped := weights._map()) is None:
+        return None
+    return {name: node for name, node in mapped[0].spec.schema.fields.items() if name != _PUBLISHED}
 
 
 def _attach(identity: Identity) -> Weights:

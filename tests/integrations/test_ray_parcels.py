@@ -260,7 +260,7 @@ def interrupted(call, moment):
     moments = itertools.count()
 
     def profile(frame, event, _):
-        if event == "c_return" and frame.f_code.co_name in ("add", "extend", "put") and next(moments) == moment:
+        if event == "c_return" and frame.f_code.co_name in ("_commit", "put") and next(moments) == moment:
             raise KeyboardInterrupt
 
     sys.setprofile(profile)

@@ -1,10 +1,13 @@
 """Taking rows once, back-pressure, and the statistics of hits and evictions."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import shm_replay as sr
 from shm_replay.replay.joining import concatenate, select
+from shm_replay.replay.write.writer import prepare
 from tests import selfchecking
 from tests.processes import PATIENCE, eventually
 from tests.rows import EXACT, STEP, X, play
@@ -81,9 +84,9 @@ def test_back_pressure_holds_writers_until_rows_are_taken(manager):
     assert len(buffer) == 3
     reader.take(1)
     writer.extend(x=[3, 4])
-    for call in writer.extend, writer._check_extend:  # routing checks every buffer before it writes to any
+    for call in writer.extend, partial(prepare, writer, "extend"):  # routing checks every buffer before it writes
         with pytest.raises(sr.NoSpace, match="capacity of 4"):
-            call(x=np.arange(5))
+            call({"x": np.arange(5)})
     assert (reader.take(4)["x"].tolist(), stats(buffer)["missed"]) == ([1, 2, 3, 4], 0)
 
 

@@ -2,6 +2,7 @@
 #include "bind/common.h"
 
 #include "lz4/lz4.h"
+#include "ring/chunks.h"
 
 static PyObject *compress(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer given;
@@ -29,7 +30,13 @@ static PyObject *decompress(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyErr_Format(PyExc_ValueError, "this is no LZ4 block of %d bytes", size);
 }
 
+static PyObject *most_packed(PyObject *Py_UNUSED(module), PyObject *argument) {
+    size_t size = PyLong_AsSize_t(argument);
+    return PyErr_Occurred() ? NULL : PyLong_FromSize_t(packed_room(size));
+}
+
 PyMethodDef codec_functions[] = {
+    {"packed_room", most_packed, METH_O, NULL},
     {"compress", compress, METH_VARARGS, NULL},
     {"decompress", decompress, METH_VARARGS, NULL},
     {0},

@@ -73,9 +73,9 @@ typedef struct HandleObject {
     void (*close_seat)(struct HandleObject *self);
 } HandleObject;
 
-extern PyType_Spec ring_spec, plan_spec, writer_spec, reader_spec, presence_spec;
+extern PyType_Spec ring_spec, plan_spec, form_spec, prepared_spec, writer_spec, reader_spec, presence_spec;
 extern PyMethodDef snapshot_functions[], audit_functions[], codec_functions[];
-extern PyTypeObject *ring_type, *plan_type;
+extern PyTypeObject *ring_type, *plan_type, *form_type, *prepared_type;
 
 /* module.c */
 void free_object(PyObject *self);

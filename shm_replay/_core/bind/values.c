@@ -73,11 +73,17 @@ static const char *narrow_array(const Input *input, const double *from, size_t c
     return (const char *)to;
 }
 
-const char *read_value(const Input *input, PyObject *value, const Shape *leading, Held *held) {
+const char *read_value(const Input *input, const Shape *leading, Held *held) {
+    PyObject *value = held->given;
     if (!PyArray_CheckExact(value))
         return !leading->count && !input->shape.count && read_scalar(input, value, held->scalar) ? held->scalar : NULL;
     int type = input->dtype->type_num;
     const char *data = exact_array(value, type, leading, &input->shape);
+    if (!data && !PyArray_IS_C_CONTIGUOUS((PyArrayObject *)value) && PyArray_TYPE((PyArrayObject *)value) == type) {
+        /* Such as one agent's column of a rollout. */
+        if (!(held->owner = PyArray_NewCopy((PyArrayObject *)value, NPY_CORDER))) return PyErr_Clear(), NULL;
+        data = exact_array(held->owner, type, leading, &input->shape);
+    }
     if (data)
         return !input->finite || all_finite(type, data, (size_t)PyArray_SIZE((PyArrayObject *)value)) ? data : NULL;
     if (type == NPY_FLOAT32 && (data = exact_array(value, NPY_FLOAT64, leading, &input->shape)))

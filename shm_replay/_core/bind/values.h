@@ -15,9 +15,10 @@ typedef struct {
 /* Where a value is kept for the length of a call. */
 typedef struct {
     alignas(16) char scalar[16];
-    PyObject *owner;
+    PyObject *given; /* borrowed, from the arguments or from the call */
+    PyObject *owner; /* of the bytes, unless they are in `scalar` or `given` */
 } Held;
 
-/* The bytes of `value` in the input's type, or null if Python has to convert it or say what is wrong with it.
+/* The bytes of the given value in the input's type, or null if Python has to convert it or say what is wrong with it.
  * Never sets an exception. */
-const char *read_value(const Input *input, PyObject *value, const Shape *leading, Held *held);
+const char *read_value(const Input *input, const Shape *leading, Held *held);

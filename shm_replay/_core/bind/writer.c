@@ -1,19 +1,16 @@
 /* Writer: add and extend. All of a call's values are checked before any of them is stored. */
-#include "bind/values.h"
-
-#include <math.h>
+#include "bind/rows.h"
 
 #include "index/index.h"
-#include "write/write.h"
 
 typedef struct {
     HandleObject base;
     Writer writer;
     u32 streams; /* 0: one stream, and no axis for it */
-    bool cuts_at_gaps, flat;
-    int input_count;
-    Input *inputs;
-    PyObject *places; /* keyword -> index of its input, or one of the options */
+    bool cuts_at_gaps;
+    bool relays; /* add and extend end in the subclass's _commit */
+    FormObject *form;
+    PyObject *subject;
 } WriterObject;
 
 static Status open_seat(HandleObject *base, bool Py_UNUSED(forked)) {
@@ -26,41 +23,20 @@ static void close_seat(HandleObject *base) {
     (base->seated ? writer_close : writer_free)(&((WriterObject *)base)->writer);
 }
 
-static bool parse_input(PyObject *tuple, const Ring *ring, Input *input) {
-    PyObject *key, *dtype, *shape;
-    int is_next, finite;
-    if (!PyArg_ParseTuple(tuple, "OippO!O", &key, &input->column, &is_next, &finite, &PyArrayDescr_Type, &dtype,
-                          &shape) ||
-        !parse_shape(shape, &input->shape))
-        return false;
-    input->key = Py_NewRef(key);
-    input->dtype = (PyArray_Descr *)Py_NewRef(dtype);
-    input->is_next = is_next;
-    input->finite = finite;
-    npy_intp size = PyDataType_ELSIZE(input->dtype) * PyArray_MultiplyList(input->shape.sizes, input->shape.count);
-    if (input->column >= 0 && input->column < ring->column_count && (size_t)size == ring->columns[input->column].size)
-        return true;
-    return PyErr_SetString(PyExc_ValueError, "an input does not fit its column"), false;
-}
-
-static int writer_init(WriterObject *self, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"ring", "inputs", "places", "streams", "cuts_at_gaps", NULL};
+static int writer_init(WriterObject *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     RingObject *ring;
-    PyObject *inputs, *places;
-    int cuts_at_gaps;
-    if (self->inputs) return PyErr_SetString(PyExc_ValueError, "a writer is opened once"), -1;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!O!Ip", names, ring_type, &ring, &PyList_Type, &inputs,
-                                     &PyDict_Type, &places, &self->streams, &cuts_at_gaps))
+    PyObject *form, *subject;
+    int cuts_at_gaps, relays;
+    if (self->form) return PyErr_SetString(PyExc_ValueError, "a writer is opened once"), -1;
+    if (!PyArg_ParseTuple(args, "O!O!UIpp", ring_type, &ring, form_type, &form, &subject, &self->streams, &cuts_at_gaps,
+                          &relays))
         return -1;
+    if (!same_columns(&((FormObject *)form)->layout, &ring->ring))
+        return PyErr_SetString(PyExc_ValueError, "the form does not fit the ring"), -1;
     self->cuts_at_gaps = cuts_at_gaps;
-    self->places = Py_NewRef(places);
-    if (!(self->inputs = calloc((size_t)PyList_Size(inputs) + 1, sizeof(Input)))) return PyErr_NoMemory(), -1;
-    self->flat = true;
-    while (self->input_count < PyList_Size(inputs)) {
-        Input *input = &self->inputs[self->input_count];
-        if (!parse_input(PyList_GetItem(inputs, self->input_count++), &ring->ring, input)) return -1;
-        self->flat &= input->key != Py_None;
-    }
+    self->relays = relays;
+    self->form = (FormObject *)Py_NewRef(form);
+    self->subject = Py_NewRef(subject);
     self->base.handle = &self->writer.handle;
     self->base.open_seat = open_seat;
     self->base.close_seat = close_seat;
@@ -69,105 +45,9 @@ static int writer_init(WriterObject *self, PyObject *args, PyObject *keywords) {
 
 static void writer_dealloc(WriterObject *self) {
     handle_discard(&self->base);
-    for (Input *input = self->inputs; input < self->inputs + self->input_count; input++) {
-        Py_XDECREF(input->key);
-        Py_XDECREF((PyObject *)input->dtype);
-    }
-    free(self->inputs);
-    Py_XDECREF(self->places);
+    Py_XDECREF((PyObject *)self->form);
+    Py_XDECREF(self->subject);
     free_object((PyObject *)self);
-}
-
-/* One call of add or extend. */
-typedef struct {
-    const char *verb;
-    PyObject **values;           /* per input, borrowed from the arguments or from `kept` */
-    PyObject *priority, *active; /* borrowed; null if not given */
-    Shape leading;
-    Rows rows;
-    Held *held; /* per input */
-    PyObject *kept, *kept_active;
-    float one_priority[MAX_TREES], *many_priorities;
-    const float *priorities[MAX_TREES];
-} Call;
-
-static bool is_given(PyObject *value) { return value && value != Py_None; }
-
-/* Finds each input's value. A nested row, or one with a field too many or too few, goes to _flatten. */
-static bool find_values(WriterObject *self, Call *call, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    Py_ssize_t keywords = names ? PyTuple_Size(names) : 0, found = 0, unknown = 0;
-    for (Py_ssize_t at = 0; at < keywords; at++) {
-        PyObject *name = PyTuple_GetItem(names, at), *value = args[count + at], *entry;
-        long place = at; /* keywords mostly come in the schema's order */
-        if (at >= self->input_count || self->inputs[at].key != name)
-            place = (entry = PyDict_GetItem(self->places, name)) ? PyLong_AsLong(entry) : self->input_count;
-        if (place == PRIORITY_OPTION)
-            call->priority = value;
-        else if (place == ACTIVE_OPTION)
-            call->active = value;
-        else if (place >= 0 && place < self->input_count)
-            call->values[place] = value, found++;
-        else
-            unknown++;
-    }
-    /* Several values by position are no mapping, and _flatten says so of the ellipsis that stands for them. */
-    PyObject *row = count > 1 ? Py_Ellipsis : count ? args[0] : Py_None;
-    if (row == Py_None && !unknown && found == self->input_count) return true;
-
-    if (self->flat && !found && !unknown && PyDict_CheckExact(row) && PyDict_Size(row) == self->input_count) {
-        /* A copy, as another thread may change the dict while we are without the GIL. */
-        if (!(call->kept = PyDict_Copy(row))) return false;
-        while (found < self->input_count && (call->values[found] = PyDict_GetItem(call->kept, self->inputs[found].key)))
-            found++;
-        if (found == self->input_count) return true;
-        Py_CLEAR(call->kept);
-    }
-    PyObject *fields = PyDict_New();
-    for (Py_ssize_t at = 0; fields && at < keywords; at++)
-        if (PyDict_SetItem(fields, PyTuple_GetItem(names, at), args[count + at]) < 0) Py_CLEAR(fields);
-    if (!fields || !(call->kept = PyObject_CallMethod((PyObject *)self, "_flatten", "sON", call->verb, row, fields)))
-        return false;
-    for (int index = 0; index < self->input_count; index++)
-        if (!(call->values[index] = PyList_GetItem(call->kept, index))) return false;
-    return true;
-}
-
-/* Has the subclass convert a value (or refuse it). `index` is that of an input, or an option. */
-static PyObject *convert(WriterObject *self, const Call *call, int index, PyObject *value) {
-    return PyObject_CallMethod((PyObject *)self, "_convert", "siONO", call->verb, index, value,
-                               shape_tuple(&call->leading), call->kept_active ? call->kept_active : Py_None);
-}
-
-static bool conversion_failed(void) {
-    if (!PyErr_Occurred()) PyErr_SetString(PyExc_SystemError, "a converted value does not fit");
-    return false;
-}
-
-static bool read_active(WriterObject *self, Call *call) {
-    if (!is_given(call->active)) return true;
-    PyObject *active = exact_array(call->active, NPY_BOOL, &call->leading, NULL)
-                           ? Py_NewRef(call->active)
-                           : convert(self, call, ACTIVE_OPTION, call->active);
-    call->kept_active = active;
-    return (active && (call->rows.active = (const bool *)exact_array(active, NPY_BOOL, &call->leading, NULL))) ||
-           conversion_failed();
-}
-
-static bool read_values(WriterObject *self, Call *call, const char **values, const char **next_values) {
-    for (int index = 0; index < self->input_count; index++) {
-        const Input *input = &self->inputs[index];
-        Held *held = &call->held[index];
-        const char *data = read_value(input, call->values[index], &call->leading, held);
-        if (!data) {
-            Py_XDECREF(held->owner);
-            held->owner = convert(self, call, index, call->values[index]);
-            if (!held->owner ||
-                !(data = exact_array(held->owner, input->dtype->type_num, &call->leading, &input->shape)))
-                return conversion_failed();
-        }
-        (input->is_next ? next_values : values)[input->column] = data;
-    }
-    return true;
 }
 
 /* `each` is null to give every tree `same`, or a list with an entry per tree. */
@@ -184,32 +64,27 @@ static bool fill_priorities(const Ring *ring, Call *call, PyObject *same, PyObje
 }
 
 static bool read_priority(WriterObject *self, const Ring *ring, Call *call) {
+    call->tree_count = ring->tree_count;
     for (int tree = 0; tree < ring->tree_count; tree++) call->priorities[tree] = NULL;
     if (!is_given(call->priority)) return true;
     if (call->rows.count > 1 &&
         !(call->many_priorities = malloc(call->rows.count * (size_t)ring->tree_count * sizeof(float) + 1)))
         return PyErr_NoMemory();
     if (fill_priorities(ring, call, call->priority, NULL)) return true;
-    PyObject *each = convert(self, call, PRIORITY_OPTION, call->priority);
+    PyObject *each = PyObject_CallMethod((PyObject *)self, "_convert_priority", "sONO", call->verb, call->priority,
+                                         shape_tuple(&call->leading), call->kept_active ? call->kept_active : Py_None);
     bool filled = each && fill_priorities(ring, call, NULL, each);
     Py_XDECREF(each);
     return filled || conversion_failed();
 }
 
-static bool find_leading_axes(WriterObject *self, Call *call, bool many) {
-    call->rows.count = 1;
-    if (many) {
-        Py_ssize_t length = PyObject_Length(call->values[0]);
-        if (length < 0) { /* no value has -1 rows, so this raises, and says why */
-            PyErr_Clear();
-            call->leading.sizes[call->leading.count++] = -1;
-            Py_XDECREF(convert(self, call, 0, call->values[0]));
-            return conversion_failed();
-        }
-        call->rows.count = (size_t)(call->leading.sizes[call->leading.count++] = length);
-    }
-    if (self->streams) call->rows.count *= (size_t)(call->leading.sizes[call->leading.count++] = self->streams);
-    return true;
+static inline bool read_call(WriterObject *self, const Ring *ring, Call *call, bool many, PyObject *const *args,
+                             Py_ssize_t count, PyObject *names) {
+    call->subject = self->subject;
+    call->verb = many ? "extend" : "add";
+    if (!find_values(call, args, count, names) || (many && !find_time_axis(call))) return false;
+    if (self->streams) call_add_axis(call, self->streams);
+    return read_values(call) && read_priority(self, ring, call);
 }
 
 static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
@@ -235,99 +110,77 @@ static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
     return array ? array : PyLong_FromLongLong(one_id);
 }
 
-static PyObject *check(WriterObject *self, Call *call) {
-    if (!handle_enter(&self->base)) return NULL;
-    Gap gap = {0};
-    Status status = writer_check(&self->writer, &call->rows, &gap);
-    handle_exit(&self->base);
-    return status == OK || is_wait(status) ? Py_NewRef(Py_None) : handle_fail(&self->base, status, gap.row, gap.column);
+/* The ring, kept alive: converting or waiting may run code that closes the writer. */
+static inline RingObject *hold_ring(WriterObject *self) {
+    return (RingObject *)(self->base.ring ? Py_NewRef((PyObject *)self->base.ring)
+                                          : handle_fail(&self->base, CLOSED, 0, 0));
 }
 
-/* A call's checked values as bytes: each input's, each tree's priorities (NaN for the default), and `active`. */
-static PyObject *copy_values(const WriterObject *self, const Ring *ring, const Rows *rows) {
-    int inputs = self->input_count, last = inputs + ring->tree_count;
-    PyObject *parts = PyTuple_New(last + 1);
-    for (int index = 0; parts && index <= last; index++) {
-        const Input *input = index < inputs ? &self->inputs[index] : NULL;
-        size_t size = input ? ring->columns[input->column].size : index < last ? sizeof(float) : sizeof(bool);
-        const void *from = rows->active;
-        if (index < last) from = input ? NULL : rows->priorities[index - inputs];
-        if (input) from = (input->is_next ? rows->next_values : rows->values)[input->column];
-        PyObject *part = PyBytes_FromStringAndSize(from, (Py_ssize_t)(size * rows->count));
-        if (!part) return Py_DecRef(parts), NULL;
-        char *to = from ? NULL : PyBytes_AsString(part);
-        for (size_t at = 0; to && at < rows->count; at++)
-            memcpy(to + at * size, index < last ? (const void *)&(float){NAN} : &(bool){true}, size);
-        PyTuple_SetItem(parts, index, part);
-    }
-    return parts;
+static PyObject *prepare_rows(WriterObject *self, bool many, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+    RingObject *ring = hold_ring(self);
+    PreparedObject *prepared = ring ? new_prepared(self->form) : NULL;
+    if (prepared &&
+        !(read_call(self, &ring->ring, &prepared->call, many, args, count, names) && keep_values(prepared, false)))
+        Py_CLEAR(prepared);
+    Py_XDECREF((PyObject *)ring);
+    return (PyObject *)prepared;
 }
 
-static PyObject *store_and_copy(WriterObject *self, Ring *ring, Call *call) {
-    PyObject *parts = copy_values(self, ring, &call->rows); /* first, so that nothing is stored if it fails */
-    PyObject *ids = parts ? store(self, ring, call) : NULL;
-    Py_DecRef(ids ? ids : parts);
-    return ids ? parts : NULL;
+static PyObject *relay(WriterObject *self, PyObject *prepared) {
+    static PyObject *name; /* making it anew would cost a tenth of the call */
+    if (prepared && !name) name = PyUnicode_InternFromString("_commit");
+    PyObject *ids = prepared && name ? PyObject_CallMethodObjArgs((PyObject *)self, name, prepared, NULL) : NULL;
+    Py_XDECREF(prepared);
+    return ids;
 }
 
-typedef enum { STORING, CHECKING, COPYING } Purpose;
-
-static inline PyObject *add_rows(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
-                                 bool many, Purpose purpose) {
-    if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
-    PyObject *ring_object = Py_NewRef((PyObject *)self->base.ring); /* converting may run code that closes us */
-    Ring *ring = &self->base.ring->ring;
-    int inputs = self->input_count;
-    PyObject *objects[inputs];
-    Held held[inputs];
-    const char *values[ring->column_count], *next_values[ring->column_count];
-    for (int index = 0; index < inputs; index++) held[index].owner = NULL;
+/* As prepare and then commit, but with the call on the stack. */
+static inline PyObject *add_rows(WriterObject *self, bool many, PyObject *const *args, Py_ssize_t count,
+                                 PyObject *names) {
+    if (self->relays) return relay(self, prepare_rows(self, many, args, count, names));
+    RingObject *ring = hold_ring(self);
+    if (!ring) return NULL;
+    Held held[self->form->input_count];
+    const char *pointers[2 * self->form->input_count];
     Call call;
-    call.verb = many ? "extend" : "add";
-    call.values = objects;
-    call.held = held;
-    call.priority = call.active = call.kept = call.kept_active = NULL;
-    call.many_priorities = NULL;
-    call.leading.count = 0;
-    call.rows = (Rows){.values = values, .next_values = next_values, .priorities = call.priorities};
-
-    PyObject *result = NULL;
-    if (find_values(self, &call, args, count, names) && find_leading_axes(self, &call, many) &&
-        read_active(self, &call) && read_values(self, &call, values, next_values) && read_priority(self, ring, &call))
-        result = purpose == STORING    ? store(self, ring, &call)
-                 : purpose == CHECKING ? check(self, &call)
-                                       : store_and_copy(self, ring, &call);
-
-    for (int index = 0; index < inputs; index++) Py_XDECREF(held[index].owner);
-    Py_XDECREF(call.kept);
-    Py_XDECREF(call.kept_active);
-    if (call.many_priorities) free(call.many_priorities);
-    Py_DECREF(ring_object);
-    return result;
+    call_init(&call, self->form, held, pointers);
+    PyObject *ids =
+        read_call(self, &ring->ring, &call, many, args, count, names) ? store(self, &ring->ring, &call) : NULL;
+    call_free(&call);
+    Py_DECREF((PyObject *)ring);
+    return ids;
 }
 
 static PyObject *add(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    return add_rows(self, args, count, names, false, STORING);
+    return add_rows(self, false, args, count, names);
 }
 
 static PyObject *extend(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    return add_rows(self, args, count, names, true, STORING);
+    return add_rows(self, true, args, count, names);
 }
 
-static PyObject *check_add(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    return add_rows(self, args, count, names, false, CHECKING);
+/* Also refuses what storing would, as far as that does not depend on other processes. */
+static PyObject *prepare(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
+    if (!count) return PyErr_Format(PyExc_TypeError, "expected whether there are many rows");
+    PyObject *prepared = prepare_rows(self, args[0] == Py_True, args + 1, count - 1, names);
+    if (!prepared || !handle_enter(&self->base)) return Py_DecRef(prepared), NULL;
+    Gap gap = {0};
+    Status status = writer_check(&self->writer, &((PreparedObject *)prepared)->call.rows, &gap);
+    handle_exit(&self->base);
+    if (status == OK || is_wait(status)) return prepared;
+    Py_DECREF(prepared);
+    return handle_fail(&self->base, status, gap.row, gap.column);
 }
 
-static PyObject *check_extend(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    return add_rows(self, args, count, names, true, CHECKING);
-}
-
-static PyObject *copy_add(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    return add_rows(self, args, count, names, false, COPYING);
-}
-
-static PyObject *copy_extend(WriterObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names) {
-    return add_rows(self, args, count, names, true, COPYING);
+static PyObject *commit(WriterObject *self, PyObject *prepared) {
+    RingObject *ring = hold_ring(self);
+    if (!ring) return NULL;
+    Call *call = Py_IS_TYPE(prepared, prepared_type) ? &((PreparedObject *)prepared)->call : NULL;
+    PyObject *ids = call && call->form == self->form && call->tree_count == ring->ring.tree_count
+                        ? store(self, &ring->ring, call)
+                        : PyErr_Format(PyExc_TypeError, "expected rows that this writer has prepared");
+    Py_DECREF((PyObject *)ring);
+    return ids;
 }
 
 static PyObject *suggest(WriterObject *self, PyObject *args) {
@@ -379,10 +232,8 @@ static PyMethodDef methods[] = {
      "extend($self, row=None, /, *, priority=None, active=None, **fields)\n--\n\n"
      "Store consecutive rows, given on a leading axis, and return their ids.\n\n"
      "It equals that many calls of `add`, except that if any row is refused, none is stored."},
-    {"_check_add", METHOD(check_add), METH_FASTCALL | METH_KEYWORDS, NULL},
-    {"_check_extend", METHOD(check_extend), METH_FASTCALL | METH_KEYWORDS, NULL},
-    {"_copy_add", METHOD(copy_add), METH_FASTCALL | METH_KEYWORDS, NULL},
-    {"_copy_extend", METHOD(copy_extend), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_prepare", METHOD(prepare), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_commit", METHOD(commit), METH_O, NULL},
     {"_suggest", METHOD(suggest), METH_VARARGS, NULL},
     {"_cut", METHOD(cut), METH_O, NULL},
     {"_close", METHOD(handle_close_method), METH_NOARGS, NULL},

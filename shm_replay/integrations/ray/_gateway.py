@@ -85,12 +85,12 @@ class Gateway:
         sizes = {name: (len(buffer), buffer.full) for name, buffer in self._buffers.items()}
         self._news = News(stopping, sizes, {name: weights.version for name, weights in self._weights.items()})
         self._briefed.set()
-        stored = {each: sum(self._ledger.read(self._line(each, name))[1] for name in self._buffers) for each in ended}
+        stored = {each: sum(self._ledger.read(self._entry(each, name))[1] for name in self._buffers) for each in ended}
         messages = list(self._messages)
         self._messages.clear()
         return Digest(os.getpid(), messages, stored)
 
-    def _line(self, sampler: int, buffer: str) -> int:
+    def _entry(self, sampler: int, buffer: str) -> int:
         return sampler * len(self._buffers) + self._names[0].index(buffer)
 
     def _guest(self, sampler: int) -> _Guest:
@@ -104,7 +104,7 @@ class Gateway:
         async with guest.turns.setdefault(name, asyncio.Lock()):
             self._guest(sampler)  # it may have ended meanwhile
             if name not in guest.inboxes:
-                guest.inboxes[name] = Inbox(self._buffers[name], self._ledger, self._line(sampler, name))
+                guest.inboxes[name] = Inbox(self._buffers[name], self._ledger, self._entry(sampler, name))
             pause = _FIRST_PAUSE
             with contextlib.closing(guest.inboxes[name].store(parcel)) as holds:
                 for hold in holds:
@@ -136,7 +136,7 @@ class Gateway:
         if name not in self._versions or self._versions[name].number < at_least:
             snapshot = self._weights[name].latest()
             assert snapshot is not None  # the sampler has heard of one
-            self._versions[name] = Version(snapshot.version, ray.put(dict(snapshot)), snapshot._published)
+            self._versions[name] = Version(snapshot.version, ray.put(dict(snapshot)), time.monotonic() - snapshot.age)
         number, arrays, published = self._versions[name]
         return Version(number, arrays, published - time.monotonic())
 

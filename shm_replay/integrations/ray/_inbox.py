@@ -4,12 +4,10 @@ The ledger is moved past a piece before the piece is stored. A parcel that comes
 is taken up where the ledger stands. So a kill can lose the piece under way, but nothing is ever stored twice.
 """
 
-from collections.abc import Callable, Generator, Iterator
-from typing import NoReturn
+from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from shm_replay._core import native
 from shm_replay.integrations.ray._ledger import Ledger
 from shm_replay.integrations.ray._messages import (
     REMEMBERED_IDS,
@@ -23,29 +21,22 @@ from shm_replay.integrations.ray._messages import (
     length_of,
 )
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.internal import store_of
 from shm_replay.replay.priorities import highest_priority
 from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
-from shm_replay.replay.write.writer import Writer
+from shm_replay.replay.write.relaying import Declined, DecliningWriter
 
-Hold = int  # native.TOO_EARLY or native.NO_ROOM
-
-
-class _Declined(Exception):
-    """Nothing of a call was stored, but a smaller or later one may be."""
-
-    def __init__(self, status: int) -> None:
-        self.status = status
+Hold = int  # the status that a writer would wait with
 
 
-class _Proxy(Writer):
+class _Proxy(DecliningWriter):
     """Stands in for a remote writer, and never waits."""
 
     def __init__(self, store: Store, origin: Origin) -> None:
         # The remote writer has refused the gaps that it should. Those left are wanted, or are lost pieces.
         super().__init__(store, streams=origin.streams, on_gap="cut")
-        self.may_shrink = False
         self._real_ids = np.zeros(REMEMBERED_IDS if store.spec.trees else 0, np.int64)  # 0 is not known
         self._end = 0
 
@@ -58,23 +49,11 @@ class _Proxy(Writer):
         real = self._real_ids[ids % REMEMBERED_IDS]
         return np.where((real > 0) & (ids >= self._end - REMEMBERED_IDS) & (ids < self._end), real, -1)
 
-    def _waiter(self, _: object) -> Callable[[int], None]:
-        return _decline
-
-    def _fail(self, status: int, row: int, column: int, error_number: int) -> NoReturn:
-        if self.may_shrink and status in (native.TOO_LARGE, native.NEVER_FITS):
-            _decline(status)
-        super()._fail(status, row, column, error_number)
-
-
-def _decline(status: int) -> NoReturn:
-    raise _Declined(status)
-
 
 class Inbox:
-    def __init__(self, buffer: Buffer, ledger: Ledger, line: int) -> None:
-        self._store, self._ledger, self._line = buffer._store, ledger, line
-        self._position, self._stored = ledger.read(line)
+    def __init__(self, buffer: Buffer, ledger: Ledger, entry: int) -> None:
+        self._store, self._ledger, self._entry = store_of(buffer), ledger, entry
+        self._position, self._stored = ledger.read(entry)
         self._proxies: dict[Origin, _Proxy] = {}
 
     def store(self, parcel: Parcel) -> Generator[Hold, None, None]:
@@ -100,7 +79,7 @@ class Inbox:
             self._proxies.popitem()[1].close()
 
     def _move_to(self, position: int) -> None:
-        self._ledger.write(self._line, position, self._stored)
+        self._ledger.write(self._entry, position, self._stored)
         self._position = position
 
     def _store_steps(self, steps: Steps, start: int) -> Iterator[Hold]:
@@ -116,7 +95,7 @@ class Inbox:
                 self._move_to(start + piece.stop)
                 try:
                     self._extend(proxy, steps, values, piece)
-                except _Declined as declined:
+                except Declined as declined:
                     self._move_to(start + at)
                     # A large piece must not wait for room that local samplers take as soon as there is any.
                     size = max((piece.stop - at) // 2, 1)
@@ -151,7 +130,7 @@ class Inbox:
             try:
                 proxy.end_episode(active=cut.streams)
                 return
-            except _Declined as declined:
+            except Declined as declined:
                 yield declined.status
 
     def _prioritize(self, update: Priorities) -> None:

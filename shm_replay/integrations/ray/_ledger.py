@@ -15,8 +15,8 @@ class Ledger:
         self._segment = Segment(record_segment(run, token, "ledger"), create="if missing")
         liveness.succeed_the_last_owner(self._segment.fd)
 
-    def read(self, line: int) -> tuple[int, int]:
-        return _ENTRY.unpack(self._segment.read(line * _ENTRY.size, _ENTRY.size).ljust(_ENTRY.size, b"\0"))
+    def read(self, entry: int) -> tuple[int, int]:
+        return _ENTRY.unpack(self._segment.read(entry * _ENTRY.size, _ENTRY.size).ljust(_ENTRY.size, b"\0"))
 
-    def write(self, line: int, position: int, stored: int) -> None:
-        self._segment.write(line * _ENTRY.size, _ENTRY.pack(position, stored))
+    def write(self, entry: int, position: int, stored: int) -> None:
+        self._segment.write(entry * _ENTRY.size, _ENTRY.pack(position, stored))

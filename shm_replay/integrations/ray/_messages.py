@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shm_replay._core import native
-from shm_replay.replay import codec
+from shm_replay.replay import codec, recycled
 from shm_replay.replay.schema.values import Array
 
 MOST_BYTES = 8 << 20  # in a parcel, unless one step of a writer's streams is larger
@@ -64,7 +63,7 @@ def expanded(values: list[Array | Packed | Repeats]) -> list[Array]:
     for place, value in enumerate(arrays):
         if isinstance(value, Repeats):
             next_values = arrays[value.next_place]
-            arrays[place] = whole = native.empty(next_values.shape, next_values.dtype)
+            arrays[place] = whole = recycled.empty(next_values.shape, next_values.dtype)
             whole[1:] = next_values[:-1]
             whole[value.is_new] = unpacked(value.new)
     return arrays

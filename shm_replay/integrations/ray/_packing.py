@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from shm_replay._core import native
 from shm_replay.integrations.ray._messages import Close, Cut, Order, Origin, Packed, Priorities, Repeats, Steps
+from shm_replay.replay import recycled
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
 
-Parts = Sequence[bytes | memoryview]  # as Writer._copy_add returns them
+Parts = Sequence[bytes | memoryview]  # as Prepared.to_bytes returns them
 Rows = tuple[Origin, int, Parts]  # and the first id. A plain tuple, since there is one for each add.
 Call = Rows | Cut | Priorities | Close
 
@@ -82,5 +82,5 @@ def _shrunk(field: Field, arrays: list[Array], place: int, next_place: int | Non
 
 def _joined(parts: Parts) -> Array:
     if len(parts) > 1 and len(parts[0]) >= 16 * _LARGE:
-        return native.join([np.frombuffer(part, np.uint8) for part in parts])
+        return recycled.join([np.frombuffer(part, np.uint8) for part in parts])
     return np.frombuffer(parts[0] if len(parts) == 1 else b"".join(parts), np.uint8)

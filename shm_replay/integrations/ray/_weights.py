@@ -15,36 +15,36 @@ from shm_replay.replay.weights import Snapshot, Weights, check_publishable
 from shm_replay.shm.names import Identity
 
 if TYPE_CHECKING:
-    from shm_replay.integrations.ray._line import Line
+    from shm_replay.integrations.ray._client import GatewayClient
 
 
 class RemoteWeights(Weights):
     """Each heartbeat brings the newest version's number, so asking costs nothing until there is a newer one."""
 
-    def __init__(self, identity: Identity, line: "Line") -> None:
-        self._identity, self._line, self._pid = identity, line, os.getpid()
+    def __init__(self, identity: Identity, client: "GatewayClient") -> None:
+        self._identity, self._client, self._pid = identity, client, os.getpid()
         self._copy: Version | None = None  # read-only, in this node's object store
         self._own_version = 0
         self._is_awaited = False
 
     @property
     def version(self) -> int:
-        return max(self._line.news.versions[self.name], self._own_version, self._copy.number if self._copy else 0)
+        return max(self._client.news.versions[self.name], self._own_version, self._copy.number if self._copy else 0)
 
     def publish(self, arrays: Mapping[str, Any], *, timeout: float | None = None) -> int:
         check_publishable(arrays)
         # As numpy arrays, since the gateway may lack the library or the device that they are from.
         plain = nest((path, as_array(value) if hasattr(value, "shape") else value) for path, value in walk(arrays))
-        self._own_version = self._line.publish(self.name, plain, self._waiter(options.seconds(timeout)))
+        self._own_version = self._client.publish(self.name, plain, self._new_waiter(options.seconds(timeout)))
         return self._own_version
 
     def latest(self, *, newer_than: int = 0) -> Snapshot | None:
         if type(newer_than) is not int:
             newer_than = options.whole(newer_than, "newer_than", 0)
-        return self._newest(self._waiter(None)) if self.version > max(newer_than, 0) else None
+        return self._newest(self._new_waiter(None)) if self.version > max(newer_than, 0) else None
 
     def wait(self, *, newer_than: int = 0, timeout: float | None = None) -> Snapshot:
-        newer_than, waiter = options.whole(newer_than, "newer_than", 0), self._waiter(options.seconds(timeout))
+        newer_than, waiter = options.whole(newer_than, "newer_than", 0), self._new_waiter(options.seconds(timeout))
         self._is_awaited = True
         try:
             while self.version <= newer_than:
@@ -56,10 +56,10 @@ class RemoteWeights(Weights):
     def _newest(self, waiter: Waiter) -> Snapshot:
         version, heard = self._copy, self.version
         if version is None or version.number < heard:
-            version = self._copy = self._line.fetch(self.name, heard, waiter)
+            version = self._copy = self._client.fetch(self.name, heard, waiter)
         return Snapshot(copy.deepcopy(version.arrays), version.number, version.published)
 
-    def _waiter(self, timeout: float | None) -> Waiter:
+    def _new_waiter(self, timeout: float | None) -> Waiter:
         if os.getpid() != self._pid:
             raise Closed(f"on Ray, only the sampler's own process can use the weights {self.address}, not a child.")
         return Waiter(f"a user of the weights {self.address}", timeout, lambda: None)

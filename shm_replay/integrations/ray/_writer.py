@@ -1,6 +1,5 @@
 """A buffer and its writers, as a sampler on another machine sees them."""
 
-import os
 from collections.abc import Callable
 from typing import Any, Literal, NoReturn
 
@@ -10,12 +9,13 @@ from numpy.typing import NDArray
 from shm_replay.errors import InvalidInput, ReplayError
 from shm_replay.integrations.ray._messages import REMEMBERED_IDS, Close, Cut, Origin, Priorities
 from shm_replay.integrations.ray._outbox import Outbox
+from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.schema.fields import Field
-from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
+from shm_replay.replay.write.form import Prepared
+from shm_replay.replay.write.relaying import rehearsal
 from shm_replay.replay.write.writer import Writer
 from shm_replay.shm.names import Identity
 
@@ -23,29 +23,18 @@ _REMOTE = 1 << 62  # far above a buffer's own ids, so that neither kind is taken
 _ROW_BITS, _WRITER_BITS = 42, 20
 
 
-def _rehearsal(identity: Identity, spec: BufferSpec) -> Store:
-    """A private ring of two rows. Storing there first refuses what the buffer would, in the same words."""
-    fields = nest(
-        (leaf.path, Field(leaf.field.dtype, leaf.field.shape, next=leaf.field.next)) for leaf in spec.schema.columns
-    )
-    small = BufferSpec(fields, capacity=2, priority=spec.trees, episodic=spec.episodic, rate_limit=spec.rate_limit)
-    small.min_size = 1 << 62  # never reached, so the rate limit refuses too large a call but holds none
-    ring = small.new_ring()
-    with open(os.memfd_create("shm_replay"), "rb+") as memory:
-        memory.truncate(ring.size)
-        ring.map(memory.fileno(), 0, True, None)
-    ring.format(0)
-    return Store(identity, spec, ring)
-
-
 class RemoteWriter(Writer):
-    def __init__(self, store: Store, outbox: Outbox, **options: Any) -> None:
-        super().__init__(store, **options)
-        self._outbox = outbox
-        self._begin()
+    """Stores each call in a rehearsal's ring, and then puts it in the outbox."""
 
-    def _begin(self) -> None:
-        self._origin = Origin(next(self._outbox.writer_numbers), self._streams or 1)
+    def __init__(
+        self, store: Store, outbox: Outbox, streams: int | None, on_gap: Literal["refuse", "cut"], timeout: float | None
+    ) -> None:
+        super().__init__(store, streams=streams, on_gap=on_gap, timeout=timeout)
+        self._outbox, self._most_wait = outbox, options.seconds(timeout)
+        self._begin(1 if streams is None else int(streams))
+
+    def _begin(self, streams: int) -> None:
+        self._origin = Origin(next(self._outbox.writer_numbers), streams)
         self._first_id = self._next_id = _REMOTE + (self._origin.number % (1 << _WRITER_BITS) << _ROW_BITS)
 
     def _recover(self, error: BaseException) -> None:
@@ -53,52 +42,46 @@ class RemoteWriter(Writer):
         and miscount ids, so to the gateway we become a new writer."""
         if not isinstance(error, ReplayError):
             self._outbox.put(Close(self._origin))
-            self._begin()
+            self._begin(self._origin.streams)
 
-    def add(self, *row: Any, **keywords: Any) -> Any:
+    def _commit(self, prepared: Prepared, /) -> Any:
         outbox = self._outbox
         with outbox.lock:
             if not outbox.is_open:
-                outbox.make_room(self._timeout)
+                outbox.make_room(self._most_wait)
             try:
-                parts = self._copy_add(*row, **keywords)
+                parts = prepared.to_bytes()
+                rehearsed = Writer._commit(self, prepared)
                 first, active = self._next_id, parts[-1]
-                self._next_id += len(active)
-                outbox.put((self._origin, first, parts), len(active))
-            except BaseException as error:
-                self._recover(error)
-                raise
-            outbox.accepted += len(active) - active.count(0)
-        if self._streams is None:
-            return first if active[0] else -1
-        return _ids(first, active)
-
-    def extend(self, *row: Any, **keywords: Any) -> NDArray[np.int64]:
-        outbox, streams = self._outbox, self._origin.streams
-        with outbox.lock:
-            if not outbox.is_open:
-                outbox.make_room(self._timeout)
-            try:
-                parts = self._copy_extend(*row, **keywords)
-                first, active = self._next_id, parts[-1]
-                count, most = len(active), max(outbox.most_rows // streams, 1) * streams
+                count = len(active)
                 self._next_id += count
-                for start in range(0, count, most):
-                    end = min(start + most, count)
-                    piece = [memoryview(part)[len(part) // count * start : len(part) // count * end] for part in parts]
-                    outbox.put((self._origin, first + start, piece), end - start)
+                if 0 < count <= outbox.most_rows:
+                    outbox.put((self._origin, first, parts), count)
+                else:
+                    self._put_in_pieces(first, parts, count)
             except BaseException as error:
                 self._recover(error)
                 raise
             outbox.accepted += count - active.count(0)
-        return _ids(first, active).reshape((-1,) if self._streams is None else (-1, streams))
+        if type(rehearsed) is int:
+            return first if active[0] else -1
+        ids = np.arange(first, first + count)
+        ids = np.where(np.frombuffer(active, bool), ids, -1) if 0 in active else ids
+        return ids if rehearsed.ndim == 1 else ids.reshape(rehearsed.shape)
+
+    def _put_in_pieces(self, first: int, parts: tuple[bytes, ...], count: int) -> None:
+        most = max(self._outbox.most_rows // self._origin.streams, 1) * self._origin.streams
+        for start in range(0, count, most):
+            end = min(start + most, count)
+            piece = [memoryview(part)[len(part) // count * start : len(part) // count * end] for part in parts]
+            self._outbox.put((self._origin, first + start, piece), end - start)
 
     def _suggest(self, ids: NDArray[np.int64], priorities: list[Array | None], /) -> int:
         outbox = self._outbox
         with outbox.lock:
-            self._open_store()
+            super()._suggest(ids[:0], [None] * len(priorities))  # refuses a closed writer
             if not outbox.is_open:
-                outbox.make_room(self._timeout)
+                outbox.make_room(self._most_wait)
             known = (ids >= max(self._first_id, self._next_id - REMEMBERED_IDS)) & (ids < self._next_id)
             if count := int(known.sum()):
                 each = [np.full(count, np.nan) if values is None else values[known] for values in priorities]
@@ -116,20 +99,15 @@ class RemoteWriter(Writer):
                 raise
         return was_open
 
-    def _close(self) -> None:
+    def close(self) -> None:
         with self._outbox.lock:
             if not self.closed and self._next_id > self._first_id:
                 self._outbox.put(Close(self._origin))
-            super()._close()
+            super().close()
 
     def __del__(self) -> None:
         if hasattr(self, "_next_id"):  # unless its options were refused
-            self._close()
-
-
-def _ids(first: int, active: bytes) -> NDArray[np.int64]:
-    ids = np.arange(first, first + len(active))
-    return np.where(np.frombuffer(active, bool), ids, -1) if 0 in active else ids
+            self.close()
 
 
 class RemoteBuffer(Buffer):
@@ -157,8 +135,7 @@ class RemoteBuffer(Buffer):
     def writer(
         self, *, streams: int | None = None, on_gap: Literal["refuse", "cut"] = "refuse", timeout: float | None = None
     ) -> Writer:
-        store = _rehearsal(self._identity, self._spec)
-        return RemoteWriter(store, self._outbox, streams=streams, on_gap=on_gap, timeout=timeout)
+        return RemoteWriter(rehearsal(self._identity, self._spec), self._outbox, streams, on_gap, timeout)
 
     def __reduce__(self) -> NoReturn:
         raise InvalidInput(f"on Ray, {self.address} cannot be pickled. Write to it from the sampler's own process.")

@@ -13,7 +13,7 @@ import ray
 
 from shm_replay import __version__
 from shm_replay.errors import ReplayError
-from shm_replay.integrations.ray._line import Line
+from shm_replay.integrations.ray._client import GatewayClient
 from shm_replay.launch import worker
 from shm_replay.launch.config.jobs import Job
 from shm_replay.launch.link import Link
@@ -34,7 +34,7 @@ class Sampler:
         _keep_sockets_from_children()
         link = Link()
         failure: str | None = None  # the heartbeat tells of it, since the last steps may be held back for long
-        line = Line(
+        client = GatewayClient(
             gateway,
             number,
             {Identity(job.run, token, "buffer", name): BufferSpec.from_json(spec) for name, spec in specs.items()},
@@ -44,19 +44,19 @@ class Sampler:
             messages=lambda: ([{"failure": failure}] if failure else []) + link.take_messages(),
             stop=link.begin_stopping,
         )
-        failure = worker.call(job, link, lambda: (line.buffers, line.weights))
+        failure = worker.call(job, link, lambda: (client.buffers, client.weights))
         if failure and failure.splitlines()[-1].startswith(("ModuleNotFoundError", "FileNotFoundError")):
             failure += (
                 f". The node {self.introduce()['host']} has only its own libraries and files, and a copy of the "
                 "target's folder less what .gitignore or .rayignore lists."
             )
         try:
-            line.close()
+            client.close()
         except ReplayError as error:
             failure = failure or f"{type(error).__name__}: {error}"
         if failure is None or job.restarts >= job.most_restarts:
             shutil.rmtree(folder.parent, ignore_errors=True)
-        return {"failure": failure, "stop": link.reason, "accepted": line.accepted}
+        return {"failure": failure, "stop": link.reason, "accepted": client.accepted}
 
 
 def _keep_sockets_from_children() -> None:

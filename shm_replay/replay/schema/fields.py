@@ -147,7 +147,7 @@ class Schema:
         self._check_next_values(episodic)
         if len({leaf.name for leaf in self.leaves}) < len(self.leaves):
             raise InvalidInput('two fields have one name once "/" joins their parts. Rename one.')
-        self._shape_of_row = nest((leaf.path, place) for place, leaf in enumerate(self.leaves))
+        self.places = nest((leaf.path, place) for place, leaf in enumerate(self.leaves))  # in `leaves`, as a row
         self.has_next = len(self.leaves) > len(self.columns)
 
     def _check_next_values(self, episodic: bool) -> None:
@@ -195,7 +195,7 @@ class Schema:
                     f"but {verb}() got {reprlib.repr(given)}. Pass one value for each of its places."
                 )
 
-        take(self._shape_of_row, row, ())
+        take(self.places, row, ())
         return values
 
     def to_json(self) -> list[Any]:

@@ -15,11 +15,15 @@ from shm_replay.shm.segment import MAX_DESCRIPTION, size_with_header
 
 MAX_BUFFER_BYTES = 1 << 56
 DEFAULT_TREE = "default"
-EPISODE_STRIDE = 2**64 - 1  # of which only a first step's index is a multiple
-_WAITS_FOR = ("steps", "episodes")  # in the order of BackPressure in ring.h
-_CHUNK_BYTES = 128
+EPISODE_STRIDE = native.FIRST_STEP_ONLY
+_BACK_PRESSURES = {"steps": native.FOR_STEPS, "episodes": native.FOR_EPISODES}
 _LEAST_ROWS_IN_BUDGET = 4
 _SMALL_BUDGET = 16 << 20  # by default, a buffer that needs no more than this has room even if nothing compresses
+
+
+def budget_for(length: int) -> int:
+    """How much of `compressed_bytes` a compressed value of this length takes up."""
+    return -(-length // native.CHUNK_PAYLOAD) * native.CHUNK_BYTES
 
 
 class BufferSpec:
@@ -54,7 +58,7 @@ class BufferSpec:
         self.annotations = self._check_annotations(annotations)
         self.compressed_bytes = self._check_budget(compressed_bytes)
         self.back_pressure = (
-            None if back_pressure is None else options.one_of(back_pressure, "back_pressure", _WAITS_FOR)
+            None if back_pressure is None else options.one_of(back_pressure, "back_pressure", list(_BACK_PRESSURES))
         )
         self.seed = None if seed is None else options.whole(seed, "seed", 0, 2**64 - 1)
         self._check_combination()
@@ -107,10 +111,10 @@ class BufferSpec:
                 raise InvalidInput('compressed_bytes is for fields with compress="lz4", and there is none.')
             return None
         # LZ4 can grow a value a little, and even such rows must fit, or add could fail halfway.
-        worst = sum(-(-(leaf.field.nbytes * 256 // 255 + 17) // native.CHUNK_PAYLOAD) for leaf in packed)
-        least = _LEAST_ROWS_IN_BUDGET * worst * _CHUNK_BYTES
+        worst = sum(budget_for(native.packed_room(min(leaf.field.nbytes, MAX_BUFFER_BYTES)) + 1) for leaf in packed)
+        least = _LEAST_ROWS_IN_BUDGET * worst
         if budget is None:
-            uncompressed = self.capacity * worst * _CHUNK_BYTES
+            uncompressed = self.capacity * worst
             return max(least, min(uncompressed, _SMALL_BUDGET), uncompressed // 4)
         name = f"compressed_bytes, which must hold {_LEAST_ROWS_IN_BUDGET} rows that do not compress,"
         return options.whole(budget, name, least, MAX_BUFFER_BYTES)
@@ -129,7 +133,7 @@ class BufferSpec:
         return native.Ring(
             capacity=self.capacity,
             min_size=self.min_size,
-            chunks=(self.compressed_bytes or 0) // _CHUNK_BYTES,
+            chunks=(self.compressed_bytes or 0) // native.CHUNK_BYTES,
             episodic=self.episodic,
             keeps_newest=keeps_newest,
             columns=[(leaf.field.nbytes, leaf.field.next, bool(leaf.field.compress)) for leaf in self.schema.columns],
@@ -146,8 +150,12 @@ class BufferSpec:
             ],
             rate_limit=astuple(self.rate_limit) if self.rate_limit else (0, 0),
             reservoir=self.eviction == "reservoir",
-            back_pressure=_WAITS_FOR.index(self.back_pressure) + 1 if self.back_pressure else 0,
+            back_pressure=_BACK_PRESSURES[self.back_pressure] if self.back_pressure else 0,
         )
+
+    def most_steps(self, wanted: int) -> int:
+        """`wanted`, or as many steps as the rate limit allows in one call."""
+        return min(wanted, self.rate_limit._most_steps) if self.rate_limit else wanted
 
     @property
     def nbytes(self) -> int:

@@ -16,6 +16,7 @@ from shm_replay.errors import InvalidInput
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+_PLAIN_FLAGS = int | np.bool_ | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ def as_array(value: Any) -> Array:
     array = np.asarray(value)
     is_short_float = array.dtype.kind == "V" and array.dtype.name.startswith(("bfloat", "float8"))  # JAX's
     return array.astype(np.float32) if is_short_float else array
+
+
+def is_set(flag: Any) -> bool:
+    """Whether a flag, or the last of several, would be stored as true. `[False]` would not, whatever `bool` says."""
+    if isinstance(flag, _PLAIN_FLAGS):
+        return bool(flag)
+    return bool(as_array(flag).reshape(-1)[-1:].any())
 
 
 def _shape_remedy(got: Shape, target: Target) -> str:

@@ -1,26 +1,28 @@
 """A sampler's handle on a buffer. `add` and `extend` are the core's, with no Python in between."""
 
-import reprlib
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 
 from shm_replay._core import native
-from shm_replay.errors import Closed, InvalidInput, NoSpace, quoted
+from shm_replay.errors import Closed, InvalidInput, NoSpace
 from shm_replay.replay import options
 from shm_replay.replay.priorities import conform_for_trees
-from shm_replay.replay.schema.values import Array, Shape, Target, conform, conform_ids
+from shm_replay.replay.schema.values import Array, Shape, conform_ids
 from shm_replay.replay.store import Store
 from shm_replay.replay.waiting import Waiter
+from shm_replay.replay.write.form import Form, Prepared
 
 MAX_STREAMS = 65_536
-_OPTIONS = {"priority": -1, "active": -2}  # as in py_writer.c
 
 
 class Writer(native.Writer):
     """Stores rows. Only a rate limit or back-pressure makes it wait. Get one from `Buffer.writer`."""
+
+    # A subclass that sends rows elsewhere overrides the core's three ways to the ring: `_commit` (of prepared rows),
+    # `_suggest` (priorities) and `_cut`. `add` and `extend` then prepare their rows, and call its `_commit`.
+    _form_type = Form
 
     def __init__(
         self,
@@ -35,15 +37,8 @@ class Writer(native.Writer):
         self._address, self._spec = store.address, store.spec
         self._streams = None if streams is None else options.whole(streams, "streams", 1, MAX_STREAMS)
         cuts_at_gaps = options.one_of(on_gap, "on_gap", ["refuse", "cut"]) == "cut"
-        inputs, places = [], dict(_OPTIONS)
-        for place, leaf in enumerate(store.spec.schema.leaves):
-            key = sys.intern(leaf.name) if len(leaf.path) == 1 and leaf.name not in _OPTIONS else None
-            field = leaf.field
-            finite = field.finite and field.dtype.kind in "fc"
-            inputs.append((key, leaf.column, leaf.is_next, finite, field.dtype, field.shape))
-            if key:
-                places[key] = place
-        super().__init__(store.ring, inputs, places, self._streams or 0, cuts_at_gaps)
+        self._form, relays = self._form_type(store.spec.schema), type(self)._commit is not Writer._commit
+        super().__init__(store.ring, self._form, self._address, self._streams or 0, cuts_at_gaps, relays)
 
     def update_priorities(self, ids: Any, priorities: Any) -> int:
         """Give stored rows a sampler's own estimate, and return how many ids still named their row.
@@ -61,7 +56,9 @@ class Writer(native.Writer):
         if not self._spec.episodic:
             raise InvalidInput(f"{self._address} has no episodes to end. Create it with episodic=True.")
         leading = () if self._streams is None else (self._streams,)
-        chosen = np.ones(leading, bool) if active is None else self._convert("end_episode", -2, active, leading, None)
+        chosen = np.ones(leading, bool)
+        if active is not None:
+            chosen = self._form.convert(self._address, "end_episode", native.ACTIVE_OPTION, active, leading, None)
         self._cut(chosen.reshape(-1))
 
     def close(self) -> None:
@@ -83,27 +80,8 @@ class Writer(native.Writer):
 
     # The core calls the rest, for what it does not handle itself.
 
-    def _flatten(self, verb: str, row: Any, keywords: dict[str, Any]) -> list[Any]:
-        fields = {name: value for name, value in keywords.items() if name not in _OPTIONS}
-        if row is not None:
-            if not isinstance(row, Mapping):
-                raise InvalidInput(
-                    f"{verb}() takes the fields of {self._address} by name or in a mapping, "
-                    f"but got {'values by position' if row is ... else reprlib.repr(row)}."
-                )
-            if twice := fields.keys() & row.keys():
-                raise InvalidInput(f"{verb}() got {quoted(sorted(twice))} both in the row and by name. Drop one.")
-            fields.update(row)
-        return self._spec.schema.flatten(fields, self._address, verb)
-
-    def _convert(self, verb: str, place: int, value: Any, leading: Shape, active: Array | None) -> Any:
-        if place == _OPTIONS["priority"]:
-            return conform_for_trees(value, self._spec.trees, self._address, verb, leading, active)
-        if place == _OPTIONS["active"]:
-            return conform(value, Target(f"active of {self._address}", verb, np.dtype(bool), (), leading))
-        leaf = self._spec.schema.leaves[place]
-        subject, field = f'field "{leaf.name}" of {self._address}', leaf.field
-        return conform(value, Target(subject, verb, field.dtype, field.shape, leading, field.finite), active)
+    def _convert_priority(self, verb: str, value: Any, leading: Shape, active: Array | None) -> list[Array | None]:
+        return conform_for_trees(value, self._spec.trees, self._address, verb, leading, active)
 
     def _fail(self, status: int, row: int, column: int, error_number: int) -> NoReturn:
         if status == native.GAP:
@@ -151,3 +129,13 @@ class Writer(native.Writer):
             "truncated being set, a normaliser moved between the two, or an array was reused in place. "
             'Call writer.end_episode() before such a step, or use writer(on_gap="cut").'
         )
+
+
+def prepare(writer: Writer, verb: str, row: Any, priority: Any = None, active: Any = None) -> Prepared:
+    """The first half of `add` or `extend`: convert the rows, and refuse what that call would. Stores nothing."""
+    return writer._prepare(verb == "extend", row, priority=priority, active=active)
+
+
+def commit(writer: Writer, prepared: Prepared) -> Any:
+    """The second half: store what this writer has prepared, and return the ids. It can be repeated after a Timeout."""
+    return writer._commit(prepared)

@@ -35,7 +35,7 @@ def result_of(reference: Any, waiter: Waiter | None = None) -> Any:
             waiter.pause(lambda: "the gateway to answer", rest=False)
 
 
-class Line:
+class GatewayClient:
     """`messages` gives those for the launcher since it was last called. `stop` is called when the run is stopping."""
 
     def __init__(
@@ -65,7 +65,7 @@ class Line:
     def _open(self, identity: Identity, spec: BufferSpec, rows: int, seconds: float) -> None:
         name = identity.name
         # Whoever limits how far samplers may run ahead does not want thousands of steps waiting on another machine.
-        rows = min(rows, spec.rate_limit._most_steps) if spec.rate_limit else rows
+        rows = spec.most_steps(rows)
         rows = min(rows, spec.capacity) if spec.back_pressure else rows
         deliver = functools.partial(self._call, "store", self._sampler, name)
         outbox = Outbox(identity.address, spec, deliver, lambda: self.news.held.get(name), rows=rows, seconds=seconds)

@@ -1,0 +1,75 @@
+/* From what a caller gives to rows as they will be stored. Every way of writing converts here, and only once. */
+#pragma once
+
+#include "bind/values.h"
+#include "write/write.h"
+
+/* What a row holds. It needs no ring. Its Python subclass converts unusual values, and refuses bad ones. */
+typedef struct {
+    PyObject_HEAD
+    int input_count;
+    Input *inputs;
+    bool flat;
+    PyObject *places; /* keyword -> index of its input, or one of the options */
+    int endings[2];   /* the inputs called terminated and truncated, or -1 */
+    Ring layout;      /* only the columns, for the core's rule on gaps */
+} FormObject;
+
+/* One call of add or extend. */
+typedef struct {
+    FormObject *form;
+    PyObject *subject; /* this and the verb are for errors */
+    const char *verb;
+    PyObject *priority, *active; /* borrowed; null if not given */
+    Shape leading;
+    Rows rows;
+    Held *held;                         /* per input */
+    const char **values, **next_values; /* per column */
+    PyObject *kept, *kept_active;
+    int tree_count;
+    float one_priority[MAX_TREES], *many_priorities;
+    const float *priorities[MAX_TREES];
+} Call;
+
+/* A call that has been read, and keeps its values alive. */
+typedef struct {
+    PyObject_VAR_HEAD Call call;
+    Held held[]; /* and after them the call's pointers */
+} PreparedObject;
+
+static inline bool is_given(PyObject *value) { return value && value != Py_None; }
+
+/* `pointers` has room for two per input. */
+static inline void call_init(Call *call, FormObject *form, Held *held, const char **pointers) {
+    call->form = form;
+    call->held = held;
+    for (int index = 0; index < form->input_count; index++) held[index].owner = NULL;
+    call->values = pointers;
+    call->next_values = pointers + form->input_count;
+    call->priority = call->active = call->kept = call->kept_active = NULL;
+    call->many_priorities = NULL;
+    call->leading.count = call->tree_count = 0;
+    call->rows = (Rows){1, call->values, call->next_values, call->priorities, NULL};
+}
+
+static inline void call_free(Call *call) {
+    for (int index = 0; index < call->form->input_count; index++) Py_XDECREF(call->held[index].owner);
+    Py_XDECREF(call->kept);
+    Py_XDECREF(call->kept_active);
+    if (call->many_priorities) free(call->many_priorities);
+}
+
+static inline void call_add_axis(Call *call, npy_intp size) {
+    call->rows.count *= (size_t)(call->leading.sizes[call->leading.count++] = size);
+}
+
+/* The steps of reading a call, in this order. Each returns false with an exception set. */
+bool find_values(Call *call, PyObject *const *args, Py_ssize_t count, PyObject *names);
+bool find_time_axis(Call *call);
+bool read_values(Call *call);
+bool conversion_failed(void);
+
+bool same_columns(const Ring *first, const Ring *second);
+PreparedObject *new_prepared(FormObject *form);
+/* Ends the reading: from now on the caller's arrays are kept alive or, with `copies`, not looked at again. */
+bool keep_values(PreparedObject *prepared, bool copies);

@@ -1,0 +1,73 @@
+"""Checking and converting rows, for every way of writing: `prepare` gives them exactly as they will be stored.
+
+The core reads the usual values itself (bind/values.c), and calls `flatten` and `convert` for the rest.
+"""
+
+import reprlib
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shm_replay._core import native
+from shm_replay.errors import InvalidInput, quoted
+from shm_replay.replay.schema.fields import Schema
+from shm_replay.replay.schema.paths import nest
+from shm_replay.replay.schema.values import Array, Shape, Target, conform
+
+Prepared: TypeAlias = native.Prepared
+
+_OPTIONS = {"priority": native.PRIORITY_OPTION, "active": native.ACTIVE_OPTION}
+
+
+class Form(native.Form):
+    """Prepares the rows of one schema. It needs no buffer."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        inputs, places = [], dict(_OPTIONS)
+        for place, leaf in enumerate(schema.leaves):
+            top, field = leaf.path[0], leaf.field
+            key = sys.intern(str(top)) if len(leaf.path) == 1 and top not in _OPTIONS else None
+            finite = field.finite and field.dtype.kind in "fc"
+            inputs.append((key, leaf.column, leaf.is_next, finite, field.dtype, field.shape))
+            if key:
+                places[key] = place
+        super().__init__(inputs, places)
+        self._names = list(places)[len(_OPTIONS) :]
+
+    def row(self, values: Sequence[Any]) -> dict[str, Any]:
+        """One value for each leaf, nested as the fields are."""
+        if len(self._names) == len(values):
+            return dict(zip(self._names, values, strict=True))
+        return nest((leaf.path, value) for leaf, value in zip(self.schema.leaves, values, strict=True))
+
+    def flatten(self, subject: str, verb: str, row: Any, keywords: dict[str, Any]) -> list[Any]:
+        fields = {name: value for name, value in keywords.items() if name not in _OPTIONS}
+        if row is not None:
+            if not isinstance(row, Mapping):
+                raise InvalidInput(
+                    f"{verb}() takes the fields of {subject} by name or in a mapping, "
+                    f"but got {'values by position' if row is ... else reprlib.repr(row)}."
+                )
+            if twice := fields.keys() & row.keys():
+                raise InvalidInput(f"{verb}() got {quoted(sorted(twice))} both in the row and by name. Drop one.")
+            fields.update(row)
+        return self.schema.flatten(fields, subject, verb)
+
+    def convert(self, subject: str, verb: str, place: int, value: Any, leading: Shape, active: Array | None) -> Array:
+        if place == native.ACTIVE_OPTION:
+            return conform(value, Target(f"active of {subject}", verb, np.dtype(bool), (), leading))
+        leaf = self.schema.leaves[place]
+        name, field = f'field "{leaf.name}" of {subject}', leaf.field
+        return conform(value, Target(name, verb, field.dtype, field.shape, leading, field.finite), active)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.schema,)
+
+
+def row_of(prepared: Prepared) -> dict[str, Any]:
+    """Read-only views, nested as the fields are."""
+    form: Form = prepared.form
+    return form.row(prepared.arrays())
