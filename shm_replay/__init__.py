@@ -19,6 +19,7 @@ from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import LinearSchedule, Prioritized
 from shm_replay.replay.read.reader import Reader
 from shm_replay.replay.schema.fields import Field, fields_like
+from shm_replay.replay.source import Source
 from shm_replay.replay.weights import Snapshot, Weights, attach_weights
 from shm_replay.replay.windows import Episodes, Hindsight, Neighbours, Sequences, Transitions
 from shm_replay.replay.write.writer import Writer
@@ -48,6 +49,7 @@ __all__ = [
     "Saved",
     "Sequences",
     "Snapshot",
+    "Source",
     "Timeout",
     "Transitions",
     "Weights",

@@ -31,7 +31,7 @@ MODULES = [
 # Users are given these, and never make them, so their constructors are free to change.
 HANDED_OUT = {
     *("Batch", "Buffer", "Combined", "Context", "Description", "Reader", "RecurrentBatch"),
-    *("Saved", "Snapshot", "TensorBatch", "Weights", "Writer"),
+    *("Saved", "Snapshot", "Source", "TensorBatch", "Weights", "Writer"),
 }
 PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from shm_replay.cli.columns import Column, Sizes, line, measure, total
 from shm_replay.cli.text import printable
-from shm_replay.replay.batch import Batch
+from shm_replay.replay.batch import Batch, leaves_by_name
 from shm_replay.replay.printing import values_text
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.strict_json import to_json
@@ -42,7 +42,7 @@ def as_json(value: Any) -> str:
 
 
 def records(batch: Batch) -> Iterator[dict[str, Any]]:
-    leaves = batch._leaves()
+    leaves = leaves_by_name(batch)
     for row in range(batch.size):
         info = {name: values[row] for name, values in batch.info.items()}
         yield {"id": batch.ids[row], **info, "fields": {name: values[row] for name, values in leaves.items()}}
@@ -88,7 +88,7 @@ class RowPrinter:
         self._table: Table | None = None
 
     def show(self, batch: Batch) -> None:
-        leaves = batch._leaves()
+        leaves = leaves_by_name(batch)
         columns = [batch.ids, *(batch.info[name] for name in self._info), *leaves.values()]
         self._table = self._table or Table(["id", *self._info, *leaves])
         for start in range(0, batch.size, 256):

@@ -6,7 +6,6 @@ A live buffer overwrites its rows, so they are taken in one quick pass. Only the
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from shm_replay.datasets.names import priority_name
 from shm_replay.datasets.table import CHUNK_BYTES, Advance
-from shm_replay.replay.batch import Batch
+from shm_replay.replay.batch import Batch, leaves_by_name, priorities_in
 from shm_replay.replay.read.listing import NO_IDS, all_ids, interruptibly, read_in_pieces
 from shm_replay.replay.read.pipeline import make_pipeline
 from shm_replay.replay.schema.fields import Field
@@ -71,7 +70,7 @@ class Spool:
             )
 
     def _append(self, spec: BufferSpec, batch: Batch, following: Batch | None) -> None:
-        arrays = batch._leaves()
+        arrays = leaves_by_name(batch)
         if spec.episodic:
             # An episode that is still going on, or lost a step just now, must not run into the next row's.
             goes_on = np.ones(batch.size, bool)
@@ -83,8 +82,7 @@ class Spool:
             arrays["truncated"] |= cut
             arrays[STEP] = batch.info["step"].astype(np.int64)
         for tree, name in enumerate(priority_columns(spec)):
-            ((headers, header_format),) = batch._headers
-            arrays[name] = replace(header_format, tree=tree).decode(headers)["priority"]
+            arrays[name] = priorities_in(batch, tree)
         for name, field in self._fields.items():
             self._file.seek(self._starts[name] + self.rows * field.nbytes)
             self._file.write(arrays[name].data if name in arrays else np.ones(batch.size, field.dtype).data)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from shm_replay.debug.findings import Finding, counted
-from shm_replay.debug.scanning import batches, is_cut, masses, stored_names
-from shm_replay.replay.batch import Batch
+from shm_replay.debug.scanning import batches, masses, stored_names
+from shm_replay.replay.batch import Batch, is_cut, leaves_by_name
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.read.listing import NO_IDS
 from shm_replay.replay.schema.values import Array
@@ -104,7 +104,7 @@ def check_values(store: Store, progress: bool) -> Iterator[Finding]:
     fields, endings = {name: _Values(name) for name in [*columns, *spec.annotations]}, _Endings()
     with progress_bar("reading", store.ring.steps(), progress) as advance:
         for batch in batches(store, stored_names(store)):
-            leaves = batch._leaves()
+            leaves = leaves_by_name(batch)
             for name, values in fields.items():
                 values.add(batch, leaves[name], leaves.get(f"next_{name}"))
             if spec.episodic:
@@ -129,7 +129,7 @@ def _last_values(store: Store) -> Iterator[_Values]:
         return
     fields = [_Values(name) for name in names]
     for batch in batches(store, [*names, "terminated", "truncated"]):
-        is_last, leaves = batch["terminated"] | batch["truncated"], batch._leaves()
+        is_last, leaves = batch["terminated"] | batch["truncated"], leaves_by_name(batch)
         for values in fields:
             values.rows += batch.size
             values.count_bad(batch, is_last & ~np.isfinite(leaves[values.name]).reshape(batch.size, -1).all(axis=1))

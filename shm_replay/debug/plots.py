@@ -10,6 +10,7 @@ from shm_replay.debug.searching import episode_ids
 from shm_replay.debug.statistics import finished_episodes, row_sums
 from shm_replay.errors import InvalidInput, NotFound, choices
 from shm_replay.extras import importing
+from shm_replay.replay.batch import leaves_by_name
 from shm_replay.replay.read.listing import read_in_pieces
 from shm_replay.replay.schema.fields import Leaf
 from shm_replay.replay.schema.values import Array
@@ -85,7 +86,7 @@ def _gather(store: Store, reward: str | None, tree: int) -> dict[str, Array]:
     share, rng = min(_MOST_POINTS / max(store.ring.steps(), 1), 1), np.random.default_rng(0)
     parts: list[Array] = [np.empty((6, 0))]
     for batch in batches(store, [reward] if reward else (), tree):
-        rewards = row_sums(batch._leaves()[reward]) if reward else np.zeros(batch.size)
+        rewards = row_sums(leaves_by_name(batch)[reward]) if reward else np.zeros(batch.size)
         priorities = batch.info["priority"]
         rows = (rng.random(batch.size) < share) / share
         rows[[priorities.argmax(), priorities.argmin(), rewards.argmax(), rewards.argmin()]] = 1
@@ -184,7 +185,7 @@ def _frames(store: Store, ids: Array, leaf: Leaf, title: str) -> "Figure":
     shown = [
         (step, _picture(frame))
         for batch in read_in_pieces(step_pipeline(store, leaf.name), chosen)
-        for step, frame in zip(batch.info["step"], batch._leaves()[leaf.name], strict=True)
+        for step, frame in zip(batch.info["step"], leaves_by_name(batch)[leaf.name], strict=True)
     ]
     if not shown:
         raise NotFound(f"{title} were evicted while they were read. Choose a newer episode.")
@@ -208,7 +209,7 @@ def _curves(store: Store, ids: Array, leaves: list[Leaf], title: str) -> "Figure
     for axes, leaf in zip(panels, leaves, strict=True):
         parts = [
             np.column_stack(
-                [batch.info["step"], batch._leaves()[leaf.name].real.reshape(batch.size, -1)[:, :_MOST_CURVES]]
+                [batch.info["step"], leaves_by_name(batch)[leaf.name].real.reshape(batch.size, -1)[:, :_MOST_CURVES]]
             )
             for batch in read_in_pieces(step_pipeline(store, leaf.name), ids)
         ]

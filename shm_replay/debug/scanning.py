@@ -15,8 +15,6 @@ from shm_replay.replay.store import Store
 
 Names: TypeAlias = str | Sequence[str] | None
 
-_CUT = 1 << 61  # in Links.next of ring.h
-
 
 def step_pipeline(store: Store, fields: Names, tree: int = 0) -> Pipeline:
     """Reads single steps, also the newest of a stream if no `next_*` is asked for."""
@@ -38,12 +36,6 @@ def batches(store: Store, fields: Names, tree: int = 0) -> Iterator[Batch]:
 def newest_batches(store: Store, count: int, fields: Names) -> Iterator[Batch]:
     """Only the ids are held all at once."""
     return read_in_pieces(step_pipeline(store, fields), newest_ids(store, count))
-
-
-def is_cut(batch: Batch) -> NDArray[np.bool_]:
-    """For each step of an episodic buffer, whether its writer ended the episode there, and not the environment."""
-    cut: NDArray[np.bool_] = np.concatenate([headers[:, 3] for headers, _ in batch._headers]) & np.uint64(_CUT) != 0
-    return cut
 
 
 def choose_tree(store: Store, name: str | None) -> int:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shm_replay.debug.scanning import Names, batches, is_cut, step_pipeline, stored_names
+from shm_replay.debug.scanning import Names, batches, step_pipeline, stored_names
+from shm_replay.replay.batch import is_cut, leaves_by_name
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
@@ -58,12 +59,12 @@ class Moments:
 def describe(store: Store, fields: Names, progress: bool) -> dict[str, dict[str, Any]]:
     flags = {f"has_{name}" for name in store.spec.annotations}
     chosen = step_pipeline(store, stored_names(store) if fields is None else fields).read(np.empty(0, np.int64))
-    arrays = {name: array for name, array in chosen._leaves().items() if fields is not None or name not in flags}
+    arrays = {name: array for name, array in leaves_by_name(chosen).items() if fields is not None or name not in flags}
     moments = {name: Moments() for name in arrays}
     needed = [*arrays, *(f"has_{name}" for name in arrays if name in store.spec.annotations)]
     with progress_bar("reading", store.ring.steps(), progress) as advance:
         for batch in batches(store, needed):
-            leaves = batch._leaves()
+            leaves = leaves_by_name(batch)
             for name, each in moments.items():
                 each.add(leaves[name][leaves[f"has_{name}"]] if name in store.spec.annotations else leaves[name])
             advance(batch.size)
@@ -95,7 +96,7 @@ def finished_episodes(store: Store, reward: str | None) -> Iterator[Finished]:
         episodes = batch.info["episode"]
         ids, places = np.unique(np.append(ids, episodes), return_inverse=True)
         counts = np.bincount(places, np.append(counts, np.ones(batch.size))).astype(np.float64)
-        rewards = row_sums(batch._leaves()[reward]) if reward else np.zeros(batch.size)
+        rewards = row_sums(leaves_by_name(batch)[reward]) if reward else np.zeros(batch.size)
         returns = np.bincount(places, np.append(returns, rewards)).astype(np.float64)
         is_last = batch["terminated"] | batch["truncated"]
         ended, lengths = places[-batch.size :][is_last], batch.info["step"][is_last] + 1

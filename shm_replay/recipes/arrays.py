@@ -1,6 +1,5 @@
 """What the batch helpers share: finding a batch's arrays, and making a batch with some of them replaced."""
 
-import copy
 import dataclasses
 import reprlib
 from collections.abc import Callable, Mapping
@@ -9,8 +8,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from shm_replay.errors import InvalidInput, choices
-from shm_replay.replay.batch import Batch
-from shm_replay.replay.schema.paths import Path, is_within, name_of, nest, walk
+from shm_replay.replay.batch import Batch, batch_behind, format_of, leaves_of, with_arrays
+from shm_replay.replay.schema.paths import Path, is_within, name_of, nest
 from shm_replay.replay.schema.values import Array
 
 AnyBatch = TypeVar("AnyBatch", bound=Mapping[str, Any])
@@ -19,9 +18,9 @@ AnyBatch = TypeVar("AnyBatch", bound=Mapping[str, Any])
 def arrays_of(batch: object, user: str) -> dict[Path, Any]:
     if not isinstance(batch, Mapping):
         raise InvalidInput(f"{user} takes a batch, or a mapping of arrays, but got {reprlib.repr(batch)}.")
-    if isinstance(batch, dict) and hasattr(batch, "ids"):  # a TensorBatch, which would come back without its ids
+    if isinstance(batch, dict) and batch_behind(batch) is not None:  # it would come back without its ids
         raise InvalidInput(f"{user} works on numpy arrays, but got tensors. Call it before to_tensors().")
-    return {path: array for path, array in (walk(batch) if batch else ()) if array is not None}
+    return leaves_of(batch)
 
 
 def paths_within(arrays: Mapping[Path, Any], field: str, user: str) -> list[Path]:
@@ -46,21 +45,28 @@ def on_each_body(function: Callable[[Any], Array], value: Any) -> Any:
     return [function(item) for item in value] if is_bodies else function(value)
 
 
-def rebuilt(batch: AnyBatch, arrays: Mapping[Path, Any], pads: Mapping[str, float] | None = None) -> AnyBatch:
-    """The same kind of batch, with the same ids, around other arrays. `pads` are for new ones with a time axis."""
+def rebuilt(batch: AnyBatch, arrays: Mapping[Path, Any], added: Mapping[str, str] | None = None) -> AnyBatch:
+    """The same kind of batch, with the same ids, around other arrays.
+
+    added: arrays that have a time axis, padded with 0, to the names of those whose axes they have.
+    """
     if not isinstance(batch, Batch):
         return cast(AnyBatch, nest(arrays.items()))
-    result = copy.copy(batch)
-    result._arrays = nest(arrays.items())
-    if pads:
-        result._format = dataclasses.replace(batch._format, pads={**batch._format.pads, **pads})
-    return result
+    form = None
+    if added:
+        form = format_of(batch)
+        by_agent = form.by_agent | {name for name, model in added.items() if model in form.by_agent}
+        form = dataclasses.replace(form, pads={**form.pads, **dict.fromkeys(added, 0)}, by_agent=by_agent)
+    return with_arrays(batch, nest(arrays.items()), form)
 
 
-def real_steps(batch: Batch, name: str) -> Array:
+def real_steps(batch: Any, name: str) -> Array:
     """An array with a time axis as one row for each step: without padding, and window after window."""
     array: Array = batch[name]
-    if batch._format.concatenated:
+    form = format_of(batch)
+    if (time := form.time_axis(name)) is None:
         return array
-    mask = batch["mask"]
-    return np.asarray(array.swapaxes(0, 1)[mask.T] if batch._format.time_major else array[mask])
+    by_row = np.moveaxis(array, (form.row_axis(name), time), (0, 1))
+    if form.recurrent:
+        return np.asarray(by_row[np.arange(by_row.shape[1]) < batch.lengths[:, None]])
+    return np.asarray(by_row[batch["mask"].T if form.time_major else batch["mask"]])

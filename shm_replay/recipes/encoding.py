@@ -8,7 +8,7 @@ import numpy as np
 from shm_replay.errors import InvalidInput
 from shm_replay.recipes.arrays import AnyBatch, arrays_of, copies_of, on_each_body, paths_within, rebuilt
 from shm_replay.replay import options
-from shm_replay.replay.batch import Batch
+from shm_replay.replay.batch import Batch, format_of
 from shm_replay.replay.schema.paths import name_of
 from shm_replay.replay.schema.values import Array, as_array
 
@@ -58,7 +58,7 @@ def one_hot(
         raise InvalidInput(f'"{field}" holds several arrays. Encode one at a time, as in field="{name_of(path)}".')
     if into is not None and (not isinstance(into, str) or not into or "/" in into or into in batch):
         raise InvalidInput(f'into must be a name without "/" that the batch does not have yet, but got {into!r}.')
-    is_timed = isinstance(batch, Batch) and name_of(path) in batch._format.pads
+    is_timed = isinstance(batch, Batch) and name_of(path) in format_of(batch).pads
     mask = batch.get("mask") if is_timed else None
     masks = iter(mask) if isinstance(mask, list) else None
 
@@ -71,7 +71,7 @@ def one_hot(
 
     result = path if into is None else (into,)
     arrays[result] = on_each_body(encode, arrays[path])
-    return rebuilt(batch, arrays, {name_of(result): 0} if is_timed else None)
+    return rebuilt(batch, arrays, {name_of(result): name_of(path)} if is_timed else None)
 
 
 def scale_frames(batch: AnyBatch, *, field: str = "obs") -> AnyBatch:

@@ -11,7 +11,8 @@ from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.recipes.arrays import real_steps
 from shm_replay.recipes.returns import scan_backward
 from shm_replay.replay import options
-from shm_replay.replay.batch import Batch
+from shm_replay.replay.batch import Batch, format_of
+from shm_replay.replay.internal import destination_of, streams_of
 from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.values import Array, Target, as_array, conform
 from shm_replay.replay.write.writer import Writer
@@ -52,38 +53,39 @@ def copy_with_returns(
     The writer's buffer has the field `into`, and its other fields say which of the batch's arrays are copied.
     priority: given the rows that are about to be stored, returns their priorities.
     """
-    if not isinstance(episodes, Batch) or not episodes._format.episodes or episodes.ids.ndim != 1:
+    if not isinstance(episodes, Batch) or not format_of(episodes).episodes or episodes.ids.ndim != 1:
         raise InvalidInput(
             f"copy_with_returns() needs whole episodes, but got {reprlib.repr(episodes)}. "
             "Take them with buffer.reader(sr.Episodes()).take(count)."
         )
-    if not isinstance(writer, Writer) or writer._streams is not None:
+    if not isinstance(writer, Writer) or streams_of(writer) is not None:
         raise InvalidInput(
             f"copy_with_returns() needs a writer of one stream, but got {writer!r}. Use buffer.writer()."
         )
     if priority is not None and not callable(priority):
         raise InvalidInput(f"priority must be a function of the rows, or None, but got {reprlib.repr(priority)}.")
-    paths = {leaf.name: leaf.path for leaf in writer._spec.schema.leaves}
+    address, spec = destination_of(writer)
+    paths = {leaf.name: leaf.path for leaf in spec.schema.leaves}
     if into not in paths:
         raise InvalidInput(
-            f'{writer._address} has no field "{into}" for the returns. Declare it as sr.Field("float32"), or name '
+            f'{address} has no field "{into}" for the returns. Declare it as sr.Field("float32"), or name '
             f"another with into=. {choices(into, paths, 'fields')}"
         )
-    have = episodes._format.pads
+    have = format_of(episodes).pads
     if missing := [name for name in dict.fromkeys([reward, *paths]) if name not in have and name != into]:
         raise InvalidInput(
-            f"copy_with_returns() needs {quoted(missing)} for every step, to fill {writer._address}, but the episodes "
+            f"copy_with_returns() needs {quoted(missing)} for every step, to fill {address}, but the episodes "
             f"have {quoted(have)}. Read them with those fields, or drop them from that buffer."
         )
     rewards = real_steps(episodes, reward).astype(np.float64)
-    form = episodes._format
+    form = format_of(episodes)
     lengths = episodes["lengths"] if form.concatenated else episodes["mask"].sum(axis=0 if form.time_major else 1)
     ends = np.zeros(len(rewards), bool)
     ends[np.cumsum(lengths) - 1] = True
     returns = discounted_returns(rewards, ends, gamma=gamma)
     if not len(returns):
         return np.empty(0, np.int64)
-    if writer._spec.schema.select([into], "into")[0].field.dtype == np.float32:
+    if spec.schema.select([into], "into")[0].field.dtype == np.float32:
         returns = returns.astype(np.float32)  # so that `priority` sees what a batch will hold
     rows = nest((path, returns if name == into else real_steps(episodes, name)) for name, path in paths.items())
     return writer.extend(rows, priority=priority(rows) if priority else None)

@@ -8,18 +8,19 @@ from shm_replay.errors import Closed, InvalidInput, Timeout
 from shm_replay.recipes.agents import policy_list
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
+from shm_replay.replay.joining import give_back
 from shm_replay.replay.waiting import Waiter
 
 
-class _Source(Protocol):
+class _Sampler(Protocol):
     def sample(self, batch_size: int, *, beta: float, timeout: float | None) -> Batch: ...
 
 
-S = TypeVar("S", bound=_Source)
+S = TypeVar("S", bound=_Sampler)
 
 
 class Independent(Generic[S]):
-    """Draws for each policy from its own reader, or from anything with a reader's `sample`, such as a mix-in.
+    """Draws for each policy from its own source, of which it needs only `sample`.
 
     `readers` holds them by policy, for `update_priorities`. They remain the caller's to close.
     """
@@ -48,9 +49,10 @@ class Independent(Generic[S]):
             for name, reader in self.readers.items():
                 try:
                     batches[name] = reader.sample(batch_size, beta=beta, timeout=0)
-                except (Timeout, Closed) as error:
+                except BaseException as error:
                     # When the run has ended, the policies that need not wait still get their batches.
-                    if getattr(reader, "closed", False):
+                    if not isinstance(error, Timeout | Closed) or getattr(reader, "closed", False):
+                        give_back(list(batches.values()))
                         raise
                     obstacles[name] = error
             if batches:

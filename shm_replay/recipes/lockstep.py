@@ -17,6 +17,7 @@ from shm_replay.replay.read.reader import Reader
 from shm_replay.replay.schema.fields import ENDINGS, Field, Fields, Schema
 from shm_replay.replay.schema.paths import Path, name_of, nest, walk
 from shm_replay.replay.schema.values import Array, Shape
+from shm_replay.replay.source import reader_behind
 from shm_replay.replay.write.form import Form
 from shm_replay.replay.write.writer import Writer, commit, prepare
 
@@ -262,3 +263,8 @@ class Lockstep(AgentWriter):
     def _check_open(self) -> None:
         if self._closed:
             raise Closed(f"this Lockstep of {self._buffer.address} is closed. Make another.")
+
+
+@reader_behind.register
+def _(source: Lockstep) -> Reader:
+    return source.reader

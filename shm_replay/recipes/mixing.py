@@ -1,164 +1,324 @@
-"""Batches in given shares: of fresh and replayed rows, or of several buffers."""
+"""Batches in given shares: of fresh and replayed rows, or of several sources."""
 
+import copy
 import itertools
 import math
+import os
 import random
 import reprlib
-from collections.abc import Iterable, Mapping
-from typing import Any
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from shm_replay.errors import InvalidInput
-from shm_replay.recipes.combined import Combined, by_rows, check_alike
+from shm_replay.errors import Closed, InvalidInput
+from shm_replay.recipes.members import Member, emptied
 from shm_replay.replay import options
-from shm_replay.replay.batch import Batch
-from shm_replay.replay.joining import concatenate, select
-from shm_replay.replay.priorities import conform_priority, no_priorities
-from shm_replay.replay.read.reader import Reader
-from shm_replay.replay.schema.values import as_array
+from shm_replay.replay.batch import Batch, batch_behind, origins_of
+from shm_replay.replay.joining import Combined, check_alike, concatenate, give_back, is_mixture, select, stand_in
+from shm_replay.replay.origin import Origin
+from shm_replay.replay.priorities import no_priorities
+from shm_replay.replay.schema.values import Array, as_array
+from shm_replay.replay.source import (
+    Source,
+    await_untaken,
+    batch_size_limit,
+    example_of,
+    reader_behind,
+    reseeded,
+    why_not_take,
+)
+from shm_replay.replay.waiting import Waiter
 
 
-def _as_reader(reader: object, user: str) -> Reader:
-    if not isinstance(reader, Reader):
-        raise InvalidInput(f"{user} draws through readers, but got {reprlib.repr(reader)}. Pass buffer.reader(...).")
-    return reader
+def _countdown(timeout: float | None) -> Callable[[], float | None]:
+    """Tells the seconds left, since one timeout covers all that a call waits for."""
+    return (lambda: None) if timeout is None else Waiter("a scheme", options.seconds(timeout), lambda: None).remaining
 
 
-class MixIn:
-    """Batches of fresh rows, which no learner has taken, followed by replayed ones. `reader` may have any window.
+class _Scheme:
+    """After a fork it becomes a new one, as a reader does: it rounds in its own way, and the parent keeps the rows."""
 
+    _all: ClassVar[weakref.WeakSet["_Scheme"]] = weakref.WeakSet()
+    _forks = 0
+
+    def _start(self, members: list[Member], seed: int | None) -> None:
+        self._members, self._forks_before = members, _Scheme._forks
+        self._random = random.Random(options.random_state(seed)).random
+        self._held: list[Batch] = []  # taken by a call that then failed. Unmarked, they could be evicted unseen.
+        _Scheme._all.add(self)
+
+    @staticmethod
+    def _count_fork() -> None:
+        _Scheme._forks += 1
+
+    @staticmethod
+    def _part_from_parent() -> None:
+        for scheme in _Scheme._all:
+            scheme._random = random.Random(f"{scheme._random()} {_Scheme._forks - scheme._forks_before}").random
+            scheme._held = []
+
+    def _reseeded(self, seed: int) -> Self:
+        own, *seeds = np.random.SeedSequence(seed).generate_state(1 + len(self._members), np.uint64).tolist()
+        other = copy.copy(self)
+        other._start(list(map(Member.reseeded, self._members, seeds)), own)
+        other._held = self._held
+        return other
+
+    @property
+    def closed(self) -> bool:
+        """Whether any of its sources is. They remain the caller's to close."""
+        return any(member.source.closed for member in self._members)
+
+
+os.register_at_fork(before=_Scheme._count_fork, after_in_child=_Scheme._part_from_parent)
+reseeded.register(_Scheme, _Scheme._reseeded)
+
+
+class MixIn(_Scheme):
+    """Batches of fresh rows, which no learner has taken, followed by replayed ones.
+
+    reader: any source that can `take`, with any window.
     replay_ratio: the replayed share. 0 only takes, and 1 only samples.
     seed: of the rounding. The reader's own seed chooses the replayed rows.
     """
 
-    def __init__(self, reader: Reader, *, replay_ratio: float = 0.66, seed: int | None = None) -> None:
-        self._reader = _as_reader(reader, "MixIn")
+    def __init__(self, reader: Source, *, replay_ratio: float = 0.66, seed: int | None = None) -> None:
+        self._start([Member(reader, "MixIn")], seed)
         self._ratio = options.real(replay_ratio, "replay_ratio", 0, 1)
-        if self._ratio < 1 and reader._cannot_take:
-            raise InvalidInput(f"MixIn takes its fresh rows, but {reader._cannot_take}")
-        self._random = random.Random(options.random_state(seed)).random
-        self._nothing = reader.read([])
-        self._held: list[Batch] = []  # taken by a call that then failed. Unmarked, they could be evicted unseen.
+        if self._ratio < 1 and (reason := why_not_take(reader)):
+            raise InvalidInput(f"MixIn takes its fresh rows, but {reason}")
+        self._size_name, self._most_rows = batch_size_limit(reader)
 
     def sample(self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None) -> Combined:
         """Up to `batch_size` rows, with `parts` (fresh, replayed). If fresh rows are short, so is the batch.
 
         It waits for a fresh row, and for the buffer's min_size. If that fails, the next call has the rows it took.
         """
-        reader, ratio = self._reader, self._ratio
-        if type(batch_size) is not int or not 0 < batch_size <= reader._most_rows:
-            batch_size = options.whole(batch_size, reader._batch_size_name(), 1, reader._most_rows)
+        (member,), ratio = self._members, self._ratio
+        batch_size = options.whole(batch_size, self._size_name, 1, self._most_rows)
         if type(beta) is not float or not 0 <= beta < math.inf:
             beta = options.real(beta, "beta", 0)
-        waiter = None if timeout is None else reader._new_waiter(options.seconds(timeout))
+        left = _countdown(timeout)
 
         wanted = min(int(batch_size * (1 - ratio) + self._random()), batch_size)
-        fresh, spare = self._take(wanted, timeout) if ratio < 1 else (self._nothing, None)
-        count = len(fresh.ids)
+        fresh = self._take(member, wanted, left) if ratio < 1 else None
+        count = 0 if fresh is None else len(fresh.ids)
         replayed = batch_size - count
         if count < wanted:
             replayed = min(int(count * ratio / (1 - ratio) + self._random()), replayed)
-        old = self._nothing
+        old = None
         if replayed:
-            old = reader.sample(replayed, beta=beta, timeout=waiter.remaining() if waiter else None)
-        batch = by_rows((fresh, old))
-        self._held = [spare] if spare is not None else []
+            old = member.checked(member.source.sample(replayed, beta=beta, timeout=left()))
+        assert member.nothing is not None
+        parts = (member.nothing if fresh is None else fresh, member.nothing if old is None else old)
+        if not member.is_known:
+            check_alike(parts, "MixIn")
+        batch = Combined(concatenate(parts), parts, lender=self._held)
+        if fresh is not None:
+            del self._held[0]
         return batch
 
-    def _take(self, wanted: int, timeout: float | None) -> tuple[Batch, Batch | None]:
-        """Up to `wanted` fresh rows, and any others in hand. All stay in `_held` until the batch is made."""
-        reader, held = self._reader, self._held
-        missing = min(wanted - sum(batch.size for batch in held) if held else wanted, reader._spec.capacity)
+    def _take(self, member: Member, wanted: int, left: Callable[[], float | None]) -> Batch | None:
+        """Up to `wanted` fresh rows. They stay first in `_held` until the batch is made."""
+        source, held = member.source, self._held
+        if not held and not (wanted and member.nothing is not None):
+            # Even if rounding left no place for a fresh row, wait for one, or an idle buffer would be replayed freely.
+            if (reader := reader_behind(source)) is not None:
+                await_untaken(reader, left())
+                return None
+            held.append(member.checked(source.take(1, at_least=1, timeout=left())))
+        missing = wanted - sum(batch.size for batch in held) if held else wanted
         if missing > 0:
-            held.append(reader.take(missing, at_least=0 if held else 1, timeout=timeout))
-        elif not held:
-            # Rounding left no place for a fresh row. Still wait for one, or an idle buffer would be replayed freely.
-            _, pipeline = reader._parts or reader._closed()
-            reader._find(pipeline.core, 1, 1, 0, options.seconds(timeout))
-            return self._nothing, None
-        fresh = concatenate(held)
-        self._held = [fresh]
-        if missing >= 0:
-            return fresh, None
-        first = np.arange(fresh.size) < wanted
-        return select(fresh, first), select(fresh, ~first)
+            count = min(missing, member.capacity)
+            more = member.checked(source.take(count, at_least=0 if held else 1, timeout=left()))
+            if not held or more.size:
+                held.append(more)
+        if len(held) > 1:
+            held[:] = [concatenate(held)]
+        if missing < 0:
+            first = np.arange(held[0].size) < wanted
+            held[:] = select(held[0], first), select(held[0], ~first)
+        return held[0]
 
     def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
-        """As the reader's: fresh and replayed rows alike have their ids."""
-        return self._reader.update_priorities(ids, priorities, timeout=timeout)
+        """As the reader's, for fresh and replayed rows alike."""
+        return int(self._members[0].source.update_priorities(ids, priorities, timeout=timeout))
+
+    def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
+        """As the reader's."""
+        return int(_annotating(self._members[0])(ids, timeout=timeout, **values))
+
+
+def _annotating(member: Member) -> Any:
+    if not hasattr(member.source, "annotate"):
+        raise InvalidInput(f"{reprlib.repr(member.source)} has no annotate(). Annotate through a reader of its buffer.")
+    return member.source.annotate
+
+
+class _Route(NamedTuple):
+    """Some of a batch's rows, on their way back to the member that drew them."""
+
+    member: Member
+    part: Batch
+    own: Array  # which of the whole batch's ids are the part's
 
     @property
-    def closed(self) -> bool:
-        """Whether its reader is. That remains the caller's to close."""
-        return self._reader.closed
+    def origins(self) -> list[Origin]:
+        """The member's tree counts, which need not be the one that the rows were drawn by."""
+        return self.member.origins if self.member.is_known else origins_of(self.part)
 
 
-class Mixture:
-    """Batches from several buffers, through one reader for each. Their fields and windows must be alike.
+class Mixture(_Scheme):
+    """Batches from several sources, such as a reader for each buffer. Their fields and windows must be alike.
 
-    shares: each reader's part of a batch, relative to their sum; equal by default.
+    shares: each one's part of a batch, relative to their sum; equal by default.
     seed: of the rounding, which keeps each share's mean and the batch's size.
     """
 
     def __init__(
-        self, readers: Iterable[Reader], *, shares: Iterable[float] | None = None, seed: int | None = None
+        self, readers: Iterable[Source], *, shares: Iterable[float] | None = None, seed: int | None = None
     ) -> None:
-        given = readers if isinstance(readers, Iterable) else [readers]
-        self._readers = [_as_reader(reader, "Mixture") for reader in given]
-        if not self._readers:
+        members = [Member(source, "Mixture") for source in (readers if isinstance(readers, Iterable) else [readers])]
+        if not members:
             raise InvalidInput("Mixture got no readers. Pass a list with one for each buffer.")
         if shares is None:
-            shares = [1.0] * len(self._readers)
+            shares = [1.0] * len(members)
         sizes = [options.real(share, "a share", 0, 1e300) for share in shares] if isinstance(shares, Iterable) else []
-        if len(sizes) != len(self._readers) or not sum(sizes):
+        if len(sizes) != len(members) or not sum(sizes):
             raise InvalidInput(
-                f"shares must be a list of {len(self._readers)} numbers, one for each reader and not all 0, "
+                f"shares must be a list of {len(members)} numbers, one for each reader and not all 0, "
                 f"but got {reprlib.repr(shares)}."
             )
         sums = list(itertools.accumulate(sizes))
         self._bounds = [total / sums[-1] for total in sums]
-        self._origin = tuple(reader._address for reader in self._readers)
-        self._random = random.Random(options.random_state(seed)).random
-        self._nothing = [reader.read([]) for reader in self._readers]
-        check_alike(self._nothing, "Mixture")
-        concatenate(self._nothing)  # refuses unequal types and shapes now, not at some later batch
+        self._start(members, seed)
+        self._are_known = all(member.is_known for member in members)
+        if examples := [member.nothing for member in members if member.nothing is not None]:
+            check_alike(examples, "Mixture")
+            concatenate(examples)  # refuses unequal types and shapes now, not at some later batch
 
     def sample(self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None) -> Combined:
-        """`batch_size` rows, with one of `parts` for each reader. Weights are each buffer's own."""
-        batch_size = options.whole(batch_size, "batch_size", 1)
-        waiter = self._readers[0]._new_waiter(options.seconds(timeout))
+        """`batch_size` rows, or fewer if a mix-in's are short, with one of `parts` for each source.
+
+        Weights are each buffer's own.
+        """
+        batch_size, left = options.whole(batch_size, "batch_size", 1), _countdown(timeout)
         offset = self._random()  # one for all bounds, so that the counts add up
-        ends = [min(int(batch_size * bound + offset), batch_size) for bound in self._bounds]
-        parts = [
-            reader.sample(end - start, beta=beta, timeout=waiter.remaining()) if end > start else nothing
-            for reader, nothing, start, end in zip(self._readers, self._nothing, [0, *ends], ends, strict=False)
-        ]
-        return by_rows(tuple(parts), self._origin)
+        parts: list[Any] = []
+        start = 0
+        try:
+            for member, bound in zip(self._members, self._bounds, strict=True):
+                end = min(int(batch_size * bound + offset), batch_size)
+                if end == start:
+                    parts.append(member.nothing)
+                else:
+                    parts.append(member.source.sample(end - start, beta=beta, timeout=left()))
+                    member.checked(parts[-1])
+                start = end
+            if not self._are_known:
+                drawn = [part for part in parts if part is not None]
+                check_alike(drawn, "Mixture")
+                parts = [stand_in(drawn[0]) if part is None else part for part in parts]
+            return Combined(concatenate(parts), tuple(parts), True)
+        except BaseException:
+            give_back(parts)
+            raise
 
-    def update_priorities(self, batch: Mapping[str, Any], priorities: Any, *, timeout: float | None = None) -> int:
-        """Send each row's priority to its buffer, passing over uniform ones. Returns how many were applied."""
-        verb = "update_priorities"
-        drawn: Any = batch  # a Combined, or the same as tensors
-        if getattr(drawn, "_origin", None) != self._origin:
+    def update_priorities(self, batch: Any, priorities: Any, *, timeout: float | None = None) -> int:
+        """Send each row's priority to its source, passing over uniform ones. Returns how many were applied."""
+        left, verb = _countdown(timeout), "update_priorities"
+        updates = []
+        for route in self._routes(batch, verb):  # all are checked before any is written
+            member, part, own = route
+            if with_trees := [origin for origin in route.origins if origin.trees]:
+                checked = [origin.conform_priorities(priorities, own.shape, own) for origin in with_trees]
+                updates.append((member.source, part, checked[0][own].reshape(part.ids.shape)))
+                if not member.has_drawn_from(part):  # only a user's source can tell whether it is its own
+                    member.source.update_priorities(emptied(part), np.empty(0), timeout=left())
+        if not updates:
+            each = [member.origins for member in self._innermost()]
+            if all(each) and not any(origin.trees for origins in each for origin in origins):
+                raise no_priorities(f"each of {', '.join(origins[0].address for origins in each)}", verb)
+        return sum(
+            source.update_priorities(part, values, timeout=left()) for source, part, values in updates if part.size
+        )
+
+    def annotate(self, batch: Any, /, *, timeout: float | None = None, **values: Any) -> int:
+        """Send each row's annotations to its source. Returns how many rows were still stored."""
+        left = _countdown(timeout)
+        updates = []
+        for route in self._routes(batch, "annotate"):
+            member, part, own = route
+            if checked := [origin.conform_annotations(values, own) for origin in route.origins]:
+                shaped = {name: each.reshape(part.ids.shape + each.shape[1:]) for name, each in checked[0].items()}
+                updates.append((annotate := _annotating(member), part, shaped))
+                if not member.has_drawn_from(part):
+                    none = {name: each[:0] for name, each in shaped.items()}
+                    annotate(emptied(part), timeout=left(), **none)
+        return sum(annotate(part, timeout=left(), **shaped) for annotate, part, shaped in updates if part.size)
+
+    def _innermost(self) -> Iterator[Member]:
+        for member in self._members:
+            yield from member.source._innermost() if type(member.source) is Mixture else [member]
+
+    def _routes(self, given: Any, verb: str) -> list[_Route]:
+        try:
+            if (batch := batch_behind(given)) is None:
+                raise LookupError("an id alone does not say which buffer it is from")
+            ids = as_array(given.ids)
+            routes = list(self._split(batch, ids, np.ones(ids.shape, bool)))
+        except LookupError as reason:
             raise InvalidInput(
-                f"a Mixture's {verb}() takes a batch that it drew, but got {reprlib.repr(batch)}. "
-                "Pass the whole batch: an id alone does not say which buffer it is from."
-            )
-        if not any(reader._spec.trees for reader in self._readers):
-            raise no_priorities(f"each of {', '.join(self._origin)}", verb)
-        waiter = self._readers[0]._new_waiter(options.seconds(timeout))
-        ids, source, updates = as_array(drawn.ids), as_array(drawn.source), []
-        for place, reader in enumerate(self._readers):  # all are checked before any is written
-            if trees := list(reader._spec.trees.values()):
-                if reader._tree < 0:
-                    raise reader._which_tree()
-                own = source == place
-                checked = conform_priority(priorities, trees[reader._tree], reader._address, verb, own.shape, own)
-                updates.append((reader, ids[own], checked[own]))
-        return sum(reader.update_priorities(*update, timeout=waiter.remaining()) for reader, *update in updates)
+                f"a Mixture's {verb}() takes a batch that it drew, but got {reprlib.repr(given)}: {reason}. "
+                "Pass the whole batch to the source that drew it."
+            ) from None
+        if self.closed:
+            raise Closed("a source of this Mixture is closed. Make another Mixture of open ones.")
+        return routes
 
-    @property
-    def closed(self) -> bool:
-        """Whether any of its readers is. They remain the caller's to close."""
-        return any(reader.closed for reader in self._readers)
+    def _split(self, batch: Batch, ids: Array, own: Array, member: Member | None = None) -> Iterator[_Route]:
+        """`batch` is the part at `own` of a whole that has these ids. `member` drew it, if that is known."""
+        if member is not None and type(member.source) is Mixture:
+            yield from member.source._split(batch, ids, own)
+        elif member is None and isinstance(batch, Combined):
+            members = self._members if is_mixture(batch) else [None] * len(batch.parts)
+            if len(members) != len(batch.parts):
+                raise LookupError(f"it has {len(batch.parts)} parts, and this Mixture {len(members)} sources")
+            source = np.full(own.shape, -1)
+            source[own] = batch.source.reshape(-1)
+            for place, part in enumerate(batch.parts):
+                yield from self._split(part, ids, source == place, members[place])
+        elif origins_of(batch):  # else it stands in for a source that had not yet been drawn from
+            member = member or self._drawer_of(batch)
+            if member.is_known and not member.has_drawn_from(batch):
+                raise LookupError(f"it has rows of {_addresses(origins_of(batch))} for {_addresses(member.origins)}")
+            part = copy.copy(batch)
+            part.ids = ids[own].reshape(batch.ids.shape)  # the caller may have struck some out
+            yield _Route(member, part, own)
+
+    def _drawer_of(self, batch: Batch) -> Member:
+        """For a batch that a member drew alone. Of several readers of its buffer, the one with the same tree."""
+        origin = origins_of(batch)[0]
+        trees = {
+            each.tree: member
+            for member in self._innermost()
+            for each in member.origins
+            if each.buffer == origin.buffer and member.has_drawn_from(batch)
+        }
+        if origin.tree not in trees and len(trees) != 1:
+            raise LookupError(f"{'several' if trees else 'none'} of its sources read {origin.address}")
+        return trees.get(origin.tree) or next(iter(trees.values()))
+
+
+def _addresses(origins: list[Origin]) -> str:
+    return " and ".join(dict.fromkeys(origin.address for origin in origins))
+
+
+@example_of.register
+def _(scheme: _Scheme) -> Batch | None:
+    if not all(member.is_known for member in scheme._members):
+        return None
+    parts: Any = tuple(member.nothing for member in scheme._members) * (2 if isinstance(scheme, MixIn) else 1)
+    return Combined(concatenate(parts), parts, isinstance(scheme, Mixture))

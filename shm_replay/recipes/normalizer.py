@@ -14,7 +14,9 @@ import numpy as np
 from shm_replay.errors import InvalidInput
 from shm_replay.recipes.arrays import AnyBatch, arrays_of, copies_of, on_each_body, paths_within, rebuilt
 from shm_replay.replay import options
+from shm_replay.replay.batch import Batch, FromJax, format_of
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.internal import spec_of
 from shm_replay.replay.schema.fields import Leaf
 from shm_replay.replay.schema.paths import name_of, nest
 from shm_replay.replay.schema.values import Array, Target, as_array, conform
@@ -67,7 +69,7 @@ class Normalizer:
         about_feed = "feed, the index of this process's own set of weights,"
         self._feed = None if feed is None else options.whole(feed, about_feed, 0, len(self._sets) - 1)
         self._clip = options.real(clip, "clip", 0)
-        schema = buffer._spec.schema
+        schema = spec_of(buffer).schema
         self._field, self._leaves = field, schema.select([field], "field", schema.columns)
         if any(leaf.field.dtype.kind == "c" for leaf in self._leaves):
             raise InvalidInput(f'"{field}" holds complex numbers, which have no such moments. Name a real field.')
@@ -116,10 +118,14 @@ class Normalizer:
         """A new batch whose field and next value are normalised, both with the same moments."""
         arrays = arrays_of(batch, "normalize_batch()")
         paths_within(arrays, self._field, "normalize_batch()")
+        form = format_of(batch) if isinstance(batch, Batch) and not isinstance(batch, FromJax) else None
         _, means, stds = self._current()
         for leaf, mean, std in zip(self._leaves, means, stds, strict=True):
-            scale = functools.partial(self._scaled, leaf=leaf, mean=mean, std=std)
-            arrays.update({path: on_each_body(scale, arrays[path]) for path in copies_of(leaf.path) if path in arrays})
+            for path in (path for path in copies_of(leaf.path) if path in arrays):
+                # A recurrent batch has its rows in the midst of the field's own axes.
+                rows = form.row_axis(name_of(path)) if form and form.recurrent else 0
+                scale = functools.partial(self._scaled, leaf=leaf, mean=mean, std=std, rows=rows)
+                arrays[path] = on_each_body(scale, arrays[path])
         return rebuilt(batch, arrays)
 
     @property
@@ -199,8 +205,10 @@ class Normalizer:
             )
         return array.shape[:axes]
 
-    def _scaled(self, value: Any, leaf: Leaf, mean: Array, std: Array) -> Array:
+    def _scaled(self, value: Any, leaf: Leaf, mean: Array, std: Array, rows: int = 0) -> Array:
         array = as_array(value)
+        if rows:
+            return np.moveaxis(self._scaled(np.moveaxis(array, rows, 0), leaf, mean, std), 0, rows)
         self._leading(array, leaf, "normalize")
         scaled = np.clip((array - mean) / np.maximum(std, _LEAST_STD), -self._clip, self._clip)
         return np.asarray(scaled, np.float64 if leaf.field.dtype == np.float64 else np.float32)

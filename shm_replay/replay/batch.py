@@ -1,71 +1,57 @@
-"""What sampling returns."""
+"""What sampling returns: arrays, how they are laid out, and which buffer each row is from."""
 
+import functools
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shm_replay._core import native
-from shm_replay.errors import choices
+from shm_replay.errors import InvalidInput, choices
+from shm_replay.replay.origin import HeaderFormat, Origin, no_info  # noqa: F401 (pickles name the first)
 from shm_replay.replay.printing import batch_text
-from shm_replay.replay.schema.paths import name_of, walk
+from shm_replay.replay.schema.paths import Path, name_of, walk
 from shm_replay.replay.schema.values import Array
 
 
 @dataclass(frozen=True)
-class HeaderFormat:
-    """Reads copies of row headers (Row and Links in ring.h). Sampling copies them; decoding waits until asked."""
-
-    episodic: bool
-    trees: int
-    tree: int  # whose priorities to report
-
-    @property
-    def words(self) -> int:
-        return 3 + 4 * self.episodic + self.trees
-
-    def decode(self, headers: NDArray[np.uint64]) -> dict[str, Array]:
-        halves = headers.view(np.uint32)
-        count = len(headers)
-        priority = self.words - self.trees + self.tree
-        return {
-            "priority": halves[:, 2 * priority].copy().view(np.float32) if self.trees else np.ones(count, np.float32),
-            "hits": halves[:, 2].astype(np.int64) % 2**31,  # the bit above marks a taken row
-            "writer": halves[:, 4].astype(np.int64),
-            "stream": halves[:, 5].astype(np.int64),
-            "episode": headers[:, 5].astype(np.int64) if self.episodic else np.full(count, -1),
-            "step": headers[:, 6].astype(np.int64) & native.VALUE_BITS if self.episodic else np.full(count, -1),
-        }
-
-
-@dataclass(frozen=True)
 class BatchFormat:
-    """Which arrays have a time axis, and how it lies. Joining batches needs to know."""
+    """Where each array has its rows and its time. An array without a time axis has its rows first."""
 
-    pads: Mapping[str, float]  # by the name of each array that has one
-    time_major: bool = False
+    pads: Mapping[str, float]  # by the name of each array that has a time axis
+    time_major: bool = False  # time comes just before the rows, and not just after
     episodes: bool = False  # its length differs between batches
-    concatenated: bool = False  # it stands in for the batch axis
+    concatenated: bool = False  # it stands in for the rows' axis
+    recurrent: bool = False  # the batch has `lengths` in the place of a mask
+    by_agent: frozenset[str] = frozenset()  # these arrays have an axis of agents before the other two
+
+    def row_axis(self, name: str) -> int:
+        return 1 + (name in self.by_agent) if self.time_major and name in self.pads else 0
+
+    def time_axis(self, name: str) -> int | None:
+        """None if it has none of its own."""
+        if name not in self.pads or self.concatenated:
+            return None
+        return self.row_axis(name) - 1 if self.time_major else 1
 
 
-Headers = list[tuple[NDArray[np.uint64], HeaderFormat]]  # several if batches were joined
-
-known_to_jax: set[type] = set()
+Headers = list[tuple[Array, Origin]]  # several, in the order of the rows, if batches were joined
 
 
-def introduce_to_jax(kind: type) -> None:
-    """Each new batch asks, since JAX may be imported at any time and must not be imported by us."""
-    if sys.modules.get("jax") and kind not in known_to_jax:
-        from shm_replay.replay.pytree import register
-
-        register(kind)
+def leaves_of(arrays: Mapping[str, Any]) -> dict[Path, Any]:
+    return {path: leaf for path, leaf in (walk(arrays) if arrays else ()) if leaf is not None}
 
 
 def leaves_by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    return {name_of(path): leaf for path, leaf in (walk(arrays) if arrays else ()) if leaf is not None}
+    return {name_of(path): leaf for path, leaf in leaves_of(arrays).items()}
+
+
+def has_leaf(name: object, arrays: Mapping[str, Any]) -> bool:
+    return isinstance(name, str) and "/" in name and name in leaves_by_name(arrays)
 
 
 def leaf_named(name: str, arrays: Mapping[str, Any], noun: str) -> Any:
@@ -79,10 +65,11 @@ def leaf_named(name: str, arrays: Mapping[str, Any], noun: str) -> Any:
 class Batch(Mapping[str, Any]):
     """Field names to C-contiguous arrays, nested as the schema is. It is the caller's, to keep or change.
 
-    ids: which rows these are, for update_priorities.
+    ids: which rows these are.
     weights: the importance weights, as float32.
     """
 
+    # What a subclass adds lies in its __dict__, and so follows it through copies and pickles.
     __slots__ = ("_arrays", "_format", "_headers", "_info", "ids", "weights")
 
     def __init__(
@@ -99,8 +86,8 @@ class Batch(Mapping[str, Any]):
         self._headers = headers
         self._format = batch_format
         self._info: dict[str, Array] | None = None
-        if "jax" in sys.modules:  # saves the call, on the hottest path
-            introduce_to_jax(type(self))
+        if "jax" in sys.modules and type(self) not in _known_to_jax:  # it may be imported at any time, but not by us
+            _introduce_to_jax(type(self))
 
     @property
     def size(self) -> int:
@@ -111,12 +98,19 @@ class Batch(Mapping[str, Any]):
     def info(self) -> dict[str, Array]:
         """Each row's priority, hits (before this draw), writer, stream, episode and step, when it was read."""
         if self._info is None:
-            parts = [header_format.decode(headers) for headers, header_format in self._headers]
-            self._info = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            self._info = self._read_info()
         return self._info
+
+    def _read_info(self) -> dict[str, Array]:
+        each = [origin.info(headers) for headers, origin in self._headers] or [no_info()]
+        return {name: np.concatenate([info[name] for info in each]) for name in each[0]} if each[1:] else each[0]
 
     def _leaves(self) -> dict[str, Array]:
         return leaves_by_name(self._arrays)
+
+    def _with_arrays(self, arrays: dict[str, Any], form: BatchFormat | None) -> Self:
+        rows = arrays, self.ids, self.weights, self._headers, form or self._format
+        return _assemble(type(self), rows, getattr(self, "__dict__", {}))
 
     def __getitem__(self, name: str) -> Any:
         try:
@@ -125,7 +119,7 @@ class Batch(Mapping[str, Any]):
             return leaf_named(name, self._arrays, "array")
 
     def __contains__(self, name: object) -> bool:
-        return name in self._arrays or (isinstance(name, str) and "/" in name and name in self._leaves())
+        return name in self._arrays or has_leaf(name, self._arrays)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._arrays)
@@ -139,12 +133,156 @@ class Batch(Mapping[str, Any]):
 
     __hash__ = None  # type: ignore[assignment]
 
+    def __copy__(self) -> Self:
+        return self._with_arrays(self._arrays, None)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Batch, (self._arrays, self.ids, self.weights, self._headers, self._format)
+        headers = [origin.decoded(raw) for raw, origin in self._headers]
+        added = {name: value for name, value in getattr(self, "__dict__", {}).items() if name != "_lender"}
+        return _assemble, (type(self), (self._arrays, self.ids, self.weights, headers, self._format), added)
 
     def __repr__(self) -> str:
         arrays = ", ".join(f"{name}: {array.dtype}{list(array.shape)}" for name, array in self._leaves().items())
         return f"<Batch of {self.size}: {arrays}>"
 
     def __str__(self) -> str:
+        if self._format.recurrent:
+            return repr(self)
         return batch_text(self.size, self._leaves(), self.ids, self.weights)
+
+
+B = TypeVar("B", bound=Batch)
+
+
+def _assemble(kind: type[B], rows: tuple[Any, ...], added: dict[str, Any]) -> B:
+    batch = kind.__new__(kind)
+    Batch.__init__(batch, *rows)
+    if added:
+        vars(batch).update(added)
+    return batch
+
+
+class RecurrentBatch(Batch):
+    """`batch[policy][field]` is (agent, time, episode, dim), or (time, episode, dim), and need not be contiguous.
+
+    Its rows are episodes. lengths: each one's real steps.
+    """
+
+    def __init__(self, whole: Batch, lengths: Array) -> None:
+        super().__init__(whole._arrays, whole.ids, whole.weights, whole._headers, whole._format)
+        self.lengths = lengths
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(f"this batch has no policy {name!r}. {choices(name, self._arrays, 'policies')}")
+        return super().__getitem__(name)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """As version 0.1.0 pickled it."""
+        arrays = state["_arrays"]
+        RecurrentBatch.__init__(self, with_arrays(state["_rows"], arrays, recurrent_format(arrays)), state["lengths"])
+
+    def __repr__(self) -> str:
+        return f"<RecurrentBatch of {self.size} episodes: {', '.join(self._arrays)}>"
+
+
+def recurrent_format(arrays: Mapping[str, Any]) -> BatchFormat:
+    """Such episodes are stored padded, so no pad is ever needed."""
+    leaves = leaves_by_name(arrays)
+    by_agent = frozenset(name for name, array in leaves.items() if array.ndim == 4)
+    return BatchFormat(dict.fromkeys(leaves, 0), time_major=True, recurrent=True, by_agent=by_agent)
+
+
+def with_arrays(batch: B, arrays: dict[str, Any], form: BatchFormat | None = None) -> B:
+    """The same kind of batch, of the same rows, around other arrays."""
+    return batch._with_arrays(arrays, form)
+
+
+def new_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Unfilled, in the recycled memory that batches use."""
+    return native.empty(shape, dtype)
+
+
+def format_of(batch: Batch) -> BatchFormat:
+    return batch._format
+
+
+def origins_of(batch: Batch) -> list[Origin]:
+    """Also of the parts that happen to have no rows, so that no refusal depends on how shares were rounded."""
+    return [origin for _, origin in batch._headers]
+
+
+def is_cut(batch: Batch) -> NDArray[np.bool_]:
+    """For each step of an episodic buffer, whether its writer ended the episode there, and not the environment."""
+    return np.asarray(_header_part(batch, "next") & native.CUT != 0)
+
+
+def priorities_in(batch: Batch, tree: int) -> Array:
+    """As `info["priority"]`, for any tree of the buffer."""
+    return _header_part(batch, f"priority_{tree}")
+
+
+def _header_part(batch: Batch, name: str) -> Array:
+    return np.concatenate([origin.part(headers, name) for headers, origin in batch._headers])
+
+
+@functools.singledispatch
+def batch_behind(given: object) -> Batch | None:
+    """The batch that knows where these rows are from, or None if this is no batch. Tensors register theirs."""
+    return given if isinstance(given, Batch) else None
+
+
+# To JAX, batches are pytrees, so that jit, device_put and tree.map take them.
+
+_known_to_jax: set[type] = set()
+_introducing = threading.Lock()
+
+
+class FromJax(Batch):
+    """What JAX makes of a batch. It has no ids, because JAX would cut them to 32 bits and so name other rows."""
+
+    def __init__(self, arrays: dict[str, Any], beside: dict[str, Any]) -> None:
+        self._arrays = arrays
+        for name, value in beside.items():
+            setattr(self, name, value)
+
+    @property
+    def size(self) -> int:
+        return len(self.weights)
+
+    def _with_arrays(self, arrays: dict[str, Any], form: BatchFormat | None) -> Self:
+        return type(self)(arrays, _beside_the_arrays(self))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        hint = " Take it from the batch as it was sampled." if name in ("ids", "info", "parts", "source") else ""
+        raise AttributeError(f"a batch that has passed through JAX has no {name}.{hint}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FromJax, (self._arrays, _beside_the_arrays(self))
+
+    def __repr__(self) -> str:
+        return f"<Batch from JAX: {self._arrays!r}>"
+
+    __str__ = __repr__
+
+
+@batch_behind.register
+def _(given: FromJax) -> NoReturn:
+    raise InvalidInput("a batch that has passed through JAX has no ids. Pass the batch as it was sampled.")
+
+
+def _beside_the_arrays(batch: Batch) -> dict[str, Any]:
+    return {name: getattr(batch, name) for name in ("weights", "lengths") if hasattr(batch, name)}
+
+
+def _introduce_to_jax(kind: type) -> None:
+    if sys.modules["jax"] is None:
+        return
+    from jax.tree_util import register_pytree_node
+
+    with _introducing:
+        for each in {FromJax, kind} - _known_to_jax:
+            register_pytree_node(
+                each, lambda batch: ((batch._arrays, _beside_the_arrays(batch)), None), lambda _, kept: FromJax(*kept)
+            )
+            _known_to_jax.add(each)

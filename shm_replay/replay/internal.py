@@ -44,6 +44,15 @@ def newest_version(weights: Store) -> int:
     return Weights._version_of(weights, weights.ring.newest())
 
 
+def destination_of(writer: Writer) -> tuple[str, BufferSpec]:
+    """The address and the settings of its buffer."""
+    return writer._address, writer._spec
+
+
+def streams_of(writer: Writer) -> int | None:
+    return writer._streams
+
+
 def let_go_of(buffer: Buffer) -> None:
     """Drop this handle's hold on the memory. The buffer stays open for everybody else."""
     buffer._open_store = None

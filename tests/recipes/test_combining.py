@@ -51,8 +51,8 @@ def test_bodies_may_differ_in_width_unless_joined_by_rows(manager):
         combine(parts)
 
 
-@pytest.mark.parametrize("by", ["rows", "features", "list"])
-def test_bodies_of_unequal_size_are_refused(manager, by):
+@pytest.mark.parametrize("by", ["features", "list"])
+def test_bodies_of_unequal_size_cannot_lie_side_by_side(manager, by):
     with pytest.raises(sr.InvalidInput, match=r"as many rows from each body, but got \[4, 3\]"):
         combine([body(manager, 0).sample(4), body(manager, 1).sample(3)], by=by)
 

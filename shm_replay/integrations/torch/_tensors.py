@@ -5,6 +5,7 @@ memory has finished when its call returns, so nothing is reused under a live ten
 """
 
 import copy
+import functools
 import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any, Self, overload
@@ -14,9 +15,8 @@ import torch
 from torch import Tensor
 
 from shm_replay.errors import InvalidInput
-from shm_replay.recipes import Combined, RecurrentBatch
-from shm_replay.replay.batch import Batch, leaf_named, leaves_by_name
-from shm_replay.replay.joining import with_arrays
+from shm_replay.replay.batch import Batch, batch_behind, has_leaf, leaf_named, with_arrays
+from shm_replay.replay.joining import Combined, parted
 from shm_replay.replay.schema.values import Array
 
 Device = torch.device | str | int | None
@@ -35,7 +35,6 @@ class TensorBatch(dict[str, Any]):
     lengths: Tensor
     source: Tensor
     _rows: Batch  # the batch without its arrays
-    _origin: tuple[str, ...]
 
     @property
     def size(self) -> int:
@@ -47,6 +46,13 @@ class TensorBatch(dict[str, Any]):
         """As `Batch.info`, in numpy."""
         return self._rows.info
 
+    @functools.cached_property
+    def parts(self) -> tuple["TensorBatch", ...]:
+        """A combined batch's parts, on its device. They are moved only when they are asked for."""
+        if not isinstance(self._rows, Combined):
+            raise AttributeError("only a batch of MixIn, Mixture or combine() has parts.")
+        return tuple(to_tensors(part, self.weights.device) for part in self._rows.parts)
+
     def to(self, device: Device, *, non_blocking: bool = False) -> Self:
         """The same batch on another device."""
         target = as_device(device)
@@ -54,6 +60,7 @@ class TensorBatch(dict[str, Any]):
 
     def _mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
         result = copy.copy(self)
+        vars(result).pop("parts", None)
         result.update({name: map_tensors(function, node) for name, node in self.items()})
         for name in vars(self).keys() & {"weights", "lengths"}:
             setattr(result, name, function(getattr(self, name)))
@@ -66,13 +73,23 @@ class TensorBatch(dict[str, Any]):
         return leaf_named(name, self, "tensor")
 
     def __contains__(self, name: object) -> bool:
-        return super().__contains__(name) or (isinstance(name, str) and "/" in name and name in leaves_by_name(self))
+        return super().__contains__(name) or has_leaf(name, self)
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if sources := vars(self).pop("_origin", None):  # version 0.1.0 pickled a Mixture's batch without its parts
+            self._rows = parted(self._rows, self.source.numpy(), len(sources))
+
     def __repr__(self) -> str:
         return f"<TensorBatch: {super().__repr__()}>"
+
+
+@batch_behind.register
+def _(given: TensorBatch) -> Batch:
+    return given._rows
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], node: Any) -> Any:
@@ -109,29 +126,25 @@ def _share(node: Any) -> Any:
         return torch.from_numpy(array)
     if isinstance(node, TensorBatch | Tensor):
         return node
-    if isinstance(node, Batch | RecurrentBatch):
+    if isinstance(node, Batch):
         return _share_batch(node)
     if isinstance(node, Mapping):
         return {name: _share(child) for name, child in node.items()}
     return _like(node, [_share(child) for child in node]) if isinstance(node, tuple | list) else node
 
 
-def _share_batch(batch: Batch | RecurrentBatch) -> TensorBatch:
-    tensors = TensorBatch({name: _share(node) for name, node in batch._arrays.items()})
-    tensors.ids, tensors.weights = _share(batch.ids), _share(batch.weights)
-    if isinstance(batch, RecurrentBatch):
-        tensors._rows, tensors.lengths = batch._rows, _share(batch.lengths)
-        return tensors
-    tensors._rows = with_arrays(batch, {})
-    if isinstance(batch, Combined):
-        tensors.source, tensors._origin = _share(batch.source), batch._origin
-        if batch.ids.ndim > 1:  # only its parts know how to lay this out
-            tensors._rows._info = batch.info
+def _share_batch(batch: Batch) -> TensorBatch:
+    tensors = TensorBatch({name: _share(batch[name]) for name in batch})
+    tensors.ids, tensors.weights, tensors._rows = _share(batch.ids), _share(batch.weights), with_arrays(batch, {})
+    if type(batch) is not Batch:
+        vars(tensors).update(
+            {name: _share(getattr(batch, name)) for name in ("lengths", "source") if hasattr(batch, name)}
+        )
     return tensors
 
 
 @overload
-def to_tensors(batch: Batch | RecurrentBatch, device: Device = None) -> TensorBatch: ...
+def to_tensors(batch: Batch, device: Device = None) -> TensorBatch: ...
 @overload
 def to_tensors(batch: Mapping[str, Any], device: Device = None) -> dict[str, Any]: ...
 def to_tensors(batch: Mapping[str, Any], device: Device = None) -> dict[str, Any]:
@@ -143,6 +156,6 @@ def to_tensors(batch: Mapping[str, Any], device: Device = None) -> dict[str, Any
         raise InvalidInput(f"to_tensors() takes a batch, or a mapping of arrays, but got {reprlib.repr(batch)}.")
     target = as_device(device)
     tensors: dict[str, Any] = _share(batch)
-    if target is not None and (target.type != "cpu" or not isinstance(batch, Batch | RecurrentBatch)):
+    if target is not None and (target.type != "cpu" or not isinstance(batch, Batch)):
         tensors = map_tensors(lambda tensor: tensor.to(target), tensors)
     return tensors

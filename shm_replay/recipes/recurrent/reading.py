@@ -1,63 +1,30 @@
 """From rows to (agent, time, episode, dim) arrays."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+import copy
+from collections.abc import Sequence
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
-from shm_replay._core import native
-from shm_replay.errors import InvalidInput, choices
+from shm_replay.errors import InvalidInput
 from shm_replay.recipes.recurrent.layout import layout_of, unknown_policy
 from shm_replay.recipes.recurrent.moments import RewardMoments
 from shm_replay.replay import options
-from shm_replay.replay.batch import Batch, introduce_to_jax
+from shm_replay.replay.batch import Batch, BatchFormat, RecurrentBatch, new_array, recurrent_format, with_arrays
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.joining import with_arrays
+from shm_replay.replay.read.reader import Reader
 from shm_replay.replay.schema.values import Array
+from shm_replay.replay.source import example_of, reader_behind, reseeded
 
 _EPISODE_LAST_BUT_ONE = {3: (1, 0, 2), 4: (1, 2, 0, 3)}
-
-
-class RecurrentBatch(Mapping[str, dict[str, Array]]):
-    """`batch[policy][field]` is (agent, time, episode, dim), or (time, episode, dim). It is the caller's.
-
-    ids, weights, size, info: as in a Batch, one entry for each episode. lengths: each episode's real steps.
-    It is no Batch, because whatever joins those takes the first axis for the rows.
-    """
-
-    def __init__(self, arrays: dict[str, dict[str, Array]], lengths: Array, rows: Batch) -> None:
-        self._arrays, self._rows = arrays, with_arrays(rows, {})
-        self.ids, self.weights, self.size, self.lengths = rows.ids, rows.weights, rows.size, lengths
-        introduce_to_jax(type(self))
-
-    @property
-    def info(self) -> dict[str, Array]:
-        return self._rows.info
-
-    def __getitem__(self, policy: str) -> dict[str, Array]:
-        if policy not in self._arrays:
-            raise KeyError(f"this batch has no policy {policy!r}. {choices(policy, self._arrays, 'policies')}")
-        return self._arrays[policy]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return len(self._arrays)
-
-    def __eq__(self, other: object) -> bool:
-        return self is other  # arrays cannot answer == with one bool
-
-    def __repr__(self) -> str:
-        return f"<RecurrentBatch of {self.size} episodes: {', '.join(self._arrays)}>"
 
 
 def _contiguous(view: Array) -> Array:
     # With the last axis as one item, numpy's inner loop runs over the episodes, however short that axis is.
     item = np.dtype((np.void, view.shape[-1] * view.itemsize))
-    copy = native.empty(view.shape, view.dtype)
-    np.copyto(copy.view(item), view.view(item))
-    return copy
+    result = new_array(view.shape, view.dtype)
+    np.copyto(result.view(item), view.view(item))
+    return result
 
 
 class RecurrentReader:
@@ -101,6 +68,7 @@ class RecurrentReader:
             normalize=normalize,
         )
         self._moments = RewardMoments(buffer, names)
+        self._format: BatchFormat | None = None
 
     def sample(self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None) -> RecurrentBatch:
         """As `Reader.sample`, counting episodes."""
@@ -118,13 +86,22 @@ class RecurrentReader:
         """As `Reader.update_priorities`, in this reader's tree."""
         return self._reader.update_priorities(ids, priorities, timeout=timeout)
 
+    def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
+        """As `Reader.annotate`: one value for each episode. Ordinary readers of the buffer return them."""
+        return self._reader.annotate(ids, timeout=timeout, **values)
+
+    @property
+    def closed(self) -> bool:
+        """Whether close() was called."""
+        return self._reader.closed
+
     def reward_stats(self) -> dict[str, tuple[float, float]]:
         """Each policy's mean and population std, over all agents and real steps of the episodes stored now."""
         return self._moments.current()
 
     def _arrange(self, rows: Batch) -> RecurrentBatch:
         lengths = 1 + (rows[self._policies[0]]["dones_env"][:, :-1, 0] == 0).sum(axis=1)
-        if self._normalizes:
+        if self._normalizes and rows.size:
             is_real = (np.arange(self._steps) < lengths[:, None])[:, None, :, None]
             for name, (mean, std) in self.reward_stats().items():
                 rewards = rows[name]["rewards"]
@@ -138,7 +115,8 @@ class RecurrentReader:
         }
         if self._is_contiguous:
             arrays = {name: {key: _contiguous(view) for key, view in own.items()} for name, own in arrays.items()}
-        return RecurrentBatch(arrays, lengths, rows)
+        self._format = self._format or recurrent_format(arrays)
+        return RecurrentBatch(with_arrays(rows, arrays, self._format), lengths)
 
     def close(self) -> None:
         self._reader.close()
@@ -149,3 +127,20 @@ class RecurrentReader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+@reader_behind.register
+def _(source: RecurrentReader) -> Reader:
+    return source._reader
+
+
+@example_of.register
+def _(source: RecurrentReader) -> Batch:
+    return source.read([])
+
+
+@reseeded.register
+def _(source: RecurrentReader, seed: int) -> RecurrentReader:
+    other = copy.copy(source)
+    other._reader = cast(Reader, reseeded(source._reader, seed))
+    return other

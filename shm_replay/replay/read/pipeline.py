@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shm_replay._core import native
-from shm_replay.replay.batch import Batch, BatchFormat, HeaderFormat
+from shm_replay.replay.batch import Batch, BatchFormat
+from shm_replay.replay.origin import origin_in
 from shm_replay.replay.read.plan import Output, Plan, make_plan
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.paths import name_of, nest
@@ -20,8 +21,8 @@ class Pipeline:
 
     def __init__(self, store: Store, plan: Plan, tree: int) -> None:
         self._store, self._outputs = store, plan.outputs
-        self._format = HeaderFormat(store.spec.episodic, len(store.spec.trees), max(tree, 0))
-        self._header = Output((), native.HEADER, native.AT_ANCHOR, Field("uint64", self._format.words))
+        self._origin = origin_in(store, tree)
+        self._header = Output((), native.HEADER, native.AT_ANCHOR, Field("uint64", store.ring.row_layout()[0] // 8))
         self.core, self.walk = self._compile(plan), plan.walk
         pads = {name_of(output.path): output.field.pad for output in plan.outputs if output.where >= native.AT_EACH}
         self._batch_format = BatchFormat(pads, plan.walk.get("time_major", False))
@@ -41,7 +42,7 @@ class Pipeline:
         """`arrays` are the outputs and the helpers, then the headers, ids and weights."""
         names = self._names
         fields = dict(zip(names, arrays, strict=False)) if names else nest(zip(self._paths, arrays, strict=False))
-        return Batch(fields, arrays[-2], arrays[-1], [(arrays[-3], self._format)], self._batch_format)
+        return Batch(fields, arrays[-2], arrays[-1], [(arrays[-3], self._origin)], self._batch_format)
 
     def read(self, ids: NDArray[np.int64]) -> Batch:
         """The windows of these ids that are complete, with weights of 1."""

@@ -4,46 +4,62 @@ from typing import Any
 
 import numpy as np
 
-from shm_replay.errors import InvalidInput, choices
+from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
-from shm_replay.replay.priorities import conform_priority, no_priorities
+from shm_replay.replay.batch import batch_behind
+from shm_replay.replay.origin import origin_in
 from shm_replay.replay.read.handle import ReadHandle
-from shm_replay.replay.schema.values import Target, conform, conform_ids
+from shm_replay.replay.schema.values import conform_ids
+from shm_replay.replay.store import Store
+from shm_replay.replay.windows import Window
 
 
 class Reader(ReadHandle):
     """Draws batches through one window, and writes priorities back. Get one from `Buffer.reader`."""
 
+    def __init__(self, store: Store, window: Window | None, *, seed: int | None, **settings: Any) -> None:
+        super().__init__(store, window, seed=seed, **settings)
+        self._origin, self._opened_with = origin_in(store, self._tree), (window, settings)
+
+    def _reopened(self, seed: int) -> "Reader":
+        store, _ = self._parts or self._closed()
+        window, settings = self._opened_with
+        return Reader(store, window, seed=seed, **settings)
+
     def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
-        """Set priorities, and return how many ids still named their row. If an id repeats, the last wins."""
+        """Set priorities, and return how many ids still named their row. If an id repeats, the last wins.
+
+        ids: a batch of this buffer, or ids.
+        """
         if timeout is not None:
             timeout = options.seconds(timeout)
         applied = self._update(ids, priorities, timeout)
         if applied is None:
-            verb = "update_priorities"
-            if self._tree < 0:
-                raise self._which_tree() if self._spec.trees else no_priorities(self._address, verb)
-            ids = conform_ids(ids, self._address, verb)
-            tree = list(self._spec.trees.values())[self._tree]
-            priorities = conform_priority(priorities, tree, self._address, verb, ids.shape)
+            ids = self._ids_in(ids, "update_priorities")
+            applied = self._update(ids, priorities, timeout)
+        if applied is None:
+            ids = conform_ids(ids, self._address, "update_priorities")
+            priorities = self._origin.conform_priorities(priorities, ids.shape)
             applied = self._update(ids.reshape(-1), priorities.reshape(-1), timeout)
             assert applied is not None
         return applied
 
     def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
-        """Write annotations, one value per id, and return how many ids still named their row."""
-        ids = conform_ids(ids, self._address, "annotate")
-        annotations = self._spec.annotations
-        for name in values or ["(none)"]:
-            if name not in annotations:
-                raise InvalidInput(
-                    f'annotate() got "{name}", but {self._address} has no such annotation. Declare it in '
-                    f"Manager.create(annotations=...). {choices(name, annotations, 'annotations')}"
-                )
+        """Write annotations, one value for each id or row of a batch, and return how many still named their row."""
+        ids = conform_ids(self._ids_in(ids, "annotate"), self._address, "annotate")
         stored = np.asarray(ids != -1)
-        arrays = []
-        for name, field in annotations.items():
-            subject = f'annotation "{name}" of {self._address}'
-            target = Target(subject, "annotate", field.dtype, field.shape, ids.shape, field.finite)
-            arrays.append(conform(values[name], target, stored)[stored] if name in values else None)
-        return self._annotate(ids[stored], tuple(arrays), options.seconds(timeout))
+        arrays = self._origin.conform_annotations(values, stored)
+        return self._annotate(ids[stored], tuple(map(arrays.get, self._spec.annotations)), options.seconds(timeout))
+
+    def _ids_in(self, given: Any, verb: str) -> Any:
+        if (batch := batch_behind(given)) is None:
+            return given
+        own = self._origin.buffer
+        for _, origin in batch._headers:
+            if origin.buffer is not own and origin.buffer not in (None, own):
+                other = f"another run's {origin.address}" if origin.address == self._address else origin.address
+                raise InvalidInput(
+                    f"{verb}() on {self._address} got a batch with rows of {other}, whose ids would name other rows "
+                    "here. Give a batch to the source that drew it, or give each reader its own of batch.parts."
+                )
+        return given.ids
