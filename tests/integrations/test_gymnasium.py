@@ -149,3 +149,15 @@ def test_expert_fill(manager, mode):
     assert 0.75 < (rows["action"] == 1).mean() < 0.85
     episodes = buffer.reader(sr.Episodes(), seed=0).sample(500)
     assert (episodes["mask"].sum(axis=1) == episodes["obs/at"][:, 0, 0]).all()
+
+
+class Listing(Counter):
+    def step(self, action):
+        obs, reward, terminated, truncated, info = super().step(action)
+        return obs, reward, [terminated], [truncated], info
+
+
+def test_a_recorder_reads_flags_as_they_are_stored(manager):
+    buffer = manager.create("b", fields(Counter()), capacity=20, episodic=True)
+    fill(Listing(), buffer, lambda _: 1, progress=False)
+    assert assert_true_steps(buffer).info["step"].max() >= 2

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shm_replay as sr
-from shm_replay.recipes import DelayedRewards, Lockstep, NeighbourRule, Routing
+from shm_replay.recipes import Copy, DelayedRewards, Lockstep, NeighbourRule, Routing
 from tests.rows import STEP
 
 PAIR = {"i": ["j"], "j": ["i"]}
@@ -156,3 +156,61 @@ def test_steps_that_time_out_are_released_later_and_once(manager):
     stage.close()
     assert reader.take(2, timeout=0)["reward"].tolist() == [3, 4]
     assert stored(buffers["i"]) == [1, 2, 3, 4]
+
+
+def test_a_copy_that_times_out_is_made_later_and_its_rule_is_asked_once(manager):
+    fields, asked = {"reward": sr.Field("float32")}, []
+    ring = manager.create("ring", fields, capacity=10)
+    pool = manager.create("pool", fields, capacity=2, back_pressure="steps")
+    rule = Copy("i", pool, where=lambda row: asked.append(row["reward"]) or True)
+    stage = DelayedRewards(Routing({"i": ring}, copies=[rule], timeout=0), lambda _: {"i": 9}, delay=1)
+    with pytest.raises(sr.Timeout):
+        stage.extend({"i": {"reward": [1, 2, 3, 4]}})
+    reader = pool.reader()
+    reader.take(2, timeout=0)
+    stage.close()
+    assert reader.take(2, timeout=0).size == 2
+    assert stored(ring) == asked == [9] * 4
+
+
+def test_amend_cannot_change_what_is_stored(manager):
+    buffer = manager.create("i", {"obs": {"x": sr.Field("int8", 2)}, "reward": sr.Field("float32")}, capacity=10)
+
+    def amend(steps):
+        obs = steps[0]["i"]["obs"]
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            obs["x"].flags.writeable = True
+        seen, obs["x"] = obs["x"], None
+        return {"i": seen.itemsize}
+
+    with DelayedRewards(Routing({"i": buffer}), amend) as stage:
+        stage.add({"i": {"obs": {"x": [1, 2]}, "reward": 0}})
+    assert (stored(buffer, "obs/x"), stored(buffer)) == ([[1, 2]], [1])
+
+
+def test_stages_stand_in_front_of_each_other(manager):
+    buffer = manager.create("i", {"reward": sr.Field("float32")}, capacity=2, back_pressure="steps")
+
+    def add_the_next(steps):
+        return {"i": sum(step["i"]["reward"] for step in steps if step)}
+
+    inner = DelayedRewards(Routing({"i": buffer}, timeout=0), add_the_next, delay=1)
+    outer, reader = DelayedRewards(inner, add_the_next, delay=1), buffer.reader()
+    with pytest.raises(sr.Timeout):
+        outer.extend({"i": {"reward": [1, 10, 100, 1000, 10_000]}})
+    assert reader.take(2, timeout=0)["reward"].tolist() == [121, 1210]
+    with pytest.raises(sr.Timeout):
+        outer.end_episode()
+    assert reader.take(2, timeout=0)["reward"].tolist() == [12_100, 21_000]
+    outer.close()
+    assert reader.take(1, timeout=0)["reward"].tolist() == [10_000]
+
+
+def test_a_shared_value_that_differs_is_refused_as_it_comes(manager):
+    agents, fields = {"i": "team", "j": "team"}, {"reward": sr.Field("float32"), "state": sr.Field("float32")}
+    buffer = manager.create("joint", Lockstep.fields({"team": fields}, agents, shared=["state"]), capacity=10)
+    with DelayedRewards(Lockstep(buffer, agents), lambda _: {}) as stage:
+        stage.add({"i": {"reward": 1, "state": 0.1}, "j": {"reward": 1, "state": np.float32(0.1)}})
+        with pytest.raises(sr.InvalidInput, match="is shared, but differs"):
+            stage.add({"i": {"reward": 1, "state": 1}, "j": {"reward": 1, "state": 2}})
+    assert len(buffer) == 1

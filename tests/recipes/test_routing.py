@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -100,6 +102,64 @@ def test_a_rule_copies_parts_of_nested_fields(manager):
     target = manager.create("target", {"obs": X}, capacity=10)
     Routing({"source": source}, copies=[Copy("source", target)]).add(obs={"x": 1, "y": 2})
     assert stored(target)["obs/x"].tolist() == [1]
+
+
+def copying(manager, fields, where, to=None):
+    ring, pool = manager.create("ring", fields, capacity=10), manager.create("pool", to or fields, capacity=10)
+    return ring, pool, Routing({"p": ring}, default="p", copies=[Copy("p", pool, where=where)])
+
+
+@pytest.mark.parametrize("given", [1, 1.0, True, [1], np.array([[1]], np.uint8), np.float16(1)])
+def test_a_rule_sees_a_value_as_it_is_stored(manager, given):
+    seen = []
+    _, pool, routing = copying(manager, X, lambda row: seen.append(row["x"]) or row["x"] in {1})
+    routing.add(x=given)
+    assert [type(value) for value in seen] == [np.int64]
+    assert stored(pool)["x"].tolist() == [1]
+
+
+@pytest.mark.parametrize("where", ["obs/best", lambda row: row["obs"]["pair"][0] == np.float32(0.1)])
+def test_the_stored_values_choose_and_are_copied(manager, where):
+    fields = {"obs": {"best": sr.Field("bool"), "pair": (sr.Field("float32"),)}}
+    _, pool, routing = copying(manager, fields, where, {"obs": {"pair": (sr.Field("float64"),)}})
+    routing.add(obs={"best": [False], "pair": [[0.2]]})
+    routing.add(obs={"best": [1.0], "pair": [np.float64(0.1)]})
+    routing.extend(obs={"best": [[0], [1]], "pair": [np.array([[0.2], [0.1]])]})
+    assert stored(pool)["obs"]["pair"][0].tolist() == [float(np.float32(0.1))] * 2
+
+
+@pytest.mark.parametrize("verb", ["add", "extend"])
+def test_a_rule_has_a_row_of_its_own(manager, verb):
+    kept = []
+
+    def spoil(row):
+        row["obs"]["x"][...] = np.nan
+        row["obs"]["x"] = None
+        kept.append(row)
+        return row["y"][..., 0] > 0
+
+    fields = {"obs": {"x": sr.Field("float32", 2, finite=True)}, **dict.fromkeys("yz", sr.Field("float32", 2))}
+    ring, pool, routing = copying(manager, fields, spoil)
+    ones = np.ones(2 if verb == "add" else (1, 2), np.float32)
+    getattr(routing, verb)(obs={"x": ones}, y=ones, z=ones)
+    assert stored(ring)["obs/x"].tolist() == stored(pool)["obs/x"].tolist() == [ones.ravel().tolist()] == [[1, 1]]
+    ones[...] = 0
+    assert kept[0]["z"].all()
+
+
+@pytest.mark.parametrize(("flag", "policy"), [([False], "red"), (1e-60, "red"), (-0.0, "red"), ([0.5], "blue")])
+def test_the_stored_flag_ends_an_episode(manager, flag, policy):
+    buffer = manager.create("b", {"terminated": sr.Field("float32")}, capacity=10)
+    answers = iter(["red", "blue"])
+    routing = Routing({"red": buffer, "blue": buffer}, lambda _: next(answers))
+    routing.add({"ann": {"terminated": flag}})
+    assert routing.policy_of("ann") == policy
+
+
+def test_an_unused_routing_can_be_sent_to_another_process(plain):
+    routing = pickle.loads(pickle.dumps(Routing(plain, copies=[Copy("red", plain["blue"])])))
+    routing.add({"red": {"x": 7}})
+    assert stored(plain["blue"])["x"].tolist() == [7]
 
 
 @pytest.mark.parametrize(

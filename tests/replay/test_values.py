@@ -1,5 +1,7 @@
 """What add accepts, what it refuses, and that values come back as they went in."""
 
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -212,3 +214,21 @@ def test_fields_from_an_example():
     assert sr.fields_like({"v": np.float64(1), "d": False}) == {"v": sr.Field("float64"), "d": sr.Field("bool")}
     with pytest.raises(sr.InvalidInput, match='"name" of the example'):
         sr.fields_like({"name": "text"})
+
+
+def test_a_nested_row_is_let_go_as_the_call_returns(manager):
+    array = np.zeros(2, np.float32)
+    still_held = weakref.ref(array)
+    manager.create("nested", {"obs": {"x": sr.Field("float32", 2)}}, capacity=2).writer().add(obs={"x": array})
+    del array
+    assert still_held() is None
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f4"])
+def test_strided_arrays_are_checked_and_stored_like_others(manager, dtype):
+    buffer = manager.create("strided", {"x": sr.Field("float32", 2, finite=True)}, capacity=9)
+    whole = np.array([[[1, np.nan], [2, 0]], [[3, 0], [4, 0]]], dtype)
+    ids = buffer.writer().extend(x=whole[..., 0])
+    assert buffer.reader().read(ids)["x"].tolist() == [[1, 2], [3, 4]]
+    with pytest.raises(sr.InvalidInput, match="must be finite"):
+        buffer.writer().extend(x=whole[..., 1])

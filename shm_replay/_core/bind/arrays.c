@@ -114,19 +114,22 @@ bool parse_shape(PyObject *tuple, Shape *shape) {
 
 PyObject *shape_tuple(const Shape *shape) { return PyArray_IntTupleFromIntp(shape->count, shape->sizes); }
 
+inline bool has_shape(PyObject *array, const Shape *leading, const Shape *trailing) {
+    int trailing_count = trailing ? trailing->count : 0;
+    if (PyArray_NDIM((PyArrayObject *)array) != leading->count + trailing_count) return false;
+    const npy_intp *size = PyArray_DIMS((PyArrayObject *)array);
+    for (int axis = 0; axis < leading->count; axis++)
+        if (*size++ != leading->sizes[axis]) return false;
+    for (int axis = 0; axis < trailing_count; axis++)
+        if (*size++ != trailing->sizes[axis]) return false;
+    return true;
+}
+
 const char *exact_array(PyObject *value, int type, const Shape *leading, const Shape *trailing) {
     if (!PyArray_CheckExact(value)) return NULL;
     PyArrayObject *array = (PyArrayObject *)value;
-    int trailing_count = trailing ? trailing->count : 0;
-    if ((PyArray_TYPE(array) != type && !PyArray_EquivTypenums(PyArray_TYPE(array), type)) ||
-        !PyArray_ISCARRAY_RO(array) || PyArray_NDIM(array) != leading->count + trailing_count)
-        return NULL;
-    const npy_intp *size = PyArray_DIMS(array);
-    for (int axis = 0; axis < leading->count; axis++)
-        if (*size++ != leading->sizes[axis]) return NULL;
-    for (int axis = 0; axis < trailing_count; axis++)
-        if (*size++ != trailing->sizes[axis]) return NULL;
-    return PyArray_DATA(array);
+    bool has_type = PyArray_TYPE(array) == type || PyArray_EquivTypenums(PyArray_TYPE(array), type);
+    return has_type && PyArray_ISCARRAY_RO(array) && has_shape(value, leading, trailing) ? PyArray_DATA(array) : NULL;
 }
 
 const u64 *exact_ids(PyObject *value, size_t *count) {

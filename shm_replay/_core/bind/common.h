@@ -111,6 +111,7 @@ PyObject *new_vector(int type, size_t count);
 void forget_spare_memory(void);
 /* numpy.concatenate for a list of arrays fresh from a reader, in a fifth of the time and in recycled memory. */
 PyObject *join_arrays(PyObject *module, PyObject *list);
+bool has_shape(PyObject *array, const Shape *leading, const Shape *trailing);
 /* The data of a C-contiguous array of exactly this type and of shape leading + trailing, or null. */
 const char *exact_array(PyObject *value, int type, const Shape *leading, const Shape *trailing);
 /* The data of a one-dimensional int64 array, or null. */

@@ -33,7 +33,7 @@ bool keep_values(PreparedObject *self, bool copies) {
         Held *held = &self->held[index];
         const char **data = data_of(&self->call, index);
         if (held->owner || *data == held->scalar) continue;
-        held->owner = copies ? PyArray_NewCopy((PyArrayObject *)held->given, NPY_CORDER) : Py_NewRef(held->given);
+        held->owner = copies ? copy_array(&self->call.form->inputs[index], held->given) : Py_NewRef(held->given);
         if (!held->owner) return false;
         *data = PyArray_DATA((PyArrayObject *)held->owner);
     }

@@ -73,15 +73,24 @@ static const char *narrow_array(const Input *input, const double *from, size_t c
     return (const char *)to;
 }
 
+PyObject *copy_array(const Input *input, PyObject *value) {
+    PyArrayObject *from = (PyArrayObject *)value;
+    Shape shape = {.count = PyArray_NDIM(from)};
+    for (int axis = 0; axis < shape.count; axis++) shape.sizes[axis] = PyArray_DIM(from, axis);
+    PyObject *copy = new_array(input->dtype, &shape);
+    if (copy && PyArray_CopyInto((PyArrayObject *)copy, from) < 0) Py_CLEAR(copy);
+    return copy;
+}
+
 const char *read_value(const Input *input, const Shape *leading, Held *held) {
     PyObject *value = held->given;
     if (!PyArray_CheckExact(value))
         return !leading->count && !input->shape.count && read_scalar(input, value, held->scalar) ? held->scalar : NULL;
     int type = input->dtype->type_num;
     const char *data = exact_array(value, type, leading, &input->shape);
-    if (!data && !PyArray_IS_C_CONTIGUOUS((PyArrayObject *)value) && PyArray_TYPE((PyArrayObject *)value) == type) {
-        /* Such as one agent's column of a rollout. */
-        if (!(held->owner = PyArray_NewCopy((PyArrayObject *)value, NPY_CORDER))) return PyErr_Clear(), NULL;
+    if (!data && PyArray_TYPE((PyArrayObject *)value) == type && has_shape(value, leading, &input->shape)) {
+        /* Not contiguous, such as one agent's column of a rollout. */
+        if (!(held->owner = copy_array(input, value))) return PyErr_Clear(), NULL;
         data = exact_array(held->owner, type, leading, &input->shape);
     }
     if (data)

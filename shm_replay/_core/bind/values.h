@@ -22,3 +22,5 @@ typedef struct {
 /* The bytes of the given value in the input's type, or null if Python has to convert it or say what is wrong with it.
  * Never sets an exception. */
 const char *read_value(const Input *input, const Shape *leading, Held *held);
+/* A contiguous copy of an array that has the input's type and shape, after any leading axes. */
+PyObject *copy_array(const Input *input, PyObject *value);

@@ -177,25 +177,7 @@ class Schema:
     def flatten(self, row: Mapping[str, Any], subject: str, verb: str) -> list[Any]:
         """A row's values, in the order of `leaves`."""
         values: list[Any] = [None] * len(self.leaves)
-
-        def take(shape: Any, given: Any, path: Path) -> None:
-            if isinstance(shape, int):
-                values[shape] = given
-            elif isinstance(shape, dict):
-                if not isinstance(given, Mapping) or given.keys() != shape.keys():
-                    raise _wrong_keys(shape, given, path, subject, verb)
-                for key, child in shape.items():
-                    take(child, given[key], (*path, key))
-            elif isinstance(given, tuple | list) and len(given) == len(shape):
-                for place, child in enumerate(shape):
-                    take(child, given[place], (*path, place))
-            else:
-                raise InvalidInput(
-                    f'field "{name_of(path)}" of {subject} is a tuple of {len(shape)}, '
-                    f"but {verb}() got {reprlib.repr(given)}. Pass one value for each of its places."
-                )
-
-        take(self.places, row, ())
+        _take(self.places, row, (), values, subject, verb)
         return values
 
     def to_json(self) -> list[Any]:
@@ -206,6 +188,25 @@ class Schema:
         if any(isinstance(key, int) and not 0 <= key < MAX_FIELDS for path, *_ in columns for key in path):
             raise InvalidInput("a tuple has too many places.")
         return nest((tuple(path), Field(dtype, shape, **rest)) for path, dtype, shape, rest in columns)
+
+
+def _take(shape: Any, given: Any, path: Path, values: list[Any], subject: str, verb: str) -> None:
+    """No closure: one that calls itself is a cycle, and would keep the caller's arrays until the collector came."""
+    if isinstance(shape, int):
+        values[shape] = given
+    elif isinstance(shape, dict):
+        if not isinstance(given, Mapping) or given.keys() != shape.keys():
+            raise _wrong_keys(shape, given, path, subject, verb)
+        for key, child in shape.items():
+            _take(child, given[key], (*path, key), values, subject, verb)
+    elif isinstance(given, tuple | list) and len(given) == len(shape):
+        for place, child in enumerate(shape):
+            _take(child, given[place], (*path, place), values, subject, verb)
+    else:
+        raise InvalidInput(
+            f'field "{name_of(path)}" of {subject} is a tuple of {len(shape)}, '
+            f"but {verb}() got {reprlib.repr(given)}. Pass one value for each of its places."
+        )
 
 
 def _wrong_keys(shape: dict[str, Any], given: Any, path: Path, subject: str, verb: str) -> InvalidInput:
