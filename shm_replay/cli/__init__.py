@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from shm_replay import __version__
-from shm_replay.cli.text import printable
 from shm_replay.errors import ReplayError
+from shm_replay.shm.shortages import explaining_shortages
+from shm_replay.terminal import printable
 
 # A command's file imports what is slow inside its function, because --help loads them all.
 _BY_PURPOSE = {
@@ -43,7 +44,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with explaining_shortages("finish the command"):
+                return super().invoke(ctx)
         except ReplayError as error:
             raise click.ClickException(printable(str(error), lines=True)) from None
         except KeyboardInterrupt:

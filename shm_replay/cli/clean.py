@@ -3,10 +3,10 @@
 import click
 
 from shm_replay.cli.reports import json_option, write_json
-from shm_replay.cli.text import examples, printable
+from shm_replay.cli.text import examples
 from shm_replay.errors import NameInUse, quoted
 from shm_replay.shm import run
-from shm_replay.shm.memory import pretty_bytes
+from shm_replay.terminal import pretty_bytes, printable
 
 _EXAMPLES = examples(
     "shm-replay clean --dry-run  # what would go",

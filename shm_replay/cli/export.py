@@ -7,7 +7,8 @@ import click
 
 from shm_replay.cli.reports import json_option, write_json
 from shm_replay.cli.source import source_argument
-from shm_replay.cli.text import examples, printable
+from shm_replay.cli.text import examples
+from shm_replay.terminal import printable
 
 _EXAMPLES = examples(
     "shm-replay export cartpole/policy_0 steps.npz",

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from shm_replay.cli.reports import json_option, write_json
-from shm_replay.cli.text import examples, printable
+from shm_replay.cli.text import examples
 from shm_replay.errors import Closed, InvalidInput, NotFound
+from shm_replay.replay.internal import store_of
+from shm_replay.terminal import printable
 
 if TYPE_CHECKING:
     from shm_replay import Buffer
@@ -163,6 +165,6 @@ def _live_buffer(address: str) -> "Buffer":
                 "to write a new checkpoint, end its name in .npz."
             ) from None
         raise type(error)(f"{error} To write a new checkpoint instead, end its name in .npz.") from None
-    if reason := buffer._store.manager_is_gone():
+    if reason := store_of(buffer).manager_is_gone():
         raise Closed(f"{address} is not live: {reason}. Import into a running buffer, or into a new checkpoint.")
     return buffer

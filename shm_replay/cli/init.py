@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from shm_replay.cli.text import examples, printable
+from shm_replay.cli.text import examples
+from shm_replay.terminal import printable
 
 _EXAMPLES = examples(
     "shm-replay init my_agent           # a new project",

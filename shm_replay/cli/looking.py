@@ -11,12 +11,11 @@ from typing import Any
 import click
 import numpy as np
 
-from shm_replay.cli.columns import Column, Sizes, line, measure, total
-from shm_replay.cli.text import printable
 from shm_replay.replay.batch import Batch, leaves_by_name
 from shm_replay.replay.printing import values_text
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.strict_json import to_json
+from shm_replay.terminal import Column, printable, table, text_columns, total_width, widened
 
 
 def step_id(text: str) -> int:
@@ -60,37 +59,33 @@ def paragraph(text: str, indent: str = "", hanging: str = "  ") -> str:
     )
 
 
-class Table:
-    """Prints rows as they come. No value is ever cut: in a terminal too narrow for columns, each row is a paragraph."""
+def show_table(columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> list[Column]:
+    """No value is ever cut: in a terminal too narrow for columns, each row is a paragraph.
 
-    def __init__(self, headings: Sequence[str]) -> None:
-        self._headings = [printable(each) for each in headings]
-        self._columns = [Column(each, is_text=True) for each in self._headings]
-        self._sizes: Sizes = {}
-
-    def show(self, rows: Sequence[Sequence[str]]) -> None:
-        rows = [[printable(cell) for cell in row] for row in rows]
-        sizes = {at: max(size, self._sizes.get(at, 0)) for at, size in measure([self._headings, *rows]).items()}
-        if total(sizes) > _width():
-            lines = [paragraph("  ".join(map("{}={}".format, self._headings, row))) for row in rows]
-        else:
-            rows = rows if sizes == self._sizes else [self._headings, *rows]
-            lines = [line(self._columns, sizes, row) for row in rows]
-        self._sizes = sizes
-        if lines:
-            click.echo("\n".join(lines))
+    Returns the columns for further rows, which get headings again only if they need more room.
+    """
+    wider = widened(columns, rows)
+    if total_width(column.width for column in wider) > _width():
+        headings = [column.heading for column in columns]
+        lines = [paragraph("  ".join(map("{}={}".format, headings, row))) for row in rows]
+    else:
+        lines = table(wider, rows)[wider == columns :]
+    if lines:
+        click.echo("\n".join(lines))
+    return wider
 
 
 class RowPrinter:
     def __init__(self, spec: BufferSpec) -> None:
         self._info = [*(["episode", "step"] if spec.episodic else []), "writer"]
         self._info += [*(["priority"] if spec.trees else []), "hits"]
-        self._table: Table | None = None
+        self._columns: list[Column] = []
 
     def show(self, batch: Batch) -> None:
         leaves = leaves_by_name(batch)
         columns = [batch.ids, *(batch.info[name] for name in self._info), *leaves.values()]
-        self._table = self._table or Table(["id", *self._info, *leaves])
+        self._columns = self._columns or text_columns("id", *self._info, *leaves)
         for start in range(0, batch.size, 256):
             rows = range(start, min(start + 256, batch.size))
-            self._table.show([[values_text(np.asarray(column[row])) for column in columns] for row in rows])
+            cells = [[values_text(np.asarray(column[row])) for column in columns] for row in rows]
+            self._columns = show_table(self._columns, cells)

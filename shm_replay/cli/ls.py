@@ -2,11 +2,10 @@
 
 import click
 
-from shm_replay.cli.columns import Column, flow, output_width, table
 from shm_replay.cli.reports import json_option, write, write_json
-from shm_replay.cli.text import examples
+from shm_replay.cli.text import examples, output_width
 from shm_replay.debug.runs import Report, outline, outline_all
-from shm_replay.shm.memory import pretty_bytes
+from shm_replay.terminal import Column, flow, pretty_bytes, table
 
 _COLUMNS = (
     Column("name", is_text=True),

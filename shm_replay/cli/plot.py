@@ -7,10 +7,11 @@ import click
 import shm_replay as sr
 from shm_replay.cli import looking
 from shm_replay.cli.source import source_argument
-from shm_replay.cli.text import examples, printable
+from shm_replay.cli.text import examples
 from shm_replay.debug import plots, scanning
 from shm_replay.debug.inspector import inspected
 from shm_replay.replay.checkpoint.atomic import replacing
+from shm_replay.terminal import printable
 
 _EXAMPLES = examples(
     "shm-replay plot cartpole overview.png",

@@ -11,7 +11,7 @@ import click
 from shm_replay.cli.reports import write_json
 from shm_replay.cli.text import examples
 from shm_replay.errors import NameInUse
-from shm_replay.shm.memory import pretty_bytes
+from shm_replay.terminal import pretty_bytes
 
 if TYPE_CHECKING:
     from shm_replay.launch.config.run_plan import RunPlan

@@ -8,8 +8,8 @@ import click
 
 import shm_replay as sr
 from shm_replay.cli.reports import json_option, write_json
-from shm_replay.cli.text import examples, printable
-from shm_replay.shm.memory import pretty_bytes
+from shm_replay.cli.text import examples
+from shm_replay.terminal import pretty_bytes, printable
 
 _EXAMPLES = examples(
     "shm-replay save cartpole backup.npz          # all buffers and weights",

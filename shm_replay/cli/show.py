@@ -13,9 +13,10 @@ from shm_replay.cli.source import source_argument
 from shm_replay.cli.text import examples, number
 from shm_replay.debug import scanning, searching
 from shm_replay.debug.inspector import inspected
+from shm_replay.replay.internal import options_of
 from shm_replay.replay.printing import settings_rows
 from shm_replay.replay.read.listing import read_in_pieces
-from shm_replay.shm.memory import pretty_bytes
+from shm_replay.terminal import pretty_bytes, text_columns
 
 _STATES = {"alive": "alive", "dead": "its manager has died", "closed": "closed", "checkpoint": "a checkpoint"}
 _COUNTS = ("added", "evicted", "sampled", "batches", "taken", "updated", "dropped", "cuts", "writers", "readers")
@@ -91,10 +92,10 @@ def _summarize(view: sr.Inspector, fields: list[str] | None, as_json: bool) -> N
     click.echo(looking.paragraph(f"{store.address} ({_STATES[stats['manager']]}): {size}"))
     click.echo(looking.paragraph(", ".join(f"{name} {value}" for name, value in settings_rows(store.spec))))
     click.echo(looking.paragraph(", ".join(f"{name} {stats[name]:,}" for name in _COUNTS)) + "\n")
-    options = {leaf.name: leaf.field._options() for leaf in store.spec.schema.columns}
+    options = {leaf.name: options_of(leaf.field) for leaf in store.spec.schema.columns}
     options |= {name: {"annotation": True} for name in store.spec.annotations}
-    table = looking.Table(["field", "type", "min", "mean", "max", "std", "nan", "inf"])
-    table.show([_field_row(name, each, options.get(name, {})) for name, each in described.items()])
+    columns = text_columns("field", "type", "min", "mean", "max", "std", "nan", "inf")
+    looking.show_table(columns, [_field_row(name, each, options.get(name, {})) for name, each in described.items()])
 
 
 def _field_row(name: str, figures: dict[str, Any], options: dict[str, Any]) -> list[str]:

@@ -1,6 +1,6 @@
 """The SOURCE of the commands that read a buffer."""
 
-import re
+import os
 
 import click
 
@@ -10,14 +10,15 @@ from shm_replay.shm import names
 
 def _refuse_minari(_context: click.Context, _argument: click.Parameter, source: str) -> str:
     """A dataset's id looks like RUN/BUFFER, and would be reported as a run that has vanished."""
-    if re.search(r"-v\d+/*$", source) and source.partition("/")[0] not in names.runs():
-        from shm_replay.datasets.minari import places
+    if os.path.isfile(source) or source.partition("/")[0] in names.runs():
+        return source
+    from shm_replay.datasets.minari import places
 
-        if places.find(source):
-            raise InvalidInput(
-                f"{source} is a Minari dataset, but this command reads a run or a checkpoint. "
-                f"Make a checkpoint of it with `shm-replay import {source} new.npz`."
-            )
+    if places.ends_as_an_id(source) and places.find(source):
+        raise InvalidInput(
+            f"{source} is a Minari dataset, but this command reads a run or a checkpoint. "
+            f"Make a checkpoint of it with `shm-replay import {source} new.npz`."
+        )
     return source
 
 

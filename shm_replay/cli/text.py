@@ -1,10 +1,12 @@
-"""Turning values into text for a terminal."""
+"""What the commands share to word their output and their help."""
+
+import os
+import shutil
 
 
-def printable(text: str, *, lines: bool = False) -> str:
-    """Spell out control characters, so that a user's name or message cannot drive the terminal."""
-    kept = "\n\t" if lines else ""
-    return "".join(each if each.isprintable() or each in kept else ascii(each)[1:-1] for each in text)
+def output_width() -> int | None:
+    """None for a pipe or a file, which get everything."""
+    return shutil.get_terminal_size().columns if os.isatty(1) else None
 
 
 def number(value: float) -> str:

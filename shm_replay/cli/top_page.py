@@ -2,10 +2,9 @@
 
 import time
 
-from shm_replay.cli.columns import Column, cut, flow, table
-from shm_replay.cli.text import number, printable
+from shm_replay.cli.text import number
 from shm_replay.debug.runs import Report
-from shm_replay.shm.memory import pretty_bytes
+from shm_replay.terminal import Column, cut, flow, pretty_bytes, printable, table
 
 _BOLD, _RED, _YELLOW, _PLAIN = "\x1b[1m", "\x1b[31m", "\x1b[33m", "\x1b[0m"
 _TROUBLE = {"dead": _RED, "stalled": _RED, "stopped": _RED, "waiting": _YELLOW}

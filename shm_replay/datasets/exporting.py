@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal
@@ -116,7 +115,7 @@ def _write(
 def format_of(path: str, format: object) -> str:
     if format is not None:
         return options.one_of(format, "format", ["npz", "text", "minari"])
-    if re.search(r"-v\d+/*$", path):
+    if places.ends_as_an_id(path):
         return "minari"
     if (found := _FORMATS.get(os.path.splitext(path)[1].lower())) is None:
         raise InvalidInput(

@@ -1,9 +1,12 @@
 """What the layers above may ask of replay/'s public objects. As members, these would be promised to users."""
 
+from typing import Any
+
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.manager import Manager
 from shm_replay.replay.read.pipeline import Pipeline
 from shm_replay.replay.read.reader import Reader
+from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
@@ -51,6 +54,11 @@ def destination_of(writer: Writer) -> tuple[str, BufferSpec]:
 
 def streams_of(writer: Writer) -> int | None:
     return writer._streams
+
+
+def options_of(field: Field) -> dict[str, Any]:
+    """The keywords that it was given, beyond its dtype and shape."""
+    return field._options()
 
 
 def let_go_of(buffer: Buffer) -> None:

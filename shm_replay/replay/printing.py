@@ -6,15 +6,13 @@ import numpy as np
 
 from shm_replay.replay.schema.spec import DEFAULT_TREE, BufferSpec
 from shm_replay.replay.schema.values import Array
-from shm_replay.shm.memory import pretty_bytes
+from shm_replay.terminal import pretty_bytes, table, text_columns
 
 _MOST_SPELLED = 8
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    rows = [[cell if cell.isprintable() else ascii(cell)[1:-1] for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+def _indented(rows: Sequence[Sequence[str]]) -> list[str]:
+    return ["  " + line for line in table(text_columns(*[""] * len(rows[0])), rows)[1:]]
 
 
 def values_text(values: Array) -> str:
@@ -41,7 +39,7 @@ def batch_text(size: int, arrays: Mapping[str, Array], ids: Array, weights: Arra
     named = [*arrays.items(), (".weights", weights), (".ids", ids)]
     rows = [(name, f"{array.dtype}{list(array.shape)}", values_text(np.asarray(array))) for name, array in named]
     rows[-1] = (*rows[-1][:2], rows[-1][2].partition(", mean")[0])  # that of ids says nothing
-    return "\n".join([f"Batch of {size:,}", *_aligned(rows)])
+    return "\n".join([f"Batch of {size:,}", *_indented(rows)])
 
 
 def settings_rows(spec: BufferSpec) -> list[tuple[str, str]]:
@@ -57,5 +55,5 @@ def settings_rows(spec: BufferSpec) -> list[tuple[str, str]]:
 def buffer_text(address: str, spec: BufferSpec, steps: int) -> str:
     fields = [(leaf.name, repr(leaf.field)) for leaf in spec.schema.columns]
     annotations = [(name, f"{field!r}, an annotation") for name, field in spec.annotations.items()]
-    lines = _aligned([*fields, *annotations, ("", ""), *settings_rows(spec)])
+    lines = _indented([*fields, *annotations, ("", ""), *settings_rows(spec)])
     return "\n".join([f"{address}: {steps:,} steps, capacity {spec.capacity:,}, {pretty_bytes(spec.nbytes)}", *lines])

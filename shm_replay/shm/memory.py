@@ -6,18 +6,11 @@ from pathlib import Path
 
 from shm_replay.errors import NoSpace
 from shm_replay.shm.shortages import explaining_shortages, shortage_number
+from shm_replay.terminal import pretty_bytes
 
 FOLDER = Path("/dev/shm")
 _CGROUPS = Path("/sys/fs/cgroup")
 _PROC = Path("/proc")
-
-
-def pretty_bytes(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if count < 999.95 or unit == "TB":
-            break
-        count /= 1000
-    return f"{count:.0f} B" if unit == "B" else f"{count:,.1f} {unit}"
 
 
 def _text(path: Path) -> str:

@@ -10,8 +10,8 @@ from typing import Any, Self
 from shm_replay._core import native
 from shm_replay.errors import Damaged
 from shm_replay.shm import backing, liveness
-from shm_replay.shm.memory import pretty_bytes
 from shm_replay.shm.shortages import explaining_shortages
+from shm_replay.terminal import pretty_bytes
 
 FORMAT_VERSION = 1
 MAX_DESCRIPTION = 1 << 20

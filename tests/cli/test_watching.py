@@ -14,10 +14,10 @@ from click.testing import CliRunner
 
 import shm_replay as sr
 from shm_replay.cli import main
-from shm_replay.cli.columns import width_of
 from shm_replay.cli.top_page import page
 from shm_replay.shm import names
 from shm_replay.shm.memory import FOLDER
+from shm_replay.terminal import width_of
 from tests.cli.project import PATIENCE
 from tests.rows import EXACT, X, files_of
 

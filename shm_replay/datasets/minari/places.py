@@ -20,6 +20,11 @@ def is_id(text: str) -> bool:
     return bool(_ID.fullmatch(text))
 
 
+def ends_as_an_id(path: str) -> bool:
+    """Such as "out/walker-v0/", which names a dataset's folder."""
+    return bool(re.search(r"-v\d+/*$", path))
+
+
 def root() -> Path:
     """Minari's own function for this creates the folder."""
     return Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari" / "datasets"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shm_replay import save_run
 from shm_replay.errors import ReplayError
-from shm_replay.shm.memory import pretty_bytes
+from shm_replay.terminal import pretty_bytes
 
 _TICK = 0.02
 
