@@ -20,6 +20,7 @@ from shm_replay.replay.read.handle import _MEMORY, MAX_BATCH_ROWS
 from shm_replay.replay.schema.values import conform_ids
 from shm_replay.replay.store import Store
 from shm_replay.replay.windows import Transitions, Window
+from shm_replay.shm.shortages import explaining_shortages
 
 _EVICTIONS_REPORTED = 1000
 _SPARE = 64  # runners-up, for rows of high priority that are evicted during the search
@@ -75,6 +76,7 @@ class Inspector:
         summary = {"rows": len(hits), "mean": float(hits.mean()), "std": float(hits.std())}
         return summary | {f"p{level}": value for level, value in zip(_PERCENTILES, percentiles, strict=True)}
 
+    @explaining_shortages("read the rows")
     def rows(self, *, ids: Any = None, fields: str | Sequence[str] | None = None, last: int | None = None) -> Batch:
         """Stored steps, oldest first: all, those of `ids` (in that order), or the `last` so many.
 
@@ -119,11 +121,13 @@ class Inspector:
         earlier = listing.newest_ids(store, options.whole(last, "last", 0), head)
         return following.follow(lambda: self._store, pipeline, head, earlier, timeout)
 
+    @explaining_shortages("find the episode")
     def episode(self, id: int, *, fields: str | Sequence[str] | None = None) -> Batch:
         """The stored steps of one episode, finished or not. `id` is the episode's, or that of any of its steps."""
         ids = searching.episode_ids(self._store, options.whole(id, "id", -(2**63), 2**63 - 1))
         return self.rows(ids=ids, fields=fields)
 
+    @explaining_shortages("find the highest priorities")
     def highest(
         self, count: int = 10, *, fields: str | Sequence[str] | None = None, priority: str | None = None
     ) -> Batch:
@@ -136,6 +140,7 @@ class Inspector:
         ids = searching.highest_ids(store, count and count + _SPARE, tree, needs_next=needs_next)
         return pipeline.read(ids[:count])
 
+    @explaining_shortages("draw a batch")
     def sample(
         self,
         batch_size: int,
@@ -156,12 +161,14 @@ class Inspector:
         size = options.whole(batch_size, "batch_size", 1, min(MAX_BATCH_ROWS, _MEMORY // drawer.row_bytes))
         return drawer.draw(size, options.real(beta, "beta", 0))
 
+    @explaining_shortages("describe the fields")
     def describe(
         self, *, fields: str | Sequence[str] | None = None, progress: bool = False
     ) -> dict[str, dict[str, Any]]:
         """For each field: dtype, shape, rows, the min, max, mean and std of its finite elements, and nan and inf."""
         return statistics.describe(self._store, fields, options.flag(progress, "progress"))
 
+    @explaining_shortages("check the buffer")
     def check(self, *, watch: float = 5.0, progress: bool = False) -> list[Finding]:
         """Look for damage and for the usual mistakes. Each finding is a dict: level, kind, message and cause.
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
-from shm_replay.errors import Closed, InvalidInput, NoSpace
+from shm_replay.errors import Closed, InvalidInput
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.archive import Archive
@@ -180,7 +180,7 @@ class Manager:
         self._members = [each for each in self._members if id(each) not in doomed]
         for member in leaving:
             # Weights that another process laid out may find no room to be mapped here. Their waits end all the same.
-            with contextlib.suppress(NoSpace):
+            with contextlib.suppress(OSError):
                 member._release()
             self._run.remove_member(member._identity)
 

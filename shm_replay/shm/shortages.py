@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import mmap
 import resource
 import sys
 import traceback
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from shm_replay.errors import NoSpace, NoSpaceInProcess
 
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_THREAD_BYTES = 2 << 20
 _FEWER_HANDLES = "let go of the buffers, weights and inspectors that are done with"
 
 
@@ -56,6 +58,17 @@ def explaining_shortages(action: str) -> Iterator[None]:
             raise
         for each in chain:  # or what the failed call had opened and mapped would last as long as its error
             traceback.clear_frames(each.__traceback__)
+        for each in chain[1:]:
+            each.__traceback__ = None
         if found is error and isinstance(error, NoSpace):
             raise
+        error.__traceback__ = None
         raise shortage(action, shortage_number(found) or 0) from found
+
+
+def check_room_for_threads(count: int) -> None:
+    """Python waits for ever for a new thread that has room for its stack, but none for its first call."""
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        stack = max(resource.getrlimit(resource.RLIMIT_STACK)[0], _THREAD_BYTES)
+        with explaining_shortages("start a thread"):
+            mmap.mmap(-1, count * (stack + _THREAD_BYTES), mmap.MAP_PRIVATE, prot=0).close()

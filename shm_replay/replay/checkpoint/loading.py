@@ -22,6 +22,7 @@ from shm_replay.replay.layout import RowLayout, convert
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
+from shm_replay.shm.shortages import check_room_for_threads
 
 log = logging.getLogger("shm_replay")
 
@@ -68,6 +69,7 @@ def _resizer(
 
 def _read_ahead(make: Callable[[int], _Block], count: int) -> Generator[_Block, None, None]:
     """make(0), make(1), ..., made in threads while the caller works on the ones before."""
+    check_room_for_threads(_READERS)
     with ThreadPoolExecutor(_READERS) as threads:
         upcoming = deque(threads.submit(make, index) for index in range(min(_READERS, count)))
         for index in range(_READERS, count + _READERS):

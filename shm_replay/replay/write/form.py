@@ -15,6 +15,7 @@ from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay.schema.fields import Schema
 from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.values import Array, Shape, Target, conform
+from shm_replay.shm.shortages import shortage
 
 Prepared: TypeAlias = native.Prepared
 
@@ -61,7 +62,10 @@ class Form(native.Form):
             return conform(value, Target(f"active of {subject}", verb, np.dtype(bool), (), leading))
         leaf = self.schema.leaves[place]
         name, field = f'field "{leaf.name}" of {subject}', leaf.field
-        return conform(value, Target(name, verb, field.dtype, field.shape, leading, field.finite), active)
+        try:
+            return conform(value, Target(name, verb, field.dtype, field.shape, leading, field.finite), active)
+        except MemoryError as error:
+            raise shortage(f"convert {name} for {verb}()") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.schema,)
