@@ -58,9 +58,8 @@ def highest_ids(store: Store, count: int, tree: int, *, needs_next: bool = False
     pipeline, podium = make_pipeline(store, None, (), tree=tree, only_complete=needs_next), _Podium(store, count)
     for ids in id_pieces(store) if count else ():
         for batch in read_in_pieces(pipeline, ids):
-            starts = starts_window(batch, settings)
-            podium.offer(batch.ids[starts], batch.info["priority"][starts])
-    return podium.settle()
+            podium.offer(batch.ids, batch.info["priority"], starts_window(batch, settings))
+    return podium.rank()
 
 
 class _Podium:
@@ -71,23 +70,23 @@ class _Podium:
         self._ids, self._priorities = [NO_IDS], [np.empty(0, np.float32)]
         self._least, self._unsorted = 0.0, 0
 
-    def offer(self, ids: Ids, priorities: Array) -> None:
-        rivals = priorities >= self._least
+    def offer(self, ids: Ids, priorities: Array, competes: Array) -> None:
+        rivals = competes & (priorities >= self._least)
         self._ids.append(ids[rivals])
         self._priorities.append(priorities[rivals])
         self._unsorted += len(ids)
         if self._unsorted >= self._count:
-            self.settle()
+            self.rank()
 
-    def settle(self) -> Ids:
-        """Those that writers have evicted meanwhile give up their places."""
+    def rank(self) -> Ids:
         interruptibly(self._sort, sum(map(len, self._ids)))
         return self._ids[0]
 
     def _sort(self) -> None:
-        ids, priorities = np.concatenate(self._ids), np.concatenate(self._priorities)
-        order = np.lexsort((ids, priorities))[::-1]
-        order = order[(in_slots(self._store, ids) == ids)[order]][: self._count]
+        """Rows that writers have evicted meanwhile give up their places."""
+        stays = in_slots(self._store, self._ids[0]) == self._ids[0]
+        ids, priorities = (np.concatenate([first[stays], *new]) for first, *new in (self._ids, self._priorities))
+        order = np.lexsort((ids, priorities))[::-1][: self._count]
         self._ids, self._priorities, self._unsorted = [ids[order]], [priorities[order]], 0
         self._least = float(priorities[order[-1]]) if len(order) == self._count > 0 else 0.0
 

@@ -39,6 +39,19 @@ static PyObject *scan_slots_function(PyObject *Py_UNUSED(module), PyObject *args
     return found;
 }
 
+static PyObject *scan_steps_function(PyObject *Py_UNUSED(module), PyObject *args) {
+    RingObject *object;
+    unsigned long long first;
+    PyObject *into;
+    size_t count;
+    if (!PyArg_ParseTuple(args, "O!KO", ring_type, &object, &first, &into) || !check_mapped(object, false)) return NULL;
+    if (!exact_ids(into, &count) || !PyArray_ISCARRAY((PyArrayObject *)into))
+        return PyErr_Format(PyExc_TypeError, "expected a writable vector of int64");
+    int64_t *ids = PyArray_DATA((PyArrayObject *)into);
+    WITHOUT_GIL_IF(count > 4096, count = scan_steps(&object->ring, first, count, ids));
+    return PyLong_FromSize_t(count);
+}
+
 static PyObject *scan_links_function(PyObject *Py_UNUSED(module), PyObject *args) {
     RingObject *object;
     unsigned long long id;
@@ -76,6 +89,7 @@ PyMethodDef audit_functions[] = {
     {"audit", audit_function, METH_VARARGS, NULL},
     {"is_being_written", is_being_written_function, METH_VARARGS, NULL},
     {"scan_slots", scan_slots_function, METH_VARARGS, NULL},
+    {"scan_steps", scan_steps_function, METH_VARARGS, NULL},
     {"scan_links", scan_links_function, METH_VARARGS, NULL},
     {"scan_episode", scan_episode_function, METH_VARARGS, NULL},
     {0},

@@ -1,15 +1,35 @@
 #include "read/scan.h"
 
+#include <stdlib.h>
+
+static inline int64_t id_in(const Ring *ring, Row *row) {
+    u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+    bool steps = is_step(ring, row);
+    if (!is_id(id) || !still_holds(row, id)) return 0;
+    return steps ? (int64_t)id : -(int64_t)id;
+}
+
+/* Both scans go last first: whoever finds a row then also finds the earlier rows of its stream. */
+
 void scan_slots(const Ring *ring, int64_t *tickets, size_t count) {
-    /* Last first: whoever finds a row then also finds the earlier rows of its stream. */
     for (size_t at = count; at--;) {
         if (at >= 16) __builtin_prefetch(row_of(ring, (u64)tickets[at - 16]));
         Row *row = row_of(ring, (u64)tickets[at]);
-        u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
-        bool steps = is_step(ring, row);
-        bool is_there = is_id(id) && row_of(ring, id) == row && still_holds(row, id);
-        tickets[at] = !is_there ? 0 : steps ? (int64_t)id : -(int64_t)id;
+        int64_t id = id_in(ring, row);
+        tickets[at] = row_of(ring, (u64)llabs(id)) == row ? id : 0; /* else the stamp is damaged */
     }
+}
+
+size_t scan_steps(const Ring *ring, u64 first, size_t count, int64_t *ids) {
+    size_t start = count;
+    u64 slot = slot_of(ring, first + count);
+    for (u64 ticket = first + count; ticket-- != first;) {
+        slot = (slot ? slot : ring->capacity) - 1;
+        if (slot >= 16) __builtin_prefetch(row_at(ring, slot - 16));
+        int64_t id = id_in(ring, row_at(ring, slot));
+        if (id > 0 && ((u64)id == ticket || slot_of(ring, (u64)id) == slot)) ids[--start] = id;
+    }
+    return count - start;
 }
 
 typedef struct {

@@ -61,8 +61,8 @@ def in_slots(store: Store, tickets: Ids) -> Ids:
 def steps_between(store: Store, first: int, end: int) -> Iterator[Ids]:
     """The steps in the slots of these tickets."""
     for start in range(first, end, PIECE_SLOTS):
-        found = native.scan_slots(store.ring, np.arange(start, min(start + PIECE_SLOTS, end)))
-        yield found[found > 0]
+        ids = np.empty(min(end - start, PIECE_SLOTS), np.int64)
+        yield ids[len(ids) - native.scan_steps(store.ring, start, ids) :]
 
 
 def tickets_in_use(store: Store) -> tuple[int, int]:
@@ -88,19 +88,17 @@ def id_pieces(store: Store) -> Iterator[Ids]:
 def all_ids(store: Store) -> Ids:
     """The stored steps, oldest first."""
     first, head = tickets_in_use(store)
-    if head - first <= PIECE_SLOTS:
-        ids = native.scan_slots(store.ring, np.arange(first, head))
-        ids = ids[ids > 0]
-        ids.sort()
-        return ids
-    ids, count, is_sorted = np.empty(head - first, np.int64), 0, True
-    for piece in steps_between(store, first, head):
-        ids[count : count + len(piece)] = piece
-        joined = ids[max(count - 1, 0) : count + len(piece)]
-        count, is_sorted = count + len(piece), is_sorted and bool((joined[:-1] < joined[1:]).all())
-    ids = ids[:count]
+    ids, start, is_sorted = np.empty(head - first, np.int64), head - first, head - first > PIECE_SLOTS
+    # From the head back, so that no stream that is being written shows a gap.
+    for end in range(head, first, -PIECE_SLOTS):
+        slots, later = min(end - first, PIECE_SLOTS), start
+        start -= native.scan_steps(store.ring, end - slots, ids[start - slots : start])
+        if is_sorted:
+            piece = ids[start : later + 1]
+            is_sorted = bool((piece[:-1] < piece[1:]).all())
+    ids = ids[start:]
     if not is_sorted:
-        interruptibly(ids.sort, count)
+        interruptibly(ids.sort, len(ids))
     return ids
 
 
@@ -136,6 +134,7 @@ def _backwards(store: Store, size: int) -> Iterator[tuple[Ids, int]]:
     """Growing pieces of `in_slots` from the head back, each with a number above all ids that are yet to come."""
     end, span, first_written, strays = store.ring.extent()
     first, is_shuffled = end - span, store.spec.eviction == "reservoir" and span == store.spec.capacity
+    size = PIECE_SLOTS if is_shuffled else size
     while end > first:
         start = max(end - min(size, PIECE_SLOTS), first)
         found = native.scan_slots(store.ring, np.arange(start, end))
