@@ -28,4 +28,11 @@ def field_for(space: spaces.Space[Any], **settings: Any) -> Node:
 
 def snapshot(value: Any) -> Any:
     """Environments may reuse their arrays in place."""
-    return value.copy() if isinstance(value, np.ndarray) else copy.deepcopy(value)
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if type(value) is dict:
+        return {name: snapshot(part) for name, part in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(map(snapshot, value))
+    # A writer takes a tensor that has a gradient, but deepcopy does not.
+    return value.detach().clone() if hasattr(value, "detach") else copy.deepcopy(value)

@@ -22,6 +22,7 @@ _HANDLE_FOR = {"add": "writer", "extend": "writer", "sample": "reader", "take": 
 class Buffer:
     """Hands out writers and readers. Get one from `Manager.create` or `attach`. It pickles as its identity."""
 
+    # A subclass for a buffer on another machine sets `_identity` and `_spec`, and has `_store` refuse.
     def __init__(self, store: Store) -> None:
         self._identity, self._spec = store.identity, store.spec
         self._open_store: Store | None = store

@@ -69,6 +69,7 @@ def _only_row(node: Any) -> Any:
 class Weights:
     """A policy's named arrays. Get them from `Manager.create_weights` or `attach_weights`."""
 
+    # A subclass for weights on another machine sets `_identity`, and has `_map` return None.
     def __init__(self, identity: Identity, segment: Segment, *, writable: bool = True) -> None:
         self._identity, self._writable = identity, writable
         self._open_segment: Segment | None = segment

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections import namedtuple
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -16,6 +17,7 @@ from torch.utils.data import DataLoader
 
 import shm_replay as sr
 from shm_replay import recipes
+from shm_replay.integrations.gymnasium import fields, record
 from shm_replay.integrations.torch import ModuleWeights, Prefetcher, ReplayDataset, TensorBatch, to_tensors
 from tests.processes import PATIENCE, eventually
 from tests.recipes import episodes
@@ -322,6 +324,7 @@ def test_dropping_it_stops_the_thread(buffer, rows):
 def test_a_program_can_exit_without_closing_it():
     program = """
 import shm_replay as sr
+from shm_replay.integrations.gymnasium import fields, record
 from shm_replay.integrations.torch import Prefetcher
 buffer = sr.Manager().create("b", {"x": sr.Field("uint8", 100_000)}, capacity=10)
 waiting = Prefetcher(buffer.reader(), 4)
@@ -476,3 +479,22 @@ def test_weights_that_do_not_fit_change_nothing(manager, other, message):
         sampler.pull()
     assert_same_state(before, acting)
     assert sampler.version == 0
+
+
+def test_a_copy_rule_sees_tensors_as_they_are_stored(manager):
+    ring, pool = (manager.create(name, {"value": sr.Field("float32")}, capacity=9) for name in ("ring", "pool"))
+    rule = recipes.Copy("p", pool, where=lambda row: np.isin(row["value"], [np.float32(0.1)]))
+    values = torch.tensor([[0.1], [0.2]], dtype=torch.float64, requires_grad=True)
+    with recipes.Routing({"p": ring}, copies=[rule]) as routing:
+        routing.add(value=values[0])
+        routing.extend(value=values)
+    assert sr.Inspector(pool).rows()["value"].tolist() == [np.float32(0.1)] * 2
+
+
+def test_a_recorder_takes_tensors_that_have_a_gradient(manager):
+    env, weight = gym.make("CartPole-v1"), torch.ones(1, requires_grad=True)
+    buffer = manager.create("b", fields(env) | {"value": sr.Field("float32")}, capacity=9, episodic=True)
+    with record(env, buffer, extras=lambda _: {"value": 2 * weight}) as recorder:
+        recorder.reset(seed=0)
+        recorder.step(0)
+    assert sr.Inspector(buffer).rows()["value"].tolist() == [2]

@@ -51,7 +51,7 @@ class RemoteWriter(Writer):
                 outbox.make_room(self._most_wait)
             try:
                 parts = prepared.to_bytes()
-                rehearsed = Writer._commit(self, prepared)
+                rehearsed = super()._commit(prepared)
                 first, active = self._next_id, parts[-1]
                 count = len(active)
                 self._next_id += count
