@@ -2,21 +2,17 @@
 
 import reprlib
 from collections.abc import Mapping
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 from shm_replay.errors import Closed, InvalidInput, Timeout
 from shm_replay.recipes.agents import policy_list
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import give_back
+from shm_replay.replay.source import Sampler
 from shm_replay.replay.waiting import Waiter
 
-
-class _Sampler(Protocol):
-    def sample(self, batch_size: int, *, beta: float, timeout: float | None) -> Batch: ...
-
-
-S = TypeVar("S", bound=_Sampler)
+S = TypeVar("S", bound=Sampler[Batch])
 
 
 class Independent(Generic[S]):

@@ -2,11 +2,19 @@
 
 import functools
 import reprlib
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.read.reader import Reader
+
+Drawn_co = TypeVar("Drawn_co", covariant=True)
+
+
+class Sampler(Protocol[Drawn_co]):
+    """All that is needed of a source where nothing is written back."""
+
+    def sample(self, batch_size: int, *, beta: float, timeout: float | None) -> Drawn_co: ...
 
 
 @runtime_checkable

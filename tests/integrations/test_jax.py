@@ -40,6 +40,10 @@ def _use_with_jax(_, buffer, recurrent):
     with pytest.raises(AttributeError, match=r"no ids\. Take it from the batch as it was sampled"):
         _ = moved.ids
 
+    with pytest.raises(sr.InvalidInput, match="as it was sampled"):
+        reader.update_priorities(moved, 1)
+    assert recipes.scale_frames(moved).weights is moved.weights
+
     for dtype in (jnp.float32, jnp.bfloat16):
         assert reader.update_priorities(ids, moved["x"].astype(dtype) + 1) == 32
         assert reader.read(ids).info["priority"].tolist() == (x + 1).tolist()
@@ -53,6 +57,7 @@ def _use_with_jax(_, buffer, recurrent):
     episode = recipes.RecurrentReader(recurrent).sample(1)
     last_reward = jax.jit(lambda batch: batch["solo"]["rewards"][0, batch.lengths[0] - 1, 0, 0])
     assert last_reward(episode) == episode["solo"]["rewards"][0, 2, 0, 0]
+    assert last_reward(recipes.combine([episode, episode])) == last_reward(episode)
 
 
 def test_batches_pass_to_jax_as_they_are(manager, children):

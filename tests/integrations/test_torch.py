@@ -1,3 +1,5 @@
+import copy
+import functools
 import gc
 import itertools
 import os
@@ -21,6 +23,7 @@ from shm_replay.integrations.gymnasium import fields, record
 from shm_replay.integrations.torch import ModuleWeights, Prefetcher, ReplayDataset, TensorBatch, to_tensors
 from tests.processes import PATIENCE, eventually
 from tests.recipes import episodes
+from tests.recipes.sources import NESTINGS, Own, assert_written_back, numbered
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -406,13 +409,119 @@ def test_mistakes_are_refused_with_the_remedy(buffer):
     with pytest.raises(sr.InvalidInput, match='no field "y"'):
         ReplayDataset(buffer, 4, fields=["y"])
     with pytest.raises(sr.InvalidInput, match="takes a Buffer"):
-        ReplayDataset(buffer.reader(), 4)
+        ReplayDataset(buffer.address, 4)
     with pytest.raises(sr.InvalidInput, match=r"buffer\.reader\(\)"):
         Prefetcher(buffer, 4)
     with pytest.raises(sr.InvalidInput, match="batch_size"):
         Prefetcher(buffer.reader(), 0)
     with pytest.raises(sr.InvalidInput, match="batch_size=None"):
         next(iter(DataLoader(ReplayDataset(buffer, 4))))
+
+
+# Any source
+
+
+@pytest.fixture
+def three(manager):
+    return [numbered(manager, number) for number in range(3)]
+
+
+def nested(buffers, nesting="three deep", seed=None):
+    return NESTINGS[nesting](*(buffer.reader(seed=seed) for buffer in buffers))
+
+
+def forked(dataset, workers=2):
+    return DataLoader(dataset, batch_size=None, num_workers=workers, timeout=PATIENCE, multiprocessing_context="fork")
+
+
+def assert_parts_add_up(batch):
+    if hasattr(batch, "parts"):
+        assert all(type(part) is TensorBatch for part in batch.parts)
+        assert torch.equal(torch.cat([part["x"] for part in batch.parts]), batch["x"])
+        assert torch.equal(torch.cat([part.ids for part in batch.parts]), batch.ids)
+        for part in batch.parts:
+            assert_parts_add_up(part)
+
+
+def test_tensors_keep_their_parts(three):
+    source = nested(three)
+    drawn = source.sample(12)
+    tensors = to_tensors(drawn)
+    assert tensors.parts[1].parts[0]["x"].data_ptr() == drawn.parts[1].parts[0]["x"].ctypes.data
+    for batch in (tensors.to("cpu"), tensors.copy(), copy.deepcopy(tensors), pickle.loads(pickle.dumps(tensors))):
+        assert [part.size for part in batch.parts[0].parts] == [3, 3]
+        assert_parts_add_up(batch)
+        assert_written_back(source, batch, batch["x"], three)
+    for moved in (tensors.to("meta"), to_tensors(drawn, "meta")):
+        fresh = moved.parts[1].parts[0]
+        assert (fresh["x"].is_meta, fresh.weights.is_meta, fresh.ids.is_cpu) == (True, True, True)
+    assert not hasattr(to_tensors(three[0].reader().sample(1)), "parts")
+    with pytest.raises(sr.InvalidInput, match="/b1"):
+        three[0].reader().update_priorities(tensors, 5)
+
+
+@pytest.mark.parametrize("nesting", NESTINGS)
+def test_any_source_is_prefetched_and_takes_the_transformed_batch_back(three, nesting):
+    source = nested(three, nesting)
+    with Prefetcher(source, 12, device="cpu", transform=lambda batch: {"x": batch["x"]}, timeout=PATIENCE) as batches:
+        batch = next(batches)
+    assert_parts_add_up(batch)
+    assert_written_back(source, batch, batch["x"], three)
+
+
+def test_mixed_recurrent_episodes_keep_their_lengths(manager):
+    buffer = episodes.create(manager, priority=sr.Prioritized())
+    recipes.RecurrentWriter(buffer).extend(episodes.episodes([4, 2]))
+    source = recipes.MixIn(recipes.RecurrentReader(buffer), replay_ratio=0.5)
+    batch = next(iter(DataLoader(ReplayDataset(source, 4, seed=0), batch_size=None)))
+    assert batch.lengths[:2].tolist() == batch.parts[0].lengths.tolist() == [4, 2]
+    assert source.update_priorities(batch, batch.lengths) == 4
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:Warning")
+@pytest.mark.parametrize(
+    "given",
+    [
+        lambda buffers: nested(buffers, "own throughout", seed=0),
+        lambda buffers: lambda: nested(buffers, "own throughout"),
+        lambda buffers: lambda number: nested(buffers, "own throughout", number),
+    ],
+    ids=["ready", "function", "function of a seed"],
+)
+def test_workers_draw_their_own_streams_from_any_source(three, given):
+    drawn = list(itertools.islice(forked(ReplayDataset(given(three), 24)), 4))
+    assert len({tuple(batch.parts[1].ids.tolist()) for batch in drawn}) == 4
+    fresh = torch.cat([batch.parts[0].parts[0].parts[0]["x"] for batch in drawn]).tolist()
+    assert len(set(fresh)) == len(fresh) >= 8
+    assert_parts_add_up(drawn[0])
+    assert_written_back(nested(three, "own throughout"), drawn[0], drawn[0]["x"], three)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:Warning")
+def test_a_seed_repeats_a_sources_streams(three):
+    def mixture():
+        return recipes.Mixture([recipes.MixIn(three[0].reader(), replay_ratio=1), three[1].reader()])
+
+    ready = mixture()
+    first, again = (drawn_ids(forked(ReplayDataset(given, 9, seed=1)), 4) for given in (ready, mixture))
+    assert first == again
+    assert len(set(first)) == 4
+    for given in (ready, functools.partial(nested, three, "mixture")):
+        one, same, other = (drawn_ids(ReplayDataset(given, 9, seed=seed), 2) for seed in (1, 1, 2))
+        assert one == same != other
+
+
+def test_a_dataset_of_a_source_says_what_it_cannot_do(three):
+    reader = three[0].reader()
+    for refused, message in [
+        (lambda: pickle.dumps(ReplayDataset(reader, 4)), "a function that makes it"),
+        (lambda: ReplayDataset(reader, 4, sr.Transitions()), '"window", which only a Buffer takes'),
+        (lambda: ReplayDataset(three[0].reader, 4, uniform=True), '"uniform", which only a Buffer takes'),
+        (lambda: ReplayDataset(recipes.Mixture([Own(reader)]), 4, seed=0), "makes the source from a seed"),
+        (lambda: next(iter(ReplayDataset(lambda: three[0], 4))), "must return a source"),
+    ]:
+        with pytest.raises(sr.InvalidInput, match=message):
+            refused()
 
 
 # Weights

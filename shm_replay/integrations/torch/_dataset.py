@@ -1,9 +1,11 @@
-"""A buffer as the dataset of a DataLoader."""
+"""A buffer or a source as the dataset of a DataLoader."""
 
+import functools
+import inspect
 import itertools
 import reprlib
-from collections.abc import Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, cast
 
 import numpy as np
 import torch
@@ -11,11 +13,12 @@ import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from shm_replay.errors import InvalidInput
+from shm_replay.errors import InvalidInput, quoted
 from shm_replay.integrations.torch._drawing import Beta, Drawing, Transform
 from shm_replay.integrations.torch._tensors import TensorBatch
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.source import Source, reseeded
 from shm_replay.replay.windows import Window
 
 _MOST_WORKERS = 1024  # a buffer has no more readers
@@ -24,13 +27,16 @@ _MOST_WORKERS = 1024  # a buffer has no more readers
 class ReplayDataset(IterableDataset[TensorBatch]):
     """An endless dataset of whole `TensorBatch`es, for `DataLoader(dataset, batch_size=None)`.
 
+    buffer: a Buffer; a function that makes a source in each worker, which gets a seed if it takes one; or a source,
+    unless the workers are spawned. Only a Buffer takes a `window`, and other keywords for `Buffer.reader`.
+
     Each worker, each distributed rank and each pass draws a stream of its own, which follows from `seed`.
-    `beta`, `transform` and `timeout` are as for `Prefetcher`. Other keywords go to `Buffer.reader`.
+    `beta`, `transform` and `timeout` are as for `Prefetcher`.
     """
 
     def __init__(
         self,
-        buffer: Buffer,
+        buffer: Buffer | Source | Callable[..., Source],
         batch_size: int,
         window: Window | None = None,
         *,
@@ -40,12 +46,23 @@ class ReplayDataset(IterableDataset[TensorBatch]):
         timeout: float | None = None,
         **reader_options: Any,
     ) -> None:
-        if not isinstance(buffer, Buffer):
+        self._given: Any = buffer
+        self._is_ready, self._has_seed = hasattr(buffer, "sample") and not isinstance(buffer, type), seed is not None
+        # Mistakes are refused here if they can be, and not in a worker.
+        if isinstance(buffer, Buffer):
+            self._given = functools.partial(buffer.reader, window, **reader_options)
+            self._given().close()
+        elif not (self._is_ready or callable(buffer)):
             raise InvalidInput(
-                f"ReplayDataset takes a Buffer, from Manager.create or sr.attach, but got {reprlib.repr(buffer)}."
+                f"ReplayDataset takes a Buffer, a source, or a function that makes one, but got {reprlib.repr(buffer)}."
             )
-        buffer.reader(window, **reader_options).close()  # so that a mistake is refused here, and not in a worker
-        self._buffer, self._window, self._reader_options = buffer, window, reader_options
+        elif window is not None or reader_options:
+            raise InvalidInput(
+                f"ReplayDataset got {quoted(['window'] if window is not None else reader_options)}, which only a "
+                "Buffer takes. Give that to the source's own readers."
+            )
+        elif self._is_ready:
+            self._open(0)
         self._drawing = Drawing(batch_size, beta, transform)
         self._timeout = options.seconds(timeout)
         self._entropy = options.random_state(seed)
@@ -63,9 +80,34 @@ class ReplayDataset(IterableDataset[TensorBatch]):
         return self._batches(seed, itertools.count(worker, workers))  # a DataLoader asks its workers in turn
 
     def _batches(self, seed: int, numbers: Iterator[int]) -> Iterator[TensorBatch]:
-        with self._buffer.reader(self._window, seed=seed, **self._reader_options) as reader:
-            for number in numbers:
-                yield self._drawing.tensors(self._drawing.sample(reader, number, self._timeout))
+        source = self._open(seed)  # the readers that this opens close as they are dropped
+        for number in numbers:
+            yield self._drawing.tensors(self._drawing.sample(source, number, self._timeout))
+
+    def _open(self, seed: int) -> Source:
+        source, is_seeded = (self._given, False) if self._is_ready else _make(self._given, seed)
+        if not hasattr(source, "sample"):
+            raise InvalidInput(f"ReplayDataset's function must return a source, but returned {reprlib.repr(source)}.")
+        # Without a seed, a source that is ready parts from its parent's streams by itself, at the fork.
+        return reseeded(source, seed) if self._has_seed and not is_seeded else cast(Source, source)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._is_ready:
+            raise InvalidInput(
+                f"{reprlib.repr(self._given)} cannot be sent to another process, such as a spawned worker. Give "
+                'ReplayDataset a function that makes it, or the DataLoader multiprocessing_context="fork".'
+            )
+        return vars(self)
+
+
+def _make(function: Callable[..., Any], seed: int) -> tuple[Any, bool]:
+    """The function's result, and whether it took the seed: by that name, or as the one argument that it needs."""
+    parameters = inspect.signature(function).parameters
+    if "seed" in parameters and parameters["seed"].kind != inspect.Parameter.POSITIONAL_ONLY:
+        return function(seed=seed), True
+    if any(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters.values()):
+        return function(seed), True
+    return function(), False
 
 
 def _refuse_to_collate(batches: Any, **_: Any) -> NoReturn:

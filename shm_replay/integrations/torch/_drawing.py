@@ -1,18 +1,15 @@
 """What the prefetcher and the dataset have in common: how each batch is drawn."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from shm_replay.errors import InvalidInput
 from shm_replay.integrations.torch._tensors import to_tensors
 from shm_replay.replay import options
+from shm_replay.replay.source import Sampler
 
 Beta = float | Callable[[int], float]
 Transform = Callable[[Any], Mapping[str, Any]]
-
-
-class Source(Protocol):
-    def sample(self, batch_size: int, *, beta: float, timeout: float | None) -> Mapping[str, Any]: ...
 
 
 class Drawing:
@@ -23,7 +20,7 @@ class Drawing:
         self._beta = beta if callable(beta) else options.real(beta, "beta", 0)
         self._transform = transform
 
-    def sample(self, source: Source, number: int, timeout: float | None) -> Mapping[str, Any]:
+    def sample(self, source: Sampler[Mapping[str, Any]], number: int, timeout: float | None) -> Mapping[str, Any]:
         beta = self._beta(number) if callable(self._beta) else self._beta
         return source.sample(self._batch_size, beta=beta, timeout=timeout)
 

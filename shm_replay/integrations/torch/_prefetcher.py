@@ -8,23 +8,24 @@ import queue
 import reprlib
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from shm_replay.errors import Closed, InvalidInput
-from shm_replay.integrations.torch._drawing import Beta, Drawing, Source, Transform
+from shm_replay.integrations.torch._drawing import Beta, Drawing, Transform
 from shm_replay.integrations.torch._tensors import Device, TensorBatch, as_device, map_tensors
 from shm_replay.replay import options
+from shm_replay.replay.source import Sampler
 from shm_replay.replay.waiting import Waiter, watcher
 
 _POLL = 0.05  # how soon the learner notices that the thread has ended
 
 
 class Prefetcher:
-    """An endless iterator of `TensorBatch`es, which a thread draws from `reader` or from a scheme such as `MixIn`.
+    """An endless iterator of `TensorBatch`es, which a thread draws from `reader`, which is any source.
 
     device: where the batches go. For CUDA they pass through pinned memory, on a stream of their own.
     beta: a number, or a function of the batch's number, such as `sr.LinearSchedule`.
@@ -35,7 +36,7 @@ class Prefetcher:
 
     def __init__(
         self,
-        reader: Source,
+        reader: Sampler[Mapping[str, Any]],
         batch_size: int,
         *,
         device: Device = None,
@@ -84,7 +85,9 @@ class Prefetcher:
 
 
 class _Thread(threading.Thread):
-    def __init__(self, source: Source, drawing: Drawing, device: torch.device | None, ahead: int) -> None:
+    def __init__(
+        self, source: Sampler[Mapping[str, Any]], drawing: Drawing, device: torch.device | None, ahead: int
+    ) -> None:
         super().__init__(name="shm_replay prefetcher", daemon=True)
         self._source, self._drawing, self._device = source, drawing, device
         is_cuda = device is not None and device.type == "cuda"
