@@ -96,11 +96,14 @@ def test_every_public_name_is_measured_for_cliffs_or_cannot_have_one():
     assert len({call.name for call in CALLS}) == len(CALLS)
 
 
-@pytest.mark.parametrize("pattern", LINEAR)
-def test_the_docs_state_each_call_that_may_be_linear(pattern):
-    _, page, words = LINEAR[pattern]
-    assert words in " ".join((ROOT / "docs" / page).read_text().split())
-    assert any(re.search(pattern, call.name) for call in CALLS)
+def test_the_docs_list_the_calls_that_may_be_linear():
+    section = (ROOT / "docs/performance.md").read_text().split("\n## Cliffs\n")[1].split("\n## ")[0]
+    axes = {"An episode's length": "length", "The rows stored": "rows"}
+    listed = {
+        axes[axis]: re.findall("`(.+?)`", cell) for axis, cell in re.findall(r"^\| (.+) \| (`.+) \|", section, re.M)
+    }
+    assert listed == LINEAR
+    assert all(any(word in call.name for call in CALLS) for words in LINEAR.values() for word in words)
 
 
 def run_cliffs(arguments, calls):

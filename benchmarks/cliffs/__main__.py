@@ -8,6 +8,7 @@ that size. The warm-up takes a third of a turn, or up to 0.5 µs for each stored
 """
 
 import argparse
+import logging
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -67,4 +68,5 @@ def main(arguments: Sequence[str] | None = None, calls: Sequence[Call] = CALLS) 
 
 
 if __name__ == "__main__":
+    logging.getLogger("shm_replay").setLevel(logging.ERROR)  # an export warns of the live writer
     sys.exit(main())

@@ -1,16 +1,20 @@
 """The calls that the docs state to be linear, and the public names whose cost cannot depend on a buffer."""
 
-import re
-
-# A pattern for a call's name: what its cost may follow, and the page of docs/ with the words that say so.
+# Words in a call's name, by what its cost may follow. The table under "Cliffs" in docs/performance.md has the same.
 LINEAR = {
-    r"to_go|episode_first|hindsight": ("length", "windows.md", "in proportion to the episode's length"),
-    r"^LambdaReturns": ("rows", "windows.md", "look through the whole buffer"),
+    "length": ["to_go", "episode_first", "hindsight"],
+    "rows": [
+        "Inspector.highest",
+        "Inspector.check",
+        "LambdaReturns.update",
+        "LambdaReturns.recompute",
+        "ValueDrift.cache_new",
+    ],
 }
 
 
 def linear_in(name: str) -> str | None:
-    return next((axis for pattern, (axis, *_) in LINEAR.items() if re.search(pattern, name)), None)
+    return next((axis for axis, words in LINEAR.items() if any(word in name for word in words)), None)
 
 
 # Patterns for whole names in tests/public.txt, without their packages.

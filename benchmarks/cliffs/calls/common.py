@@ -13,7 +13,6 @@ from benchmarks.cliffs.measuring import Prepared
 from benchmarks.cliffs.setups import STEP, Setup, prioritized
 from benchmarks.cliffs.stage import BATCH, Stage
 from benchmarks.timing import Job
-from shm_replay.recipes import Mixture
 
 WAIT = 20  # seconds, for a call that ought not to wait at all
 PLAIN = prioritized()
@@ -32,7 +31,7 @@ def sampling(source: Any, size: int = BATCH) -> Job:
 def learning(stage: Stage, source: Any) -> Job:
     def job() -> Any:
         batch = source.sample(BATCH, timeout=WAIT)
-        source.update_priorities(batch if isinstance(source, Mixture) else batch.ids, stage.priority)
+        source.update_priorities(batch, stage.priority)
         return batch
 
     return job
