@@ -22,7 +22,7 @@ import numpy as np
 import shm_replay as sr
 from benchmarks.timing import figure, machine, print_table
 from benchmarks.workloads import EXTEND, WORKLOADS
-from shm_replay.integrations.ray._messages import MOST_BYTES
+from shm_replay.integrations.ray.messages import MOST_BYTES
 from shm_replay.launch import Context
 from shm_replay.launch.config.settings import RaySettings
 from shm_replay.replay.internal import store_of

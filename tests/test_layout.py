@@ -1,12 +1,12 @@
-"""Imports point down the layers, and what is optional or slow is imported only when it is needed."""
+"""The package keeps its shape, and what is optional or slow is imported only when it is needed."""
 
-import ast
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests import shape
 from tests.processes import PATIENCE
 
 PACKAGE = Path(__file__).parents[1] / "shm_replay"
@@ -26,29 +26,77 @@ LAYERS = [
     {"errors"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
+STILL_TO_MEND = {
+    "_core.native.Plan and replay.read.plan.Plan have one name",
+    "debug.drawing uses the core",
+    "debug.inspector imports replay.read.handle._MEMORY",
+    "integrations.torch._tensors uses _mapped of replay",
+    "integrations.torch._tensors uses _rows of debug or replay",
+    "launch.remote.sampler.Sampler and replay.source.Sampler have one name",
+    "recipes.agents uses _closed of replay",
+    "recipes.delayed uses _prepare of replay",
+    "recipes.mixing uses _members of replay",
+    "recipes.recurrent.layout and replay.layout have one name",
+    "recipes.recurrent.writing._Episodes and replay.windows.Episodes have one name",
+}
 
 
-def imported_parts(file):
-    """The parts of the package that a file imports, inside functions too."""
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{file} has a relative import"
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
-        else:
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        for top, part, *_ in (f"{name}.".split(".") for name in names):
-            if top == "shm_replay":
-                yield part if (PACKAGE / part).is_dir() or (PACKAGE / f"{part}.py").exists() else "__init__"
+def breaches(modules):
+    return {
+        *shape.find_upward_imports(modules, DEPTH),
+        *shape.find_cycles(modules),
+        *shape.find_uses_of_the_core(modules),
+        *shape.find_private_uses(modules, DEPTH),
+        *shape.find_namesakes(modules),
+    }
 
 
-def test_imports_point_down():
-    upward = []
-    for file in PACKAGE.rglob("*.py"):
-        own = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        if "starter" not in file.parts:  # a user's program
-            parts = {part or "__init__" for part in imported_parts(file)} - {own}
-            upward += [f"{file.relative_to(PACKAGE)} imports {part}" for part in parts if DEPTH[part] <= DEPTH[own]]
-    assert not upward
+def test_the_package_keeps_its_shape():
+    assert breaches(shape.read_modules(PACKAGE)) == STILL_TO_MEND
+
+
+SOUND = {
+    "_core/native.pyi": "class Ring:\n    def _claim(self): ...",
+    "replay/store.py": "from shm_replay._core import native\n_LIMIT = 1\n"
+    "class Store:\n    def open(self, other):\n        self._ring = other._claim()",
+    "replay/buffer.py": "from shm_replay.replay.store import _LIMIT\nclass Ring(native.Ring): ...",
+    "replay/_helpers.py": "",
+    "debug/view.py": "from shm_replay.replay import buffer\nclass View:\n    def open(self):\n        self._own = 1",
+    "debug/other.py": "def look(view):\n    return view._own, view._asdict()",
+}
+
+
+@pytest.mark.parametrize(
+    ("file", "addition", "breach"),
+    [
+        ("debug/view.py", "", None),
+        ("replay/buffer.py", "def f():\n    import shm_replay.debug.other", "replay.buffer imports debug"),
+        ("datasets/new.py", "from shm_replay.debug import view", "datasets.new imports debug"),
+        ("replay/store.py", "import shm_replay.replay.buffer", "replay.buffer and replay.store import each other"),
+        ("replay/store.py", "def f():\n    from shm_replay.replay import buffer", "import each other"),
+        ("replay/store.py", "if TYPE_CHECKING:\n    from shm_replay.replay.buffer import Ring", "import each other"),
+        ("debug/view.py", "from shm_replay._core import native", "debug.view uses the core"),
+        ("debug/view.py", "from shm_replay.replay.store import native", "debug.view uses the core"),
+        ("debug/view.py", "buffer.native.Ring()", "debug.view uses the core"),
+        ("debug/view.py", "from shm_replay.replay.store import _LIMIT", "debug.view imports replay.store._LIMIT"),
+        ("debug/view.py", "import shm_replay.replay._helpers", "debug.view imports replay._helpers"),
+        ("debug/view.py", "buffer._LIMIT", "debug.view uses _LIMIT of replay"),
+        ("debug/view.py", "make()._ring = None", "debug.view uses _ring of replay"),
+        ("debug/view.py", "getattr(store, '_claim')", "debug.view uses _claim of replay"),
+        ("debug/view.py", "class Sub(Store):\n    def f(self):\n        return self._ring", "uses _ring of replay"),
+        ("debug/view.py", "class Own:\n    _ring = store._ring", "debug.view uses _ring of replay"),
+        ("replay/store.py", "view._own", "replay.store uses _own of debug"),
+        ("debug/store.py", "", "debug.store and replay.store have one name"),
+        ("debug/views.py", "", "debug.view and debug.views have one name"),
+        ("debug/view.py", "class _Store: ...", "debug.view._Store and replay.store.Store have one name"),
+    ],
+)
+def test_a_planted_breach_is_found(tmp_path, file, addition, breach):
+    for name, text in (SOUND | {file: f"{SOUND.get(file, '')}\n{addition}"}).items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    found = breaches(shape.read_modules(tmp_path))
+    assert [breach in each for each in found] == ([True] if breach else []), found
 
 
 def libraries_loaded_by(statement):

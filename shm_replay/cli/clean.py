@@ -3,7 +3,7 @@
 import click
 
 from shm_replay.cli.reports import json_option, write_json
-from shm_replay.cli.text import examples
+from shm_replay.cli.wording import examples
 from shm_replay.errors import NameInUse, quoted
 from shm_replay.shm import run
 from shm_replay.terminal import pretty_bytes, printable

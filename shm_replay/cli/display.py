@@ -10,8 +10,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from shm_replay.cli.text import number
-from shm_replay.launch.supervise.progress import BufferProgress, Progress
+from shm_replay.cli.wording import number
+from shm_replay.launch.supervise.meter import BufferProgress, Progress
 from shm_replay.launch.supervise.supervisor import Display
 from shm_replay.terminal import printable
 

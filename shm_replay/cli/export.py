@@ -6,8 +6,8 @@ from typing import Literal
 import click
 
 from shm_replay.cli.reports import json_option, write_json
-from shm_replay.cli.source import source_argument
-from shm_replay.cli.text import examples
+from shm_replay.cli.source_argument import source_argument
+from shm_replay.cli.wording import examples
 from shm_replay.terminal import printable
 
 _EXAMPLES = examples(

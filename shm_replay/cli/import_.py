@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from shm_replay.cli.reports import json_option, write_json
-from shm_replay.cli.text import examples
+from shm_replay.cli.wording import examples
 from shm_replay.errors import Closed, InvalidInput, NotFound
 from shm_replay.replay.internal import store_of
 from shm_replay.terminal import printable

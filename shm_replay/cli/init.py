@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from shm_replay.cli.text import examples
+from shm_replay.cli.wording import examples
 from shm_replay.terminal import printable
 
 _EXAMPLES = examples(

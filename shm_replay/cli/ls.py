@@ -3,7 +3,7 @@
 import click
 
 from shm_replay.cli.reports import json_option, write, write_json
-from shm_replay.cli.text import examples, output_width
+from shm_replay.cli.wording import examples, output_width
 from shm_replay.debug.runs import Report, outline, outline_all
 from shm_replay.terminal import Column, flow, pretty_bytes, table
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from shm_replay.cli.reports import write_json
-from shm_replay.cli.text import examples
+from shm_replay.cli.wording import examples
 from shm_replay.errors import NameInUse
 from shm_replay.terminal import pretty_bytes
 

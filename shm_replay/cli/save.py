@@ -8,7 +8,7 @@ import click
 
 import shm_replay as sr
 from shm_replay.cli.reports import json_option, write_json
-from shm_replay.cli.text import examples
+from shm_replay.cli.wording import examples
 from shm_replay.terminal import pretty_bytes, printable
 
 _EXAMPLES = examples(

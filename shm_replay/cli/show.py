@@ -9,8 +9,8 @@ import numpy as np
 
 import shm_replay as sr
 from shm_replay.cli import looking
-from shm_replay.cli.source import source_argument
-from shm_replay.cli.text import examples, number
+from shm_replay.cli.source_argument import source_argument
+from shm_replay.cli.wording import examples, number
 from shm_replay.debug import scanning, searching
 from shm_replay.debug.inspector import inspected
 from shm_replay.replay.internal import options_of

@@ -4,8 +4,8 @@ import click
 
 import shm_replay as sr
 from shm_replay.cli import looking
-from shm_replay.cli.source import source_argument
-from shm_replay.cli.text import examples
+from shm_replay.cli.source_argument import source_argument
+from shm_replay.cli.wording import examples
 from shm_replay.debug import scanning
 from shm_replay.debug.inspector import inspected
 

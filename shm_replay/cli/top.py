@@ -7,8 +7,8 @@ import click
 
 from shm_replay.cli.reports import json_option, write, write_json
 from shm_replay.cli.screen import Screen, is_screen
-from shm_replay.cli.text import examples, output_width
 from shm_replay.cli.top_page import page
+from shm_replay.cli.wording import examples, output_width
 from shm_replay.debug.monitor import Monitor, report_checkpoint
 from shm_replay.debug.runs import Report, RunView, names_a_file, outline_all
 from shm_replay.errors import Damaged, InvalidInput, NotFound, choices, quoted

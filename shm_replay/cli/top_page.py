@@ -2,7 +2,7 @@
 
 import time
 
-from shm_replay.cli.text import number
+from shm_replay.cli.wording import number
 from shm_replay.debug.runs import Report
 from shm_replay.terminal import Column, cut, flow, pretty_bytes, printable, table
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from shm_replay.datasets.names import SKIP, plain, priority_name, usual
+from shm_replay.datasets.column_names import SKIP, plain, priority_name, usual
 from shm_replay.datasets.table import Table
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay.schema.fields import Leaf

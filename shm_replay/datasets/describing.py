@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from shm_replay.datasets.column_names import usual
 from shm_replay.datasets.columns import Columns, renamed
 from shm_replay.datasets.formats import FilePath, open_table
-from shm_replay.datasets.names import usual
-from shm_replay.datasets.steps import StepReader
+from shm_replay.datasets.step_reader import StepReader
 from shm_replay.datasets.table import Table
 from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay import options

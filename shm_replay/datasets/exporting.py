@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal
 
+from shm_replay.datasets.column_names import STANDARD, priority_name
 from shm_replay.datasets.formats import FilePath, is_checkpoint, path_text
 from shm_replay.datasets.minari import places
-from shm_replay.datasets.names import STANDARD, priority_name
 from shm_replay.datasets.npz import write_npz
 from shm_replay.datasets.spool import Spool, ordered_ids, priority_columns
 from shm_replay.datasets.table import CHUNK_BYTES
@@ -59,7 +59,7 @@ def export_file(
     if header is not None and not is_text:
         raise InvalidInput(f"header is an option of text files, but {target} is none. Leave it out.")
     if kind == "minari":
-        from shm_replay.datasets.minari.writing import write_minari
+        from shm_replay.datasets.minari.creating import write_minari
 
         store = open_source(source, name, progress=progress)
         chosen = _choose(store.spec, columns, is_text)

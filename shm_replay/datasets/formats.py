@@ -92,8 +92,8 @@ def _check_no_order(columns: Columns, path: str) -> None:
 
 
 def _open_minari(folder: Path, name: str, columns: Columns) -> tuple[Table, Callable[[], object]]:
+    from shm_replay.datasets.minari.as_table import MinariTable
     from shm_replay.datasets.minari.dataset import Dataset
-    from shm_replay.datasets.minari.table import MinariTable
 
     _check_no_order(columns, name)
     dataset = Dataset(folder, name)

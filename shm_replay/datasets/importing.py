@@ -6,7 +6,7 @@ from typing import Literal
 
 from shm_replay.datasets.columns import Columns, renamed
 from shm_replay.datasets.formats import FilePath, open_table
-from shm_replay.datasets.steps import Needs, StepReader, Steps
+from shm_replay.datasets.step_reader import CheckedSteps, Needs, StepReader
 from shm_replay.errors import InvalidInput, ReplayError
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
@@ -72,7 +72,7 @@ def import_file(
     return added
 
 
-def _store(writer: Writer, steps: Steps, rows: slice) -> int:
+def _store(writer: Writer, steps: CheckedSteps, rows: slice) -> int:
     row = steps.rows.form.row([array[rows] for array in steps.rows.arrays()])
     priorities = {tree: values[rows] for tree, values in steps.priorities.items()}
     return len(writer.extend(row, priority=priorities or None))

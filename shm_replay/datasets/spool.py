@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from shm_replay.datasets.names import priority_name
+from shm_replay.datasets.column_names import priority_name
 from shm_replay.datasets.table import CHUNK_BYTES, Advance
 from shm_replay.replay.batch import Batch, leaves_by_name, priorities_in
 from shm_replay.replay.read.listing import NO_IDS, all_ids, interruptibly, read_in_pieces

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 from shm_replay.datasets import cells as values
-from shm_replay.datasets import layout
-from shm_replay.datasets.names import SKIP, STANDARD, usual
+from shm_replay.datasets.column_names import SKIP, STANDARD, usual
+from shm_replay.datasets.sniffing import SEPARATORS, filled, find_layout, is_blank, is_comment, split, trimmed
 from shm_replay.datasets.table import CHUNK_BYTES, Advance, BadValue, Chunk, Table
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.schema.fields import Field
@@ -41,14 +41,12 @@ class TextTable(Table):
     ) -> None:
         self.path, self._file, self._encoding = path, file, encoding
         self.size = file.seek(0, io.SEEK_END)
-        self._layout = found = layout.find_layout(self._lines(), path, [*expected, *(listed or ())])
+        self._layout = found = find_layout(self._lines(), path, [*expected, *(listed or ())])
         self.names: Sequence[str] = listed or found.header or STANDARD
         self._origin = "were named" if listed else "are in the header" if found.header else "are standard"
         # Columns lined up with several tabs, or set off by empty ones. Only then does an empty cell not count.
         named = [name for name in self.names if name != SKIP]
-        self._is_padded = not listed and len(named) == len(layout.filled(found.cells)) < len(
-            layout.trimmed(found.cells)
-        )
+        self._is_padded = not listed and len(named) == len(filled(found.cells)) < len(trimmed(found.cells))
         if self._is_padded:
             self.names = named
         self._cells(found.first, found.cells)
@@ -68,9 +66,9 @@ class TextTable(Table):
     def _cells(self, number: int, cells: list[str]) -> list[str]:
         width = len(self.names)
         if self._is_padded:
-            cells = layout.filled(cells)
+            cells = filled(cells)
         elif len(cells) > width:
-            cells = layout.trimmed(cells, width)
+            cells = trimmed(cells, width)
         if len(cells) == width:
             return cells
         remedy = "Correct the line."
@@ -81,7 +79,7 @@ class TextTable(Table):
             )
         raise InvalidInput(
             f"{self.place(number, min(len(cells), width))}: the line has {len(cells)} "
-            f"column{'s' * (len(cells) != 1)} between {layout.SEPARATORS[self._layout.separator]}, "
+            f"column{'s' * (len(cells) != 1)} between {SEPARATORS[self._layout.separator]}, "
             f"but {width} {self._origin}: {', '.join(self.names)}. {remedy}"
         )
 
@@ -97,10 +95,10 @@ class TextTable(Table):
         for number, line in self._lines():
             length += len(line) + 1
             # A header comes again where files were joined.
-            if number < found.first or line == found.header_line or layout.is_blank(line) or layout.is_comment(line):
+            if number < found.first or line == found.header_line or is_blank(line) or is_comment(line):
                 continue
             try:
-                rows.append(self._cells(number, layout.split(line, found.separator)))
+                rows.append(self._cells(number, split(line, found.separator)))
             except InvalidInput:
                 if rows:
                     yield chunk()  # an earlier line may be bad as well, and is reported first

@@ -39,35 +39,35 @@ class Inspector:
     def __init__(self, source: Inspectable, *, name: str | None = None) -> None:
         self._is_checkpoint = is_file(source)
         self._open_store: Store | None = open_source(source, name)
-        self._address = self._store.address
-        self._nbytes = self._store.spec.nbytes
+        self._address = self._viewed.address
+        self._nbytes = self._viewed.spec.nbytes
 
     @property
-    def _store(self) -> Store:
+    def _viewed(self) -> Store:
         if self._open_store is None:
             raise Closed(f"this inspector of {self._address} is closed.")
         return self._open_store
 
     def stats(self) -> dict[str, Any]:
         """Sizes, open handles, and counts since the buffer was created."""
-        ring = self._store.ring
-        counts = self._store.counts()
+        ring = self._viewed.ring
+        counts = self._viewed.counts()
         stored = ring.steps()
         manager = "closed" if ring.is_closed() else "alive" if ring.has_manager() else "dead"
         return {
             "stored": stored,
-            "capacity": self._store.spec.capacity,
+            "capacity": self._viewed.spec.capacity,
             "bytes": self._nbytes,
             **counts,
             "evicted": max(counts["added"] - counts["declined"] - counts["collided"] - stored, 0),
             "evicted_hits": self._evicted_hits(),
-            **self._store.open_handles(),
+            **self._viewed.open_handles(),
             "manager": "checkpoint" if self._is_checkpoint else manager,
         }
 
     def _evicted_hits(self) -> dict[str, float] | None:
         """How often the rows last evicted had been drawn."""
-        log = self._store.ring.evictions()
+        log = self._viewed.ring.evictions()
         log = log[log[:, 0] > 0]
         hits = log[np.argsort(log[:, 0])[-_EVICTIONS_REPORTED:], 1]
         if not len(hits):
@@ -82,7 +82,7 @@ class Inspector:
 
         A stream's newest step has no `next_*` values yet, so it is left out unless `fields` omits those.
         """
-        store = self._store
+        store = self._viewed
         pipeline = scanning.step_pipeline(store, fields)
         capacity = store.spec.capacity
         last = None if last is None else options.whole(last, "last", 0)
@@ -115,16 +115,16 @@ class Inspector:
 
         last: begin with this many of the steps already stored. timeout: seconds without a new step until Timeout.
         """
-        store = self._store
+        store = self._viewed
         pipeline, timeout = scanning.step_pipeline(store, fields), options.seconds(timeout)
         head = store.ring.extent()[0]
         earlier = listing.newest_ids(store, options.whole(last, "last", 0), head)
-        return following.follow(lambda: self._store, pipeline, head, earlier, timeout)
+        return following.follow(lambda: self._viewed, pipeline, head, earlier, timeout)
 
     @explaining_shortages("find the episode")
     def episode(self, id: int, *, fields: str | Sequence[str] | None = None) -> Batch:
         """The stored steps of one episode, finished or not. `id` is the episode's, or that of any of its steps."""
-        ids = searching.episode_ids(self._store, options.whole(id, "id", -(2**63), 2**63 - 1))
+        ids = searching.episode_ids(self._viewed, options.whole(id, "id", -(2**63), 2**63 - 1))
         return self.rows(ids=ids, fields=fields)
 
     @explaining_shortages("find the highest priorities")
@@ -132,7 +132,7 @@ class Inspector:
         self, count: int = 10, *, fields: str | Sequence[str] | None = None, priority: str | None = None
     ) -> Batch:
         """The steps of highest priority, highest first. priority: which of several named trees."""
-        store = self._store
+        store = self._viewed
         tree = scanning.choose_tree(store, priority)
         pipeline = scanning.step_pipeline(store, fields, tree)
         count, given = options.whole(count, "count", 0), pipeline.read(listing.NO_IDS)
@@ -153,7 +153,7 @@ class Inspector:
         uniform: bool = False,
     ) -> Batch:
         """Draw with a reader's odds and weights, but leave no trace. It never waits, and reads every row's priority."""
-        store = self._store
+        store = self._viewed
         episode_first = isinstance(window, Transitions) and window.episode_first
         uniform = options.flag(uniform, "uniform") or episode_first or not store.spec.trees
         tree = 0 if uniform and priority is None else scanning.choose_tree(store, priority)
@@ -166,7 +166,7 @@ class Inspector:
         self, *, fields: str | Sequence[str] | None = None, progress: bool = False
     ) -> dict[str, dict[str, Any]]:
         """For each field: dtype, shape, rows, the min, max, mean and std of its finite elements, and nan and inf."""
-        return statistics.describe(self._store, fields, options.flag(progress, "progress"))
+        return statistics.describe(self._viewed, fields, options.flag(progress, "progress"))
 
     @explaining_shortages("check the buffer")
     def check(self, *, watch: float = 5.0, progress: bool = False) -> list[Finding]:
@@ -174,7 +174,7 @@ class Inspector:
 
         watch: the seconds for which a sampler may add nothing. 0 does not look for silent samplers.
         """
-        store, watch = self._store, options.real(watch, "watch", 0)
+        store, watch = self._viewed, options.real(watch, "watch", 0)
         samplers = mistakes.Watch(store)
         return [
             *structure.check_structure(store),
@@ -185,7 +185,7 @@ class Inspector:
 
     def save(self, path: PathLike, *, progress: bool = False) -> Saved:
         """Write a checkpoint, atomically, while writers and learners go on."""
-        return save(path, [self._store], {}, progress)
+        return save(path, [self._viewed], {}, progress)
 
     def close(self) -> None:
         self._open_store = None
@@ -202,9 +202,9 @@ class Inspector:
     def __str__(self) -> str:
         if self._open_store is None:
             return repr(self)
-        return printing.buffer_text(self._address, self._store.spec, self._store.ring.steps())
+        return printing.buffer_text(self._address, self._viewed.spec, self._viewed.ring.steps())
 
 
 def inspected(view: Inspector) -> Store:
     """For the commands, which show more than an Inspector promises."""
-    return view._store
+    return view._viewed

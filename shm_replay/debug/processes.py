@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from shm_replay.debug.runs import Member, Report
+from shm_replay.debug.runs import MemberView, Report
 from shm_replay.replay.store import AWAITED, ROLES, Seat
 from shm_replay.shm.liveness import WAITING, is_stopped
 
@@ -38,7 +38,7 @@ class Processes:
         *,
         seats: Mapping[str, list[Seat]],
         earlier: Mapping[str, list[Seat]],
-        weights: Mapping[Member, list[Seat]],
+        weights: Mapping[MemberView, list[Seat]],
         workers: list[Report],
         now: float,
         interval: float | None,
@@ -142,7 +142,7 @@ def _add_buffer(found: dict[int, _Process], name: str, seats: list[Seat], earlie
             process.waiting = {"for": AWAITED.get(gauges["waits_for"], "something"), "in": name, "seconds": seconds}
 
 
-def _add_weights(found: dict[int, _Process], member: Member, seats: list[Seat]) -> None:
+def _add_weights(found: dict[int, _Process], member: MemberView, seats: list[Seat]) -> None:
     newest, name = member.version(), member.identity.name
     publishers = {seat.pid for seat in seats if seat.alive and seat.role == "writer"}
     for seat in seats:

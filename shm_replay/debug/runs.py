@@ -16,7 +16,7 @@ Report = dict[str, Any]
 _UNREADABLE = (ReplayError, OSError, ValueError)  # posix_ipc raises the last for a name that is no segment
 
 
-class Member:
+class MemberView:
     """A buffer or a set of weights. It has no store until its segment has been laid out."""
 
     def __init__(self, identity: Identity) -> None:
@@ -41,7 +41,7 @@ class RunView:
         self.name = name
         self.token: str | None = None
         self.pid: int | None = None
-        self.members: dict[Kind, dict[str, Member]] = {"buffer": {}, "weights": {}}
+        self.members: dict[Kind, dict[str, MemberView]] = {"buffer": {}, "weights": {}}
         self.problems: list[str] = []
         self._segment: Segment | None = None
         self.refresh()
@@ -61,7 +61,7 @@ class RunView:
             for name in names.members(self.name, self.token, kind):
                 try:
                     if name not in members:
-                        members[name] = Member(Identity(self.name, self.token, kind, name))
+                        members[name] = MemberView(Identity(self.name, self.token, kind, name))
                     members[name].map()
                     if kind == "buffer" and members[name].store is None:
                         self.problems.append(f"{self.name}/{name} is still being created, or was never finished.")

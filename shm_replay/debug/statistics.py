@@ -15,7 +15,7 @@ from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
 
 
-class Moments:
+class FieldStatistics:
     """Of all elements of an array's rows. NaN and infinities are counted, and left out of the rest."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ def describe(store: Store, fields: Names, progress: bool) -> dict[str, dict[str,
     flags = {f"has_{name}" for name in store.spec.annotations}
     chosen = step_pipeline(store, stored_names(store) if fields is None else fields).read(np.empty(0, np.int64))
     arrays = {name: array for name, array in leaves_by_name(chosen).items() if fields is not None or name not in flags}
-    moments = {name: Moments() for name in arrays}
+    moments = {name: FieldStatistics() for name in arrays}
     needed = [*arrays, *(f"has_{name}" for name in arrays if name in store.spec.annotations)]
     with progress_bar("reading", store.ring.steps(), progress) as advance:
         for batch in batches(store, needed):

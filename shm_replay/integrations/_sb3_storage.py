@@ -110,7 +110,7 @@ def _place(run: Run, make: Callable[[Manager, str], Buffer]) -> tuple[Manager, B
             _remove(manager, None)  # the run, if that left it empty
 
 
-class _Mapped(NamedTuple):
+class _Mapping(NamedTuple):
     """All that keeps the memory mapped."""
 
     store: Store
@@ -141,7 +141,7 @@ class Storage:
         self._open_or_last = np.uint64(flags["open"] | flags["last"])
         slots.flags.writeable = False
         pipelines = {part: make_pipeline(store, None, fields) for part, fields in _PARTS.items()}
-        self._mapped: _Mapped | None = _Mapped(
+        self._mapping: _Mapping | None = _Mapping(
             store,
             slots["id"],
             slots["next"],
@@ -173,26 +173,26 @@ class Storage:
         """Mapped from a file that is already unlinked, so it takes no memory that the kernel cannot have back."""
         with tempfile.TemporaryDirectory(prefix="shm_replay-") as folder:
             path = Path(folder, "checkpoint")
-            save(path, [self._parts.store], {}, False)
+            save(path, [self._own_mapping.store], {}, False)
             with path.open("rb") as file:
                 return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     @property
-    def _parts(self) -> _Mapped:
-        if self._mapped is None:
+    def _own_mapping(self) -> _Mapping:
+        if self._mapping is None:
             raise Closed(
                 f"{self.buffer.address} belongs to the process that made it, not to this forked one. "
                 "Make or load the model here, or call replay_buffer.reset() to start an empty buffer."
             )
-        return self._mapped
+        return self._mapping
 
     @property
     def writer(self) -> Writer:
-        return self._parts.writer
+        return self._own_mapping.writer
 
     def progress(self) -> tuple[int, int]:
         """The slot that comes next, and how many are used."""
-        store = self._parts.store
+        store = self._own_mapping.store
         state = store.state()
         if state["writers"] != self.writers:
             raise InvalidInput(
@@ -203,17 +203,17 @@ class Storage:
 
     def column(self, name: str) -> Array:
         """A read-only view of one field in every slot."""
-        column: Array = self._parts.fields[name]
+        column: Array = self._own_mapping.fields[name]
         return column
 
     def ends(self, slots: Array) -> Array:
         """Whether nothing follows each step: its episode ended or was cut there, or it is its stream's newest."""
-        return (self._parts.links[slots] & self._open_or_last).astype(bool)
+        return (self._own_mapping.links[slots] & self._open_or_last).astype(bool)
 
     def read(self, part: str, slots: Array) -> Batch:
-        parts = self._parts
+        mapping = self._own_mapping
         # Not Reader.read, whose checks of the ids take longer than the copying.
-        batch = parts.pipelines[part].read(parts.ids[slots])
+        batch = mapping.pipelines[part].read(mapping.ids[slots])
         if batch.size != len(slots):
             raise InvalidInput(f"{self.buffer.address} has no transition at some of these places. Stay below size().")
         return batch
@@ -221,16 +221,16 @@ class Storage:
     def count_draw(self, batch: Batch) -> None:
         """Reading by id leaves no trace, and `top` would show a learner that never samples."""
         try:  # noqa: SIM105 (suppress would cost more than the counting)
-            count_draw(self._parts.reader, batch.ids)
+            count_draw(self._own_mapping.reader, batch.ids)
         except Closed:
             pass  # what a closed manager leaves can still be read
 
     def remove(self) -> None:
         """At once, and from a given run too."""
-        if self._mapped:
+        if self._mapping:
             with _guard:
                 _storages.discard(self)
-                self._mapped = None
+                self._mapping = None
             _remove(self._manager, self.buffer)
 
 
@@ -238,8 +238,8 @@ def _let_go_after_fork() -> None:
     """Or the workers of a SubprocVecEnv would keep the memory for as long as they live."""
     _guard.release()
     for storage in _storages:
-        storage.is_void = not storage._parts.store.state()["span"]
-        storage._mapped = None
+        storage.is_void = not storage._own_mapping.store.state()["span"]
+        storage._mapping = None
         if storage._manager in _made_here:
             let_go_of(storage.buffer)
     _storages.clear()

@@ -107,7 +107,7 @@ def fields(
     return policies
 
 
-class _Steps:
+class _RowMaker:
     """Makes rows from what agents see before and after they act."""
 
     def __init__(self, env: Any, to: AgentWriter, extras: Extras | None) -> None:
@@ -171,7 +171,7 @@ class _ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
     def __init__(self, env: Any, to: AgentWriter, extras: Extras | None) -> None:
         super().__init__(env)
         self.ids: Any = None
-        self._to, self._steps = to, _Steps(env, to, extras)
+        self._to, self._steps = to, _RowMaker(env, to, extras)
         self._live: dict[Hashable, Row] = {}  # what each agent that is to act has seen
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
@@ -243,7 +243,7 @@ class _TurnRecorder(BaseWrapper):  # type: ignore[misc]
     def __init__(self, env: Any, to: Routing, extras: Extras | None) -> None:
         super().__init__(env)
         self.ids: dict[Any, Any] = {}
-        self._to, self._steps = to, _Steps(env, to, extras)
+        self._to, self._steps = to, _RowMaker(env, to, extras)
         self._moves: dict[Hashable, Row] = {}  # each agent's last, until its next turn shows what came of it
         self._turn: tuple[Any, ...] | None = None  # kept, as observing twice may give two answers
         self._seen: Row | None = None

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from shm_replay.launch.supervise.meter import BufferProgress, Progress
 from shm_replay.launch.supervise.metrics import MetricsLog
-from shm_replay.launch.supervise.progress import BufferProgress, Progress
 from tests.cli.project import wait_until
 from tests.cli.test_watching import call, top
 

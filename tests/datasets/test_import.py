@@ -7,7 +7,7 @@ import pytest
 
 import shm_replay as sr
 from shm_replay.datasets import describe_file, export_file, import_file
-from shm_replay.datasets.steps import StepReader
+from shm_replay.datasets.step_reader import StepReader
 from tests.datasets.files import CLEAN, EPISODIC, FLAT, ROWS, buffer_for, lists_of, saved
 from tests.rows import X
 

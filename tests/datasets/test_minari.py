@@ -109,9 +109,9 @@ def nested_episodes():
 
 @pytest.mark.parametrize("chunk_bytes", [1, 1 << 22])
 def test_every_space_and_ending(manager, caplog, monkeypatch, chunk_bytes):
-    for module in ("minari.table", "minari.writing", "spool"):
+    for module in ("minari.as_table", "minari.creating", "spool"):
         monkeypatch.setattr(f"shm_replay.datasets.{module}.CHUNK_BYTES", chunk_bytes)
-    monkeypatch.setattr("shm_replay.datasets.minari.writing._EPISODES_AT_ONCE", 3)
+    monkeypatch.setattr("shm_replay.datasets.minari.creating._EPISODES_AT_ONCE", 3)
     buffer = imported(manager, create(nested_episodes(), NESTED))
     assert f"1 of the 4 episodes of {SOURCE} end with neither flag" in caplog.text
     assert f"1 of the 4 episodes of {SOURCE} have reset options" in caplog.text

@@ -126,7 +126,7 @@ def test_private_memory_does_not_grow_with_the_buffer(manager):
 def test_returns_are_those_of_whole_finished_episodes(manager, monkeypatch):
     monkeypatch.setattr(listing, "PIECE_SLOTS", 7)
     rows = steps(110)
-    store = sr.Inspector(filled(manager, rows, capacity=100)[0])._store
+    store = sr.Inspector(filled(manager, rows, capacity=100)[0])._viewed
     returns = np.concatenate([each.returns for each in finished_episodes(store, "reward")])
     assert returns == pytest.approx(rows["reward"][20:100].reshape(4, 20).sum(axis=1), abs=1e-5)
 

@@ -108,7 +108,7 @@ class Stage:
             return self.kind.write(writer, 9 * selfchecking.WRITER_SPAN + np.arange(CAPACITY + 50))
 
     def check_rows(self):
-        assert not [finding for finding in check_structure(self.view._store) if finding["level"] == "damage"]
+        assert not [finding for finding in check_structure(self.view._viewed) if finding["level"] == "damage"]
         """Nothing is torn, and what was written back stays, on its own row."""
         rows = self.view.rows()
         assert_whole(rows)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay.integrations.ray._ledger import Ledger
+from shm_replay.integrations.ray.ledger import Ledger
 from tests import ray_cluster, selfchecking
 from tests.cli.project import COMMAND, PATIENCE, ROOT, Project, wait_until
 

@@ -21,12 +21,12 @@ from hypothesis import strategies as st
 import shm_replay as sr
 from shm_replay._core import native
 from shm_replay.integrations.gymnasium import fields, record
-from shm_replay.integrations.ray._gateway import Gateway
-from shm_replay.integrations.ray._inbox import Inbox
-from shm_replay.integrations.ray._ledger import Ledger
-from shm_replay.integrations.ray._messages import MOST_BYTES, REMEMBERED_IDS, Report, Steps
-from shm_replay.integrations.ray._outbox import Outbox
-from shm_replay.integrations.ray._writer import RemoteBuffer
+from shm_replay.integrations.ray.gateway import Gateway
+from shm_replay.integrations.ray.inbox import Inbox
+from shm_replay.integrations.ray.ledger import Ledger
+from shm_replay.integrations.ray.messages import MOST_BYTES, REMEMBERED_IDS, Report, Steps
+from shm_replay.integrations.ray.outbox import Outbox
+from shm_replay.integrations.ray.remote_writer import RemoteBuffer
 from shm_replay.replay.internal import token_of_run
 from tests import selfchecking
 from tests.processes import PATIENCE, eventually

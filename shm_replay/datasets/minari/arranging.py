@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
+from shm_replay.datasets.column_names import usual
 from shm_replay.datasets.minari.dataset import HAS_SEED, INFOS, SEED, SPACES, STEP_INFOS
-from shm_replay.datasets.names import usual
 from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay.schema.fields import ENDINGS, Field, Leaf
 from shm_replay.replay.schema.paths import Path, name_of

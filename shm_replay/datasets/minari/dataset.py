@@ -172,14 +172,14 @@ class Dataset:
         }
 
 
-def _arrow_infos(values: Any, notes: Mapping[bytes, bytes] | None) -> Any:
+def _arrow_infos(values: Any, metadata: Mapping[bytes, bytes] | None) -> Any:
     types = importlib.import_module("pyarrow").types
     if values.null_count:  # as numbers they would turn into NaN
         return np.array(values.to_pylist(), object)
     if types.is_struct(values.type):
         return {field.name: _arrow_infos(values.field(field.name), field.metadata) for field in values.type}
     if types.is_fixed_size_list(values.type):
-        shape = [int(size) for size in (notes or {}).get(b"shape", b"-1").split(b",") if size]
+        shape = [int(size) for size in (metadata or {}).get(b"shape", b"-1").split(b",") if size]
         return _arrow_infos(values.flatten(), None).reshape(len(values), *shape)
     if types.is_list(values.type) and len(set(values.value_lengths().to_pylist())) == 1:
         flat = _arrow_infos(values.flatten(), None)

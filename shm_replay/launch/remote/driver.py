@@ -21,8 +21,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from shm_replay import __version__
 from shm_replay.errors import ReplayError, Timeout
-from shm_replay.integrations.ray._client import result_of
-from shm_replay.integrations.ray._gateway import Digest, Gateway
+from shm_replay.integrations.ray.client import result_of
+from shm_replay.integrations.ray.gateway import Digest, Gateway
 from shm_replay.launch.config.cluster_plan import ClusterPlan
 from shm_replay.launch.config.jobs import Job, Placement
 from shm_replay.launch.process import THREAD_VARIABLES

@@ -13,7 +13,7 @@ import ray
 
 from shm_replay import __version__
 from shm_replay.errors import ReplayError
-from shm_replay.integrations.ray._client import GatewayClient
+from shm_replay.integrations.ray.client import GatewayClient
 from shm_replay.launch import worker
 from shm_replay.launch.config.jobs import Job
 from shm_replay.launch.link import Link

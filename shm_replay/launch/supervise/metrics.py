@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from shm_replay.launch.supervise.progress import Progress
+from shm_replay.launch.supervise.meter import Progress
 from shm_replay.strict_json import to_json
 
 

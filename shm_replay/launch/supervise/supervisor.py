@@ -17,12 +17,12 @@ from shm_replay.launch.config.run_plan import RunPlan
 from shm_replay.launch.process import WorkerProcess
 from shm_replay.launch.remote.cluster import Cluster, RemoteWorker
 from shm_replay.launch.supervise.checkpoints import Checkpoints
-from shm_replay.launch.supervise.members import create_members, load_members
+from shm_replay.launch.supervise.meter import Meter, Metrics, Progress
 from shm_replay.launch.supervise.metrics import MetricsLog
-from shm_replay.launch.supervise.progress import Meter, Metrics, Progress
 from shm_replay.launch.supervise.restarts import Restarts
 from shm_replay.launch.supervise.roster import Roster
 from shm_replay.launch.supervise.signals import Signals
+from shm_replay.launch.supervise.stocking import create_members, load_members
 from shm_replay.replay.internal import abandon, token_of_run
 
 _TICK = 0.05

@@ -59,7 +59,7 @@ class _Members:
         os.posix_fadvise(self._file.fileno(), start, self._file.tell() - start, os.POSIX_FADV_DONTNEED)
 
 
-class _Copier:
+class _BlockCopier:
     """Copies a ring's rows, oldest first, up to where its head was at the start."""
 
     def __init__(self, store: Store) -> None:
@@ -112,7 +112,7 @@ class _Copier:
 
 
 def _save_buffer(members: _Members, store: Store, advance: Callable[[float], None]) -> dict[str, Any]:
-    copier = _Copier(store)
+    copier = _BlockCopier(store)
     blocks: list[int] = []
     steps = 0
     for parts in copier.blocks():

@@ -3,7 +3,7 @@
 import pytest
 
 import shm_replay as sr
-from shm_replay.launch.supervise.progress import Meter
+from shm_replay.launch.supervise.meter import Meter
 
 
 @pytest.mark.parametrize("whole_run", [False, True])

@@ -1,23 +1,28 @@
 """A sampler's connection to the gateway, and the buffers and weights that it has through it."""
 
 import contextlib
+import copy
 import functools
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import ray
 from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError
 
-from shm_replay.errors import Closed, ReplayError
-from shm_replay.integrations.ray._messages import News, Report, Version
-from shm_replay.integrations.ray._outbox import USUAL_DELAY, Outbox
-from shm_replay.integrations.ray._weights import RemoteWeights
-from shm_replay.integrations.ray._writer import RemoteBuffer
+from shm_replay.errors import Closed, InvalidInput, ReplayError
+from shm_replay.integrations.ray.messages import News, Report, Version
+from shm_replay.integrations.ray.outbox import USUAL_DELAY, Outbox
+from shm_replay.integrations.ray.remote_writer import RemoteBuffer
+from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.schema.paths import nest, walk
 from shm_replay.replay.schema.spec import BufferSpec
+from shm_replay.replay.schema.values import as_array
 from shm_replay.replay.waiting import Waiter
+from shm_replay.replay.weights import Snapshot, Weights, check_publishable
 from shm_replay.shm.names import Identity
 
 _HEARTBEAT = 0.2  # no faster, as with many samplers these calls are much of the gateway's work
@@ -101,7 +106,7 @@ class GatewayClient:
         report = Report(
             self._messages(),
             {name: outbox.accepted for name, outbox in self._outboxes.items()},
-            {name: weights._copy.number for name, weights in self.weights.items() if weights._copy},
+            {name: weights._local_copy.number for name, weights in self.weights.items() if weights._local_copy},
             next((name for name, weights in self.weights.items() if weights._is_awaited), None),
         )
         self.news = self._call("exchange", self._sampler, report)
@@ -124,3 +129,61 @@ class GatewayClient:
             for outbox in self._outboxes.values():
                 outbox.finish()  # all at once, since a learner may need one's steps before it makes room in another
                 last.callback(outbox.join)
+
+
+class RemoteWeights(Weights):
+    """Each heartbeat brings the newest version's number, so asking costs nothing until there is a newer one."""
+
+    def __init__(self, identity: Identity, client: GatewayClient) -> None:
+        self._identity, self._client, self._pid = identity, client, os.getpid()
+        self._local_copy: Version | None = None  # read-only, in this node's object store
+        self._own_version = 0
+        self._is_awaited = False
+
+    @property
+    def version(self) -> int:
+        return max(
+            self._client.news.versions[self.name], self._own_version, self._local_copy.number if self._local_copy else 0
+        )
+
+    def publish(self, arrays: Mapping[str, Any], *, timeout: float | None = None) -> int:
+        check_publishable(arrays)
+        # As numpy arrays, since the gateway may lack the library or the device that they are from.
+        plain = nest((path, as_array(value) if hasattr(value, "shape") else value) for path, value in walk(arrays))
+        self._own_version = self._client.publish(self.name, plain, self._new_waiter(options.seconds(timeout)))
+        return self._own_version
+
+    def latest(self, *, newer_than: int = 0) -> Snapshot | None:
+        if type(newer_than) is not int:
+            newer_than = options.whole(newer_than, "newer_than", 0)
+        return self._newest(self._new_waiter(None)) if self.version > max(newer_than, 0) else None
+
+    def wait(self, *, newer_than: int = 0, timeout: float | None = None) -> Snapshot:
+        newer_than, waiter = options.whole(newer_than, "newer_than", 0), self._new_waiter(options.seconds(timeout))
+        self._is_awaited = True
+        try:
+            while self.version <= newer_than:
+                waiter.pause(lambda: f"a version after {newer_than}" if newer_than else "the first version")
+        finally:
+            self._is_awaited = False
+        return self._newest(waiter)
+
+    def _newest(self, waiter: Waiter) -> Snapshot:
+        version, heard = self._local_copy, self.version
+        if version is None or version.number < heard:
+            version = self._local_copy = self._client.fetch(self.name, heard, waiter)
+        return Snapshot(copy.deepcopy(version.arrays), version.number, version.published)
+
+    def _new_waiter(self, timeout: float | None) -> Waiter:
+        if os.getpid() != self._pid:
+            raise Closed(f"on Ray, only the sampler's own process can use the weights {self.address}, not a child.")
+        return Waiter(f"a user of the weights {self.address}", timeout, lambda: None)
+
+    def _map(self) -> None:
+        return None
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidInput(f"on Ray, the weights {self.address} cannot be pickled. Send a Snapshot's arrays instead.")
+
+    def __repr__(self) -> str:
+        return f"<Weights {self.address}, through Ray>"

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shm_replay.errors import InvalidInput, ReplayError
-from shm_replay.integrations.ray._messages import REMEMBERED_IDS, Close, Cut, Origin, Priorities
-from shm_replay.integrations.ray._outbox import Outbox
+from shm_replay.integrations.ray.messages import REMEMBERED_IDS, Close, Cut, Priorities, WriterTag
+from shm_replay.integrations.ray.outbox import Outbox
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.schema.spec import BufferSpec
@@ -34,15 +34,15 @@ class RemoteWriter(Writer):
         self._begin(1 if streams is None else int(streams))
 
     def _begin(self, streams: int) -> None:
-        self._origin = Origin(next(self._outbox.writer_numbers), streams)
-        self._first_id = self._next_id = _REMOTE + (self._origin.number % (1 << _WRITER_BITS) << _ROW_BITS)
+        self._tag = WriterTag(next(self._outbox.writer_numbers), streams)
+        self._first_id = self._next_id = _REMOTE + (self._tag.number % (1 << _WRITER_BITS) << _ROW_BITS)
 
     def _recover(self, error: BaseException) -> None:
         """A signal's handler may raise when a call is rehearsed but not yet put. The gateway would then join episodes
         and miscount ids, so to the gateway we become a new writer."""
         if not isinstance(error, ReplayError):
-            self._outbox.put(Close(self._origin))
-            self._begin(self._origin.streams)
+            self._outbox.put(Close(self._tag))
+            self._begin(self._tag.streams)
 
     def _commit(self, prepared: Prepared, /) -> Any:
         outbox = self._outbox
@@ -56,7 +56,7 @@ class RemoteWriter(Writer):
                 count = len(active)
                 self._next_id += count
                 if 0 < count <= outbox.most_rows:
-                    outbox.put((self._origin, first, parts), count)
+                    outbox.put((self._tag, first, parts), count)
                 else:
                     self._put_in_pieces(first, parts, count)
             except BaseException as error:
@@ -70,11 +70,11 @@ class RemoteWriter(Writer):
         return ids if rehearsed.ndim == 1 else ids.reshape(rehearsed.shape)
 
     def _put_in_pieces(self, first: int, parts: tuple[bytes, ...], count: int) -> None:
-        most = max(self._outbox.most_rows // self._origin.streams, 1) * self._origin.streams
+        most = max(self._outbox.most_rows // self._tag.streams, 1) * self._tag.streams
         for start in range(0, count, most):
             end = min(start + most, count)
             piece = [memoryview(part)[len(part) // count * start : len(part) // count * end] for part in parts]
-            self._outbox.put((self._origin, first + start, piece), end - start)
+            self._outbox.put((self._tag, first + start, piece), end - start)
 
     def _suggest(self, ids: NDArray[np.int64], priorities: list[Array | None], /) -> int:
         outbox = self._outbox
@@ -86,14 +86,14 @@ class RemoteWriter(Writer):
             if count := int(known.sum()):
                 each = [np.full(count, np.nan) if values is None else values[known] for values in priorities]
                 size = 8 * count * (1 + len(each))
-                outbox.put(Priorities(self._origin, ids[known], each), -(-size // outbox.row_bytes))
+                outbox.put(Priorities(self._tag, ids[known], each), -(-size // outbox.row_bytes))
         return count
 
     def _cut(self, streams: NDArray[np.bool_], /) -> bool:
         with self._outbox.lock:
             try:
                 if was_open := super()._cut(streams):
-                    self._outbox.put(Cut(self._origin, streams))
+                    self._outbox.put(Cut(self._tag, streams))
             except BaseException as error:
                 self._recover(error)
                 raise
@@ -102,7 +102,7 @@ class RemoteWriter(Writer):
     def close(self) -> None:
         with self._outbox.lock:
             if not self.closed and self._next_id > self._first_id:
-                self._outbox.put(Close(self._origin))
+                self._outbox.put(Close(self._tag))
             super().close()
 
     def __del__(self) -> None:

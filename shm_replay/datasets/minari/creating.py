@@ -46,7 +46,7 @@ def write_minari(store: Store, folder: Folder, chosen: Collection[str], like: An
         spool = Spool(scratch, {**arrangement.fields, STEP: Field("int64")}, len(ids))
         with progress_bar("Copying steps", len(ids), progress) as advance:
             spool.take(store, ids, advance)
-        episodes = _Episodes(spool, arrangement, model)
+        episodes = _SpooledEpisodes(spool, arrangement, model)
         found = found or {role: episodes.widest_space(role, node) for role, node in nodes.items()}
         storage = MinariStorage.new(partial / "data", found["obs"], found["action"], jpeg_encoding=False)
         # Not through update_metadata, which takes authors only as a set, and so would change them.
@@ -63,7 +63,7 @@ def write_minari(store: Store, folder: Folder, chosen: Collection[str], like: An
     return spool.rows
 
 
-class _Episodes:
+class _SpooledEpisodes:
     def __init__(self, spool: Spool, arrangement: Arrangement, model: Model | None) -> None:
         self._spool, self._arrangement, self._model = spool, arrangement, model
         ends = [np.logical_or(*flags) for flags in spool.chunks(ENDINGS, CHUNK_BYTES)]

@@ -11,8 +11,8 @@ from collections import deque
 from collections.abc import Callable
 
 from shm_replay.errors import Closed, ReplayError
-from shm_replay.integrations.ray._messages import MOST_BYTES, Parcel, keep_freed_memory, length_of
-from shm_replay.integrations.ray._packing import Call, pack
+from shm_replay.integrations.ray.messages import MOST_BYTES, Parcel, keep_freed_memory, length_of
+from shm_replay.integrations.ray.packing import Call, pack
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.waiting import Waiter
 

@@ -19,7 +19,7 @@ _PRIORITY = Field("float64", finite=True)
 
 
 @dataclass(frozen=True)
-class Steps:
+class CheckedSteps:
     numbers: Sequence[int]
     rows: Prepared
     priorities: dict[str, Array]  # by tree
@@ -45,7 +45,7 @@ class StepReader:
         self._routes: Routes = route(table, names, spec, subject)
         self._form = Form(spec.schema)
 
-    def read(self, advance: Advance) -> Iterator[Steps]:
+    def read(self, advance: Advance) -> Iterator[CheckedSteps]:
         for chunk in self._table.chunks(self._routes.columns, advance):
             try:
                 arrays, priorities = self._convert(chunk, whole=True)
@@ -54,7 +54,9 @@ class StepReader:
                     self._convert(chunk.row(index), whole=False)
                 raise
             row = self._form.row([arrays[leaf.name] for leaf in self._spec.schema.leaves])
-            yield Steps(chunk.numbers, self._form.prepare(row, self._subject, "extend", (len(chunk),)), priorities)
+            yield CheckedSteps(
+                chunk.numbers, self._form.prepare(row, self._subject, "extend", (len(chunk),)), priorities
+            )
 
     def _convert(self, chunk: Chunk, *, whole: bool) -> tuple[dict[str, Array], dict[str, Array]]:
         """The values by the name of their leaf, and the priorities by tree. A column at a time, to say which."""
@@ -118,7 +120,7 @@ class StepReader:
         needs.rows += len(ends)
         needs.compressed_bytes += self._packed_bytes(rows, ends, is_next=True)
 
-    def _gap(self, steps: Steps, index: int, column: int) -> InvalidInput:
+    def _gap(self, steps: CheckedSteps, index: int, column: int) -> InvalidInput:
         name = self._spec.schema.columns[column].name
         in_file = next(each for each, leaf in self._routes.leaves.items() if leaf.name == name)
         return InvalidInput(

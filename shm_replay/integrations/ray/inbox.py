@@ -8,15 +8,15 @@ from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from shm_replay.integrations.ray._ledger import Ledger
-from shm_replay.integrations.ray._messages import (
+from shm_replay.integrations.ray.ledger import Ledger
+from shm_replay.integrations.ray.messages import (
     REMEMBERED_IDS,
     Close,
     Cut,
-    Origin,
     Parcel,
     Priorities,
     Steps,
+    WriterTag,
     expanded,
     length_of,
 )
@@ -34,9 +34,9 @@ Hold = int  # the status that a writer would wait with
 class _Proxy(DecliningWriter):
     """Stands in for a remote writer, and never waits."""
 
-    def __init__(self, store: Store, origin: Origin) -> None:
+    def __init__(self, store: Store, tag: WriterTag) -> None:
         # The remote writer has refused the gaps that it should. Those left are wanted, or are lost pieces.
-        super().__init__(store, streams=origin.streams, on_gap="cut")
+        super().__init__(store, streams=tag.streams, on_gap="cut")
         self._real_ids = np.zeros(REMEMBERED_IDS if store.spec.trees else 0, np.int64)  # 0 is not known
         self._end = 0
 
@@ -54,7 +54,7 @@ class Inbox:
     def __init__(self, buffer: Buffer, ledger: Ledger, entry: int) -> None:
         self._store, self._ledger, self._entry = store_of(buffer), ledger, entry
         self._position, self._stored = ledger.read(entry)
-        self._proxies: dict[Origin, _Proxy] = {}
+        self._proxies: dict[WriterTag, _Proxy] = {}
 
     def store(self, parcel: Parcel) -> Generator[Hold, None, None]:
         """Yields whenever the buffer holds it back. The caller may then wait and go on, or give up."""
@@ -83,9 +83,9 @@ class Inbox:
         self._position = position
 
     def _store_steps(self, steps: Steps, start: int) -> Iterator[Hold]:
-        if steps.origin not in self._proxies:
-            self._proxies[steps.origin] = _Proxy(self._store, steps.origin)
-        proxy = self._proxies[steps.origin]
+        if steps.tag not in self._proxies:
+            self._proxies[steps.tag] = _Proxy(self._store, steps.tag)
+        proxy = self._proxies[steps.tag]
         values = expanded(steps.values)
         at, size = self._position - start, len(steps.active)
         for end in _ends_of_like_rows(steps.priorities, len(steps.active)):
@@ -114,7 +114,7 @@ class Inbox:
             active=None if count == active.size else active,
         )
         self._stored += count
-        proxy.remember(steps.first_id + piece.start * steps.origin.streams, ids)
+        proxy.remember(steps.first_id + piece.start * steps.tag.streams, ids)
 
     def _by_tree(self, priorities: list[Array], piece: slice) -> dict[str, Array] | None:
         given = {
@@ -126,7 +126,7 @@ class Inbox:
         return given or None
 
     def _cut(self, cut: Cut) -> Iterator[Hold]:
-        while proxy := self._proxies.get(cut.origin):
+        while proxy := self._proxies.get(cut.tag):
             try:
                 proxy.end_episode(active=cut.streams)
                 return
@@ -134,14 +134,14 @@ class Inbox:
                 yield declined.status
 
     def _prioritize(self, update: Priorities) -> None:
-        if proxy := self._proxies.get(update.origin):
+        if proxy := self._proxies.get(update.tag):
             ids, at = proxy.real(update.ids), 0
             for end in _ends_of_like_rows(update.priorities, len(ids)):
                 proxy.update_priorities(ids[at:end], self._by_tree(update.priorities, slice(at, end)) or {})
                 at = end
 
     def _close(self, close: Close) -> None:
-        if proxy := self._proxies.pop(close.origin, None):
+        if proxy := self._proxies.pop(close.tag, None):
             proxy.close()
 
 

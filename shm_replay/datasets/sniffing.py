@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from shm_replay.datasets.cells import is_value, unquoted
-from shm_replay.datasets.names import SKIP, plain, usual
+from shm_replay.datasets.column_names import SKIP, plain, usual
 from shm_replay.errors import InvalidInput
 
 _MOST_TITLE_LINES = 50

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from shm_replay.integrations.ray._messages import Close, Cut, Order, Origin, Packed, Priorities, Repeats, Steps
+from shm_replay.integrations.ray.messages import Close, Cut, Order, Packed, Priorities, Repeats, Steps, WriterTag
 from shm_replay.replay import recycled
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
 
 Parts = Sequence[bytes | memoryview]  # as Prepared.to_bytes returns them
-Rows = tuple[Origin, int, Parts]  # and the first id. A plain tuple, since there is one for each add.
+Rows = tuple[WriterTag, int, Parts]  # and the first id. A plain tuple, since there is one for each add.
 Call = Rows | Cut | Priorities | Close
 
 _LARGE = 256  # bytes in a value, from which it pays to look for repeats and to use recycled memory
@@ -21,19 +21,19 @@ _LARGE = 256  # bytes in a value, from which it pays to look for repeats and to 
 def pack(calls: Iterable[Call], spec: BufferSpec) -> list[Order]:
     """Each writer's steps and cuts keep their order. Its priorities follow them, as they name only earlier steps."""
     keeps_turns = spec.back_pressure == "episodes"  # or more episodes could be open at once than there is room for
-    runs: list[tuple[Origin, list[Call]]] = []
-    latest: dict[Origin, list[Call]] = {}
+    runs: list[tuple[WriterTag, list[Call]]] = []
+    latest: dict[WriterTag, list[Call]] = {}
     for call in calls:
-        origin = call[0] if isinstance(call, tuple) else call.origin
-        own = latest.get(origin)
+        tag = call[0] if isinstance(call, tuple) else call.tag
+        own = latest.get(tag)
         if own is None or (keeps_turns and own is not runs[-1][1]):
-            own = latest[origin] = []
-            runs.append((origin, own))
+            own = latest[tag] = []
+            runs.append((tag, own))
         own.append(call)
-    return [order for origin, own in runs for order in _orders(origin, own, spec)]
+    return [order for tag, own in runs for order in _orders(tag, own, spec)]
 
 
-def _orders(origin: Origin, calls: list[Call], spec: BufferSpec) -> Iterator[Order]:
+def _orders(tag: WriterTag, calls: list[Call], spec: BufferSpec) -> Iterator[Order]:
     rows: list[Rows] = []
     for call in calls:
         if isinstance(call, tuple):
@@ -47,15 +47,15 @@ def _orders(origin: Origin, calls: list[Call], spec: BufferSpec) -> Iterator[Ord
         yield _steps(rows, spec)
     if updates := [call for call in calls if isinstance(call, Priorities)]:
         trees = zip(*(update.priorities for update in updates), strict=True)
-        yield Priorities(origin, np.concatenate([update.ids for update in updates]), list(map(np.concatenate, trees)))
+        yield Priorities(tag, np.concatenate([update.ids for update in updates]), list(map(np.concatenate, trees)))
     yield from (call for call in calls if isinstance(call, Close))
 
 
 def _steps(calls: list[Rows], spec: BufferSpec) -> Steps:
-    (origin, first_id, first_parts), leaves = calls[0], spec.schema.leaves
+    (tag, first_id, first_parts), leaves = calls[0], spec.schema.leaves
     every = list(itertools.chain.from_iterable([parts for _, _, parts in calls]))
     columns = [every[place :: len(first_parts)] for place in range(len(first_parts))]  # zip would wake the collector
-    leading = (-1, origin.streams)
+    leading = (-1, tag.streams)
     arrays = [
         _joined(column).view(leaf.field.dtype).reshape(*leading, *leaf.field.shape)
         for leaf, column in zip(leaves, columns, strict=False)
@@ -63,7 +63,7 @@ def _steps(calls: list[Rows], spec: BufferSpec) -> Steps:
     nexts = {leaf.column: place for place, leaf in enumerate(leaves) if leaf.is_next}
     values = [_shrunk(leaf.field, arrays, place, nexts.get(place)) for place, leaf in enumerate(leaves)]
     priorities = [_joined(column).view(np.float32).reshape(leading) for column in columns[len(leaves) : -1]]
-    return Steps(origin, first_id, values, priorities, _joined(columns[-1]).view(bool).reshape(leading))
+    return Steps(tag, first_id, values, priorities, _joined(columns[-1]).view(bool).reshape(leading))
 
 
 def _shrunk(field: Field, arrays: list[Array], place: int, next_place: int | None) -> Array | Packed | Repeats:

@@ -23,7 +23,7 @@ def keep_freed_memory() -> None:
     bytes(3 * MOST_BYTES)
 
 
-class Origin(NamedTuple):
+class WriterTag(NamedTuple):
     """One of a sampler's writers."""
 
     number: int
@@ -73,7 +73,7 @@ def expanded(values: list[Array | Packed | Repeats]) -> list[Array]:
 class Steps:
     """Checked rows, with the axes (time, stream)."""
 
-    origin: Origin
+    tag: WriterTag
     first_id: int
     values: list[Array | Packed | Repeats]  # for each of the schema's leaves
     priorities: list[Array]  # for each tree; NaN is the default
@@ -82,20 +82,20 @@ class Steps:
 
 @dataclass
 class Cut:
-    origin: Origin
+    tag: WriterTag
     streams: NDArray[np.bool_]
 
 
 @dataclass
 class Priorities:
-    origin: Origin
+    tag: WriterTag
     ids: NDArray[np.int64]
     priorities: list[Array]  # for each tree; NaN leaves it as it is
 
 
 @dataclass
 class Close:
-    origin: Origin
+    tag: WriterTag
 
 
 Order = Steps | Cut | Priorities | Close

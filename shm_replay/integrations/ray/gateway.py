@@ -16,9 +16,9 @@ from typing import Any
 import ray
 
 from shm_replay.errors import Closed, NotFound
-from shm_replay.integrations.ray._inbox import Inbox
-from shm_replay.integrations.ray._ledger import Ledger
-from shm_replay.integrations.ray._messages import News, Parcel, Report, Version, keep_freed_memory
+from shm_replay.integrations.ray.inbox import Inbox
+from shm_replay.integrations.ray.ledger import Ledger
+from shm_replay.integrations.ray.messages import News, Parcel, Report, Version, keep_freed_memory
 from shm_replay.replay.buffer import Buffer, attach
 from shm_replay.replay.store import AWAITED
 from shm_replay.replay.weights import Weights, attach_weights
