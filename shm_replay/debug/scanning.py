@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay.batch import Batch
-from shm_replay.replay.priorities import Prioritized, unknown_tree
+from shm_replay.replay.priorities import MAX_MASS_LOG2, Prioritized, unknown_tree
 from shm_replay.replay.read.listing import id_pieces, newest_ids, read_in_pieces
 from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
 from shm_replay.replay.store import Store
@@ -64,6 +64,6 @@ def masses(batch: Batch, tree: Prioritized | None) -> NDArray[np.float64]:
         return np.ones(batch.size)
     with np.errstate(all="ignore"):  # a damaged priority can be anything
         base = batch.info["priority"].astype(np.float64) + tree.epsilon
-        mass = np.clip(base**tree.alpha, 2.0**-80, 2.0**80)
+        mass = np.clip(base**tree.alpha, 2.0**-MAX_MASS_LOG2, 2.0**MAX_MASS_LOG2)
     has_mass = starts_window(batch, tree) & np.isfinite(mass) & ((base > 0) | (tree.alpha == 0))
     return np.where(has_mass, mass, 0)

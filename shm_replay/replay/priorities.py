@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from shm_replay._core import native
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay import options
 from shm_replay.replay.schema.values import Array, Shape, Target, as_array, conform
 
-MAX_MASS_LOG2 = 80
+MAX_MASS_LOG2 = native.MAX_MASS_LOG2
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
+from shm_replay._core import native
 from shm_replay.datasets import describe_file, export_file, import_file
 from shm_replay.datasets.step_reader import StepReader
 from tests.datasets.files import CLEAN, EPISODIC, FLAT, ROWS, buffer_for, lists_of, saved
@@ -58,7 +59,7 @@ def test_the_compressed_size_is_known_beforehand(manager, tmp_path):
         import_file(small, path)
     needed = int(str(refusal.value).split("needs ")[1].split()[0].replace(",", ""))
     exact = manager.create("exact", fields, capacity=99, episodic=True, compressed_bytes=needed)
-    short = manager.create("short", fields, capacity=99, episodic=True, compressed_bytes=needed - 128)
+    short = manager.create("short", fields, capacity=99, episodic=True, compressed_bytes=needed - native.CHUNK_BYTES)
     import_file(exact, path)
     import_file(short, path, keep_last=True)
     assert (len(small), len(short), len(exact)) == (0, 19, 20)

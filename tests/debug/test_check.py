@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
+from shm_replay._core import native
 from tests.debug.looking import FIELDS, call, filled, kinds, memory_of, steps
 from tests.rows import EXACT, X
 
@@ -121,11 +122,11 @@ PRIORITY = "priority_0"
     [
         (STAMP, lambda old: old + 1, "stamp"),
         (STAMP, lambda old: old + 2000, "stamp"),
-        (STAMP, lambda old: 2**63 + 1029, "stamp"),
+        (STAMP, lambda old: native.BUSY + native.MAX_SEATS + 5, "stamp"),
         (HITS, lambda old: old + 2**32, "header"),
         (PRIORITY, lambda old: old + 2**32, "header"),
         (PRIORITY, lambda old: old | 0x7FC00000, "header"),
-        (PRIORITY, lambda old: old | 2**31, "header"),
+        (PRIORITY, lambda old: old | 0x7F800000, "header"),
         (PRIORITY, lambda old: old + 2**20, "tree_leaf"),
         (NEXT, lambda old: old + 1, "link"),
         (NEXT, lambda old: 17, "link"),
@@ -156,8 +157,8 @@ def test_a_row_that_vanished(manager):
     [
         (77, 78, {"tree_leaf", "tree_sum"}),
         (77, np.nan, {"tree_leaf", "tree_sum"}),
-        (77 + 15 * 3, 123, {"tree_sum"}),
-        (77 + 255 * 3, 0, {"tree_sum"}),
+        (77 + (native.FAN - 1) * 3, 123, {"tree_sum"}),
+        (77 + (native.FAN**2 - 1) * 3, 0, {"tree_sum"}),
         (77, 77.0001, set()),
     ],
 )
@@ -168,17 +169,25 @@ def test_damage_to_a_tree(manager, old, new, found):
     buffer.writer().extend(x=np.arange(1000), priority=priorities)
     buffer.reader().sample(1)
     with memory_of(buffer) as memory:
-        place = memory.find(struct.pack("f", old))  # the trees come before the rows
+        place = memory.find(struct.pack("f", old), *buffer._store.ring.regions()["index"])
+        assert place > 0
         memory[place : place + 4] = struct.pack("f", new)
     assert kinds(buffer) == found
 
 
 def test_marks_that_no_learner_would_find(manager):
+    """A write marks its slot on several levels. Each mark in turn is taken back."""
     buffer = manager.create("b", X, capacity=1024, priority=EXACT)
-    buffer.writer().extend(x=np.arange(1024))
+    writer, (start, end), found = buffer.writer(), buffer._store.ring.regions()["index"], []
     with memory_of(buffer) as memory:
-        memory[memory.find(b"\xff" * 128) + 128] = 0
-    assert kinds(buffer) == {"tree_mark"}
+        before = memory[:]
+        writer.add(x=1)
+        for place in [place for place in range(start, end) if memory[place] != before[place]]:
+            mark, memory[place] = memory[place], before[place]
+            found.append(kinds(buffer))
+            memory[place] = mark
+    assert {"tree_mark"} in found
+    assert not kinds(buffer)
 
 
 def test_a_compressed_value_that_cannot_be_unpacked(manager):

@@ -4,6 +4,8 @@ import copy
 import json
 import math
 
+from shm_replay._core import native
+
 # No number here is a size that is large and yet allowed, which would really be reserved.
 _ODD_VALUES = [
     *(None, True, False, 0, 1, 2, 3, 7, 64, 1000, -1, 2**53, 2**61, 2**63, 2**64, -(2**63), 10**400),
@@ -13,8 +15,10 @@ _ODD_VALUES = [
     *([], [[]], [0], [-1], [2**40, 2**40], [1] * 40, ["x", 0], [None], {}, {"x": 1}, {"": {}}),
 ]
 _NAN, _INFINITY, _MINUS_ONE = 0x7FC00000, 0x7F800000, 0xBF800000
+_FLAGS = [getattr(native, name) for name in ("BUSY", "TAKEN", "INHERITED", "OPEN", "LAST", "CUT", "TAIL", "TERMINAL")]
 _ODD_WORDS = [
-    *(0, 1, 111, 113, 1023, 1024, 2**31, 2**32 - 1, 2**32, 2**61 - 1, 2**62, 2**63 - 1, 2**63, 2**64 - 1),
+    *(native.CHUNK_PAYLOAD - 1, native.CHUNK_PAYLOAD + 1, native.MAX_SEATS - 1, native.MAX_SEATS, native.VALUE_BITS),
+    *(0, 1, 2**31, 2**32 - 1, 2**32, 2**62, 2**63 - 1, 2**63, 2**64 - 1),
     *(half << 32 | half for half in (_NAN, _INFINITY, _MINUS_ONE, _INFINITY - 1)),
 ]
 
@@ -44,7 +48,7 @@ def damage_words(random, words, places, capacity):
         old, other = int(words[at]), int(words[random.choice(places)])
         choices = [
             old ^ 1 << random.randrange(64),
-            old ^ 1 << random.choice([61, 62, 63]),  # where flags are
+            old ^ random.choice(_FLAGS),
             old + random.choice([-1, 1, -capacity, capacity]),
             old >> 32 << 32 | random.choice(_ODD_WORDS) % 2**32,  # under the same tag
             other,  # which makes circles of links

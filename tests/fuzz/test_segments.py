@@ -122,28 +122,30 @@ def test_wrong_settings_under_a_right_checksum(manager, children, tmp_path, name
     assert set(fuzz(children, case, 200)) == {"refused", "accepted"}
 
 
-def parts_of(store):
+def parts_of(store, words):
     """Where each part of the ring lies, as indexes of the segment's words."""
     region = {name: range(start // 8, end // 8) for name, (start, end) in store.ring.regions().items()}
     header, row_size, offsets = store.ring.row_layout()
     rows, chunks = region["rows"][:: row_size // 8], region["chunks"][:: native.CHUNK_BYTES // 8]
     packed = [offset for leaf, offset in zip(store.spec.schema.columns, offsets, strict=True) if leaf.field.compress]
+    chunk_header = native.CHUNK_BYTES - native.CHUNK_PAYLOAD
     return {
-        "control": [line + word for line in region["control"][::16] for word in range(7)],  # the rest is padding
+        "control": list(region["control"]),
+        "control in use": [at for at in region["control"] if words[at]],  # much of the rest is padding
         "seats": list(region["seats"][: 3 * len(region["seats"]) // native.MAX_SEATS]),
         "evictions": list(region["evictions"]),
         "index": list(region["index"]),
         "stamps": list(rows),
         "links and priorities": [row + word for row in rows for word in range(1, header // 8)],
-        "chunk places": [row + offset // 8 + word for row in rows for offset in packed for word in (0, 1)],
-        "chunks": [chunk + word for chunk in chunks for word in (0, 1, 2, 3)],
+        "chunk places": [row + (at + part) // 8 for row in rows for at in packed for *_, part in native.PACKED_PARTS],
+        "chunks": [chunk + word for chunk in chunks for word in range(chunk_header // 8 + 2)],
         "annotations": list(region["annotations"]),
     }
 
 
 def body_damager(target, store):
     words = np.memmap(target.path, np.uint64)
-    parts = [places for places in parts_of(store).values() if places]
+    parts = [places for places in parts_of(store, words).values() if places]
 
     def damage(random):
         for places in random.sample(parts, random.choice([1, 1, 2, 3])):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
+from shm_replay._core import native
 from shm_replay.replay.schema.spec import BufferSpec
 from tests.rows import EXACT, assert_frequencies
 
@@ -13,7 +14,7 @@ def frames(count, noise, seed=0):
     return made
 
 
-@pytest.mark.parametrize("noise", [0, 111, 112, 1000, 4000])
+@pytest.mark.parametrize("noise", [0, native.CHUNK_PAYLOAD - 1, native.CHUNK_PAYLOAD, 1000, 4000])
 def test_lossless_whether_or_not_it_compresses(manager, noise):
     fields = {name: sr.Field("uint8", 4000, compress="lz4") for name in "ab"}
     buffer = manager.create("b", fields, capacity=16, compressed_bytes=200_000)
@@ -32,7 +33,8 @@ def test_the_oldest_rows_go_when_the_budget_is_used_up(manager):
     assert (len(buffer), buffer.full) == (100, False)
     ids = writer.extend(frame=frames(20, 4000), x=np.arange(100, 120))
     kept = len(buffer)
-    assert (kept, buffer.full) == (50_000 // 128 // 36, True)  # such a frame takes 36 chunks
+    chunks_a_frame = 4000 // native.CHUNK_PAYLOAD + 1
+    assert (kept, buffer.full) == (50_000 // native.CHUNK_BYTES // chunks_a_frame, True)
     assert_frequencies(reader.sample(5000, timeout=0)["x"], np.arange(120) >= 120 - kept)
     assert reader.update_priorities(ids, 1) == kept
 

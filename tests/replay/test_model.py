@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shm_replay as sr
+from shm_replay._core import native
 from tests.model import PAD, Model
 from tests.rows import X
 
@@ -205,8 +206,8 @@ def test_windows(capacity, has_next, prioritized, budget, chosen, actions, seed)
             elif action == "reopen":
                 player.close()
                 players[players.index(player)] = Player(buffer, model, len(player.streams), numbers)
-            if budget:  # each of these values takes one chunk of 128 bytes
-                model.oldest_row = max(model.oldest_row, model.rows - budget // 128)
+            if budget:  # each of these values takes one chunk
+                model.oldest_row = max(model.oldest_row, model.rows - budget // native.CHUNK_BYTES)
             if action == "annotate" and model.steps:
                 step = model.steps[rng.choice(list(model.steps))]
                 step.note = float(next(numbers))

@@ -1,6 +1,7 @@
 /* All that Python knows of the core's layout and enums. It copies no number by hand. */
 #include "bind/common.h"
 
+#include "index/power.h"
 #include "recover/audit.h"
 
 enum { CHUNK_BYTES = sizeof(Chunk), PACKED_BYTES = sizeof(Packed) };
@@ -13,6 +14,8 @@ static const struct {
     CONSTANT(MAX_SEATS),
     CONSTANT(MAX_TREES),
     CONSTANT(MAX_CAPACITY),
+    CONSTANT(MAX_MASS_LOG2),
+    CONSTANT(FAN),
     CONSTANT(MANAGER_BYTE),
     CONSTANT(CHUNK_PAYLOAD),
     CONSTANT(CHUNK_BYTES),
@@ -20,6 +23,7 @@ static const struct {
     CONSTANT(FIRST_STEP_ONLY),
 
     CONSTANT(VALUE_BITS),
+    CONSTANT(BUSY),
     CONSTANT(TAKEN),
     CONSTANT(INHERITED),
     CONSTANT(OPEN),

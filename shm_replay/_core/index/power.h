@@ -36,8 +36,9 @@ static inline __attribute__((always_inline)) double power(double x, double y, do
 }
 
 /* Positive masses stay within 2^-80 and 2^80, so that no sum overflows and no share vanishes in a float. */
+enum { MAX_MASS_LOG2 = 80 };
 static inline __attribute__((always_inline)) float mass_for(float priority, float epsilon, float alpha) {
     double base = (double)priority + epsilon;
     u32 keeps = -(u32)((priority + epsilon != 0) | (alpha == 0)); /* a mask, which vectorises where a branch does not */
-    return float_of(bits_of((float)power(base, alpha, 80)) & keeps);
+    return float_of(bits_of((float)power(base, alpha, MAX_MASS_LOG2)) & keeps);
 }

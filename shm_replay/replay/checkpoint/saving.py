@@ -68,7 +68,7 @@ class _BlockCopier:
         self._live, self.layout = store.layout(), format.row_layout(spec)
         row_type, annotation_type = self._live.dtype, format.annotation_dtype(spec)
         room = min(max(format.BLOCK_BYTES // (row_type.itemsize + annotation_type.itemsize), 1), spec.capacity)
-        worst_row = sum(2 * leaf.field.nbytes + 16 for leaf in spec.schema.columns if leaf.field.compress)
+        worst_row = sum(native.packed_room(leaf.field.nbytes) for leaf in spec.schema.columns if leaf.field.compress)
         self._rows, self._annotations = np.empty(room, row_type), np.empty(room, annotation_type)
         self._packed = np.empty(worst_row and format.BLOCK_BYTES + worst_row, np.uint8)
         if spec.eviction == "reservoir":
