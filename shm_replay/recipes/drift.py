@@ -45,7 +45,7 @@ class ValueDrift:
 
     def _refresh(self, batch: Batch) -> Array:
         current = values_of(self._value, batch, self._field, "the value for ValueDrift")
-        self._steps.annotate(batch.ids, timeout=None, **{self._annotation: current})
+        self._steps.annotate(batch, timeout=None, **{self._annotation: current})
         return current.astype(self._field.dtype)  # as the cache rounds it, so that no change is exactly 0
 
     def cache_new(self) -> int:

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.recipes.arrays import real_steps
 from shm_replay.recipes.returns import scan_backward
 from shm_replay.replay import options
-from shm_replay.replay.batch import Batch, format_of
+from shm_replay.replay.batch import Batch, RecurrentBatch, format_of
 from shm_replay.replay.internal import destination_of, streams_of
 from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.values import Array, Target, as_array, conform
@@ -48,12 +48,13 @@ def copy_with_returns(
     into: str = "returns",
     priority: Callable[[dict[str, Any]], Any] | None = None,
 ) -> NDArray[np.int64]:
-    """Store each step of a batch of sr.Episodes() with its discounted return, and give the new ids.
+    """Store each step of a batch of whole episodes with its discounted return, and give the new ids.
 
     The writer's buffer has the field `into`, and its other fields say which of the batch's arrays are copied.
     priority: given the rows that are about to be stored, returns their priorities.
     """
-    if not isinstance(episodes, Batch) or not format_of(episodes).episodes or episodes.ids.ndim != 1:
+    form = format_of(episodes) if isinstance(episodes, Batch) else None
+    if form is None or not (form.episodes or form.recurrent) or episodes.ids.ndim != 1:
         raise InvalidInput(
             f"copy_with_returns() needs whole episodes, but got {reprlib.repr(episodes)}. "
             "Take them with buffer.reader(sr.Episodes()).take(count)."
@@ -71,15 +72,17 @@ def copy_with_returns(
             f'{address} has no field "{into}" for the returns. Declare it as sr.Field("float32"), or name '
             f"another with into=. {choices(into, paths, 'fields')}"
         )
-    have = format_of(episodes).pads
+    have = form.pads
     if missing := [name for name in dict.fromkeys([reward, *paths]) if name not in have and name != into]:
         raise InvalidInput(
             f"copy_with_returns() needs {quoted(missing)} for every step, to fill {address}, but the episodes "
             f"have {quoted(have)}. Read them with those fields, or drop them from that buffer."
         )
     rewards = real_steps(episodes, reward).astype(np.float64)
-    form = format_of(episodes)
-    lengths = episodes["lengths"] if form.concatenated else episodes["mask"].sum(axis=0 if form.time_major else 1)
+    if form.recurrent:
+        lengths = cast(RecurrentBatch, episodes).lengths
+    else:
+        lengths = episodes["lengths"] if form.concatenated else episodes["mask"].sum(axis=0 if form.time_major else 1)
     ends = np.zeros(len(rewards), bool)
     ends[np.cumsum(lengths) - 1] = True
     returns = discounted_returns(rewards, ends, gamma=gamma)

@@ -91,6 +91,15 @@ def test_value_drift(buffer):
             drift.observe(buffer.reader(sr.Sequences(2)).sample(1))
 
 
+def test_value_drift_refuses_another_buffers_batch(manager, buffer):
+    other = manager.create("other", STEP, capacity=12, episodic=True, annotations=buffer.annotations)
+    for each in (buffer, other):
+        play(each.writer(), range(3))
+    with pytest.raises(sr.InvalidInput, match="/other"):
+        ValueDrift(buffer, lambda batch: batch["obs"]).observe(other.reader().sample(2))
+    assert not buffer.reader().take(2)["has_value"].any()
+
+
 def test_a_step_without_a_cached_value_is_cached_and_not_counted(buffer):
     ids, drift = play(buffer.writer(), range(3)), ValueDrift(buffer, lambda batch: batch["obs"] + 0.1)
     drift.observe(buffer.reader().read(ids))
