@@ -80,3 +80,8 @@ def test_settings_results_and_errors():
     assert (type(snapshot), snapshot.version, plain(snapshot)) == (sr.Snapshot, 1, {"w": [0, 1, 2]})
     assert isinstance(snapshot.age, float)
     assert [type(error) for error in loaded["errors"]] == [getattr(sr, str(error)) for error in loaded["errors"]]
+
+
+def test_a_batch_that_had_passed_through_jax():
+    batch = load("from_jax")
+    assert (batch["x"].tolist(), batch.weights.tolist(), hasattr(batch, "ids")) == ([2, 4], [2, 2], False)

@@ -105,13 +105,12 @@ class Lockstep(AgentWriter):
             agent: (policy, place) for policy, team in self.agents.items() for place, agent in enumerate(team)
         }
         self._buffer, self._timeout = buffer, options.seconds(timeout)
+        self._seed = None if seed is None else options.whole(seed, "seed", 0)
         self._parts = {name: node for name, node in buffer.fields.items() if _is_policy(node)}
         self._leaves = [leaf for leaf in spec_of(buffer).schema.leaves if leaf.path[0] not in self._own_endings]
         self._shared = {leaf.path: leaf.field for leaf in self._leaves if leaf.path[0] not in self._parts}
         stored = policy_list(trained, "trained", self.agents)
         self._forms = {policy: Form(self._row_schema(policy)) for policy in stored}
-        if seed is not None:  # opened only after a fork, each child's reader would draw the same rows
-            self.reader = buffer.reader(seed=seed)
 
     @property
     def _own_endings(self) -> tuple[str, ...]:
@@ -221,7 +220,7 @@ class Lockstep(AgentWriter):
     def reader(self) -> Reader:
         """The ordinary reader that serves `sample`, `take`, `update_priorities` and `annotate`."""
         self._check_open()
-        return self._buffer.reader()
+        return self._buffer.reader(seed=self._seed)
 
     def sample(self, batch_size: int, *, policy: None = None, beta: float = 0.4, timeout: float | None = None) -> Batch:
         """Draw the same steps for all policies. Unlike `Independent.sample`, it cannot be given a policy."""

@@ -10,7 +10,7 @@ from shm_replay.errors import InvalidInput
 from shm_replay.replay.batch import Batch, origins_of
 from shm_replay.replay.joining import select
 from shm_replay.replay.origin import Origin
-from shm_replay.replay.source import check_source, example_of, reseeded
+from shm_replay.replay.source import check_source, example_of, reader_behind, reseeded
 
 
 class Member:
@@ -20,11 +20,12 @@ class Member:
         check_source(source, user)
         self.source, self._user = source, user
         self._learn(example_of(source))
-        self.is_known = self.nothing is not None
+        self.is_known, self.takes_ids = self.nothing is not None, reader_behind(source) is not None
 
     def _learn(self, nothing: Batch | None) -> None:
         self.nothing = nothing
         self.origins: list[Origin] = [] if nothing is None else list(dict.fromkeys(origins_of(nothing)))
+        self._buffers = [*(origin.buffer for origin in self.origins), None]
         self.capacity = min((origin.capacity for origin in self.origins), default=1)
 
     def checked(self, batch: Batch) -> Batch:
@@ -41,8 +42,7 @@ class Member:
 
     def has_drawn_from(self, batch: Batch) -> bool:
         """Whether all of the batch's buffers are known to be this member's."""
-        own = [None, *(origin.buffer for origin in self.origins)]
-        return all(origin.buffer in own for origin in origins_of(batch))
+        return all(origin.buffer in self._buffers for origin in origins_of(batch))
 
     def reseeded(self, seed: int) -> Self:
         other = copy.copy(self)

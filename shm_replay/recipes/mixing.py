@@ -34,7 +34,16 @@ from shm_replay.replay.waiting import Waiter
 
 def _countdown(timeout: float | None) -> Callable[[], float | None]:
     """Tells the seconds left, since one timeout covers all that a call waits for."""
-    return (lambda: None) if timeout is None else Waiter("a scheme", options.seconds(timeout), lambda: None).remaining
+    return _none if timeout is None else Waiter("a scheme", options.seconds(timeout), _none).remaining
+
+
+def _none() -> None:
+    return None
+
+
+def _limit(timeout: float | None) -> dict[str, float]:
+    """As keywords. A user's source need not take a timeout for what it is sent back, unless its caller gives one."""
+    return {} if timeout is None else {"timeout": timeout}
 
 
 class _Scheme:
@@ -97,7 +106,8 @@ class MixIn(_Scheme):
         It waits for a fresh row, and for the buffer's min_size. If that fails, the next call has the rows it took.
         """
         (member,), ratio = self._members, self._ratio
-        batch_size = options.whole(batch_size, self._size_name, 1, self._most_rows)
+        if type(batch_size) is not int or not 0 < batch_size <= (self._most_rows or batch_size):
+            batch_size = options.whole(batch_size, self._size_name, 1, self._most_rows)
         if type(beta) is not float or not 0 <= beta < math.inf:
             beta = options.real(beta, "beta", 0)
         left = _countdown(timeout)
@@ -144,11 +154,11 @@ class MixIn(_Scheme):
 
     def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
         """As the reader's, for fresh and replayed rows alike."""
-        return int(self._members[0].source.update_priorities(ids, priorities, timeout=timeout))
+        return int(self._members[0].source.update_priorities(ids, priorities, **_limit(timeout)))
 
     def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
         """As the reader's."""
-        return int(_annotating(self._members[0])(ids, timeout=timeout, **values))
+        return int(_annotating(self._members[0])(ids, **_limit(timeout), **values))
 
 
 def _annotating(member: Member) -> Any:
@@ -163,11 +173,31 @@ class _Route(NamedTuple):
     member: Member
     part: Batch
     own: Array  # which of the whole batch's ids are the part's
+    origins: list[Origin]  # the member's if they are known: its tree need not be the one that the rows were drawn by
+
+    def shaped(self, values: Array) -> Array:
+        """The part's share of the whole batch's values."""
+        own = values[self.own]
+        return own if self.part.ids.ndim == 1 else own.reshape(self.part.ids.shape + own.shape[1:])
+
+    def priorities(self, origin: Origin, whole: Any) -> Array:
+        """The part's share, checked."""
+        if type(whole) is np.ndarray and whole.shape == self.own.shape:
+            return origin.conform_priorities(self.shaped(whole), self.part.ids.shape)
+        return self.shaped(origin.conform_priorities(whole, self.own.shape, self.own))
+
+    def rows(self, ids: Array) -> Batch | Array:
+        """What the member is sent. `ids` are the whole batch's, of which the caller may have struck some out."""
+        if self.member.takes_ids:
+            return self.shaped(ids)
+        part = copy.copy(self.part)
+        part.ids = self.shaped(ids)
+        return part
 
     @property
-    def origins(self) -> list[Origin]:
-        """The member's tree counts, which need not be the one that the rows were drawn by."""
-        return self.member.origins if self.member.is_known else origins_of(self.part)
+    def is_doubtful(self) -> bool:
+        """Only a user's source can tell whether these rows are its own. It is asked with a batch of none of them."""
+        return not (self.member.is_known or self.member.has_drawn_from(self.part))
 
 
 class Mixture(_Scheme):
@@ -229,46 +259,46 @@ class Mixture(_Scheme):
     def update_priorities(self, batch: Any, priorities: Any, *, timeout: float | None = None) -> int:
         """Send each row's priority to its source, passing over uniform ones. Returns how many were applied."""
         left, verb = _countdown(timeout), "update_priorities"
-        updates = []
-        for route in self._routes(batch, verb):  # all are checked before any is written
-            member, part, own = route
-            if with_trees := [origin for origin in route.origins if origin.trees]:
-                checked = [origin.conform_priorities(priorities, own.shape, own) for origin in with_trees]
-                updates.append((member.source, part, checked[0][own].reshape(part.ids.shape)))
-                if not member.has_drawn_from(part):  # only a user's source can tell whether it is its own
-                    member.source.update_priorities(emptied(part), np.empty(0), timeout=left())
+        (ids, routes), updates = self._routes(batch, verb), []
+        for route in routes:  # all are checked before any is written
+            if checked := [route.priorities(origin, priorities) for origin in route.origins if origin.trees]:
+                update = route.member.source.update_priorities
+                updates.append((update, route, checked[0]))
+                if route.is_doubtful:
+                    update(emptied(route.part), np.empty(0), **_limit(left()))
         if not updates:
             each = [member.origins for member in self._innermost()]
             if all(each) and not any(origin.trees for origins in each for origin in origins):
                 raise no_priorities(f"each of {', '.join(origins[0].address for origins in each)}", verb)
         return sum(
-            source.update_priorities(part, values, timeout=left()) for source, part, values in updates if part.size
+            update(route.rows(ids), values, **_limit(left())) for update, route, values in updates if route.part.size
         )
 
     def annotate(self, batch: Any, /, *, timeout: float | None = None, **values: Any) -> int:
         """Send each row's annotations to its source. Returns how many rows were still stored."""
         left = _countdown(timeout)
-        updates = []
-        for route in self._routes(batch, "annotate"):
-            member, part, own = route
-            if checked := [origin.conform_annotations(values, own) for origin in route.origins]:
-                shaped = {name: each.reshape(part.ids.shape + each.shape[1:]) for name, each in checked[0].items()}
-                updates.append((annotate := _annotating(member), part, shaped))
-                if not member.has_drawn_from(part):
-                    none = {name: each[:0] for name, each in shaped.items()}
-                    annotate(emptied(part), timeout=left(), **none)
-        return sum(annotate(part, timeout=left(), **shaped) for annotate, part, shaped in updates if part.size)
+        (ids, routes), updates = self._routes(batch, "annotate"), []
+        for route in routes:
+            if checked := [origin.conform_annotations(values, route.own & (ids != -1)) for origin in route.origins]:
+                shaped = {name: route.shaped(each) for name, each in checked[0].items()}
+                updates.append((annotate := _annotating(route.member), route, shaped))
+                if route.is_doubtful:
+                    annotate(emptied(route.part), **_limit(left()), **{name: shaped[name][:0] for name in shaped})
+        return sum(
+            annotate(route.rows(ids), **_limit(left()), **shaped)
+            for annotate, route, shaped in updates
+            if route.part.size
+        )
 
     def _innermost(self) -> Iterator[Member]:
         for member in self._members:
             yield from member.source._innermost() if type(member.source) is Mixture else [member]
 
-    def _routes(self, given: Any, verb: str) -> list[_Route]:
+    def _routes(self, given: Any, verb: str) -> tuple[Array, list[_Route]]:
         try:
             if (batch := batch_behind(given)) is None:
                 raise LookupError("an id alone does not say which buffer it is from")
-            ids = as_array(given.ids)
-            routes = list(self._split(batch, ids, np.ones(ids.shape, bool)))
+            routes = list(self._split(batch))
         except LookupError as reason:
             raise InvalidInput(
                 f"a Mixture's {verb}() takes a batch that it drew, but got {reprlib.repr(given)}: {reason}. "
@@ -276,27 +306,28 @@ class Mixture(_Scheme):
             ) from None
         if self.closed:
             raise Closed("a source of this Mixture is closed. Make another Mixture of open ones.")
-        return routes
+        return as_array(given.ids), routes
 
-    def _split(self, batch: Batch, ids: Array, own: Array, member: Member | None = None) -> Iterator[_Route]:
-        """`batch` is the part at `own` of a whole that has these ids. `member` drew it, if that is known."""
+    def _split(self, batch: Batch, own: Array | None = None, member: Member | None = None) -> Iterator[_Route]:
+        """`batch` is the whole, or the part of it at `own`. `member` drew it, if that is known."""
         if member is not None and type(member.source) is Mixture:
-            yield from member.source._split(batch, ids, own)
+            yield from member.source._split(batch, own)
         elif member is None and isinstance(batch, Combined):
             members = self._members if is_mixture(batch) else [None] * len(batch.parts)
             if len(members) != len(batch.parts):
                 raise LookupError(f"it has {len(batch.parts)} parts, and this Mixture {len(members)} sources")
-            source = np.full(own.shape, -1)
-            source[own] = batch.source.reshape(-1)
+            source = batch.source
+            if own is not None:
+                source, inner = np.full(own.shape, -1), source
+                source[own] = inner.reshape(-1)
             for place, part in enumerate(batch.parts):
-                yield from self._split(part, ids, source == place, members[place])
-        elif origins_of(batch):  # else it stands in for a source that had not yet been drawn from
+                yield from self._split(part, source == place, members[place])
+        elif origins := origins_of(batch):  # else it stands in for a source that had not yet been drawn from
             member = member or self._drawer_of(batch)
             if member.is_known and not member.has_drawn_from(batch):
-                raise LookupError(f"it has rows of {_addresses(origins_of(batch))} for {_addresses(member.origins)}")
-            part = copy.copy(batch)
-            part.ids = ids[own].reshape(batch.ids.shape)  # the caller may have struck some out
-            yield _Route(member, part, own)
+                raise LookupError(f"it has rows of {_addresses(origins)} for {_addresses(member.origins)}")
+            own = np.ones(batch.ids.shape, bool) if own is None else own
+            yield _Route(member, batch, own, member.origins if member.is_known else origins)
 
     def _drawer_of(self, batch: Batch) -> Member:
         """For a batch that a member drew alone. Of several readers of its buffer, the one with the same tree."""

@@ -137,9 +137,10 @@ class Batch(Mapping[str, Any]):
         return self._with_arrays(self._arrays, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        headers = [origin.decoded(raw) for raw, origin in self._headers]
-        added = {name: value for name, value in getattr(self, "__dict__", {}).items() if name != "_lender"}
-        return _assemble, (type(self), (self._arrays, self.ids, self.weights, headers, self._format), added)
+        rows = self._arrays, self.ids, self.weights, self._headers, self._format
+        if type(self) is Batch:
+            return Batch, rows
+        return _assemble, (type(self), rows, {name: value for name, value in vars(self).items() if name != "_lender"})
 
     def __repr__(self) -> str:
         arrays = ", ".join(f"{name}: {array.dtype}{list(array.shape)}" for name, array in self._leaves().items())
@@ -196,11 +197,6 @@ def recurrent_format(arrays: Mapping[str, Any]) -> BatchFormat:
 def with_arrays(batch: B, arrays: dict[str, Any], form: BatchFormat | None = None) -> B:
     """The same kind of batch, of the same rows, around other arrays."""
     return batch._with_arrays(arrays, form)
-
-
-def new_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Unfilled, in the recycled memory that batches use."""
-    return native.empty(shape, dtype)
 
 
 def format_of(batch: Batch) -> BatchFormat:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shm_replay._core import native
 from shm_replay.errors import InvalidInput
+from shm_replay.replay import recycled
 from shm_replay.replay.batch import Batch, BatchFormat, Headers, RecurrentBatch, leaves_by_name, leaves_of
 from shm_replay.replay.schema.paths import name_of, nest
 from shm_replay.replay.schema.values import Array
@@ -43,7 +43,7 @@ class Combined(Batch):
         places = np.arange(len(self.parts))
         if widths := self._widths():
             return np.tile(np.repeat(places, widths), (self.size, 1))
-        return np.repeat(places, [part.ids.size for part in self.parts]).reshape(self.ids.shape)
+        return places.repeat([part.ids.size for part in self.parts]).reshape(self.ids.shape)
 
     def _read_info(self) -> dict[str, Array]:
         if self.ids.ndim == 1:
@@ -117,7 +117,7 @@ def _stacked(arrays: list[Array], axis: int = 0) -> Array:
     """The core is faster, and recycles its memory, but takes only contiguous arrays."""
     if not axis:
         try:
-            return native.join(arrays)
+            return recycled.join(arrays)
         except TypeError:
             pass
     return np.concatenate(arrays, axis=axis, casting="no")

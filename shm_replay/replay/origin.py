@@ -1,7 +1,9 @@
 """Where a batch's rows came from: their buffer, what it accepts back, and how to read their headers."""
 
+import functools
+import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,9 @@ from shm_replay.replay.schema.values import Array, Shape, Target, conform
 from shm_replay.replay.store import Store
 from shm_replay.shm.names import Identity
 
-_INFO = np.dtype([("priority", "f4"), *((name, "i8") for name in ("hits", "writer", "stream", "episode", "step"))])
+_COUNTS = ("hits", "writer", "stream", "episode", "step")
 _UPDATE = "update_priorities"
-_VALUE_BITS = {"hits": ~native.TAKEN, "priority": ~native.INHERITED, "step": native.VALUE_BITS}
+_VALUE_BITS = {"hits": ~native.TAKEN, "priority": native.INHERITED - 1, "step": native.VALUE_BITS}
 
 HeaderParts = Mapping[str, tuple[str, int, int]]  # by name: the type, the offset, and the bits that are no flags
 
@@ -30,34 +32,33 @@ class Origin:
     trees: Mapping[str, Prioritized]
     tree: int  # the one that the reader updates, or -1
     annotations: Mapping[str, Field]
-    header: HeaderParts | None  # None once the headers are decoded
+    header: HeaderParts  # pickled with the headers, so that any later version can read them
 
     @property
     def address(self) -> str:
         return self.buffer.address if self.buffer else "an unknown buffer"
 
     def part(self, headers: Array, name: str) -> Array:
-        assert self.header is not None
         kind, offset, bits = self.header[name]
         size = int(kind[1:])
-        values: Array = headers.view(f"u{size}")[:, offset // size].astype(np.int64) & bits
-        return values.astype(np.uint32).view(np.float32) if kind == "f4" else values
+        words = headers.view(f"u{size}")[:, offset // size]
+        if kind == "f4":
+            return np.asarray(words & bits).view(np.float32)
+        return words.astype(np.int64) if bits == -1 else words.astype(np.int64) & bits
 
     def info(self, headers: Array) -> dict[str, Array]:
-        if self.header is None:
-            return {name: headers[name].copy() for name in _INFO.names or ()}
         count, tree = len(headers), f"priority_{max(self.tree, 0)}"
         return {"priority": self.part(headers, tree) if self.trees else np.ones(count, np.float32)} | {
-            name: self.part(headers, name) if name in self.header else np.full(count, -1)
-            for name in ("hits", "writer", "stream", "episode", "step")
+            name: self.part(headers, name) if name in self.header else np.full(count, -1) for name in _COUNTS
         }
 
-    def decoded(self, headers: Array) -> tuple[Array, "Origin"]:
-        """For a pickle, which must not depend on how a live row is laid out."""
-        records = np.empty(len(headers), _INFO)
-        for name, values in self.info(headers).items():
-            records[name] = values
-        return records, Origin(self.buffer, self.capacity, self.trees, self.tree, self.annotations, None)
+    # Every batch carries it, and pickling it anew each time would cost as much as pickling a small batch.
+    @functools.cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps([getattr(self, field.name) for field in fields(self)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._pickled,)
 
     def conform_priorities(self, priorities: Any, shape: Shape, own: Array | None = None) -> Array:
         """One for each id. Only those where `own` is true are looked at."""
@@ -66,7 +67,7 @@ class Origin:
         return conform_priority(priorities, list(self.trees.values())[self.tree], self.address, _UPDATE, shape, own)
 
     def conform_annotations(self, values: Mapping[str, Any], own: Array) -> dict[str, Array]:
-        """The values of the ids where `own` is true."""
+        """One of each for each id. Only those where `own` is true are looked at."""
         arrays = {}
         for name in values or ["(none)"]:
             if (field := self.annotations.get(name)) is None:
@@ -76,12 +77,17 @@ class Origin:
                 )
             subject = f'annotation "{name}" of {self.address}'
             target = Target(subject, "annotate", field.dtype, field.shape, own.shape, field.finite)
-            arrays[name] = conform(values[name], target, own)[own]
+            arrays[name] = conform(values[name], target, own)
         return arrays
 
 
+@functools.lru_cache(maxsize=256)
+def _unpickled(data: bytes) -> Origin:
+    return Origin(*pickle.loads(data))
+
+
 def no_info() -> dict[str, Array]:
-    return {name: np.empty(0, _INFO[name]) for name in _INFO.names or ()}
+    return {"priority": np.empty(0, np.float32)} | {name: np.empty(0, np.int64) for name in _COUNTS}
 
 
 def which_tree(address: str, trees: Mapping[str, Prioritized]) -> InvalidInput:
@@ -103,5 +109,5 @@ class HeaderFormat(Origin):
         header = {"hits": ("u4", 8, 2**31 - 1), "writer": ("u4", 16, -1), "stream": ("u4", 20, -1)}
         if state["episodic"]:
             header |= {"episode": ("i8", 40, -1), "step": ("u8", 48, 2**61 - 1)}
-        header["priority_0"] = ("f4", 24 + 32 * state["episodic"] + 8 * state["tree"], -1)
+        header["priority_0"] = ("f4", 24 + 32 * state["episodic"] + 8 * state["tree"], 2**31 - 1)
         Origin.__init__(self, None, 1, {"": Prioritized()} if state["trees"] else {}, 0, {}, header)

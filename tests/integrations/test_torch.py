@@ -511,6 +511,28 @@ def test_a_seed_repeats_a_sources_streams(three):
         assert one == same != other
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*:Warning")
+def test_workers_draw_apart_from_a_source_that_has_a_seed_of_its_own(manager, three):
+    agents = {"red_0": "red"}
+    buffer = manager.create("all", recipes.Lockstep.fields({"red": {"x": sr.Field("int64")}}, agents), capacity=64)
+    lockstep = recipes.Lockstep(buffer, agents, seed=0)
+    lockstep.extend({"red_0": {"x": np.arange(64)}})
+    for given in (lockstep, lambda: three[0].reader(seed=0)):
+        assert len(set(drawn_ids(forked(ReplayDataset(given, 16)), 4))) == 4
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:Warning")
+def test_rows_that_a_mix_in_holds_go_to_no_worker(manager):
+    buffer = numbered(manager, 0, rows=4, min_size=8)
+    mix = recipes.MixIn(buffer.reader(), replay_ratio=0.5)
+    with pytest.raises(sr.Timeout):
+        mix.sample(8, timeout=0)
+    buffer.writer().extend(x=np.arange(4, 200))
+    drawn = itertools.islice(forked(ReplayDataset(mix, 8, seed=0)), 2)
+    assert min(batch.parts[0]["x"].min() for batch in drawn) >= 4
+    assert mix.sample(8, timeout=0).parts[0]["x"].tolist() == [0, 1, 2, 3]
+
+
 def test_a_dataset_of_a_source_says_what_it_cannot_do(three):
     reader = three[0].reader()
     for refused, message in [

@@ -18,6 +18,7 @@ from shm_replay.recipes import (
     RecurrentReader,
     RecurrentWriter,
     combine,
+    copy_with_returns,
     joint_dataset,
     one_hot,
 )
@@ -95,6 +96,33 @@ def test_a_batch_of_an_earlier_run_of_the_name_is_another_buffers():
         name, old = manager.name, numbered(manager, 0).reader().sample(4)
     with sr.Manager(name) as manager, pytest.raises(sr.InvalidInput, match="another run's"):
         numbered(manager, 0).reader().update_priorities(old, 5)
+
+
+def test_a_users_source_needs_a_timeout_only_if_it_is_given_one(buffers, readers):
+    own = Own(readers[1])
+    own.update_priorities = lambda batch, errors: readers[1].update_priorities(batch, errors)
+    own.annotate = lambda batch, *, note: readers[1].annotate(batch, note=note)
+    mixture = Mixture([readers[0], MixIn(own)])
+    batch = mixture.sample(8)
+    assert_written_back(mixture, batch, batch["x"], buffers)
+
+
+@every_nesting
+def test_ids_that_are_struck_out_are_passed_over(buffers, readers, nest):
+    source = nest(*readers)
+    batch, before = source.sample(12), stored(buffers)
+    batch.ids[:] = np.where(np.arange(12) == 5, batch.ids, -1)
+    assert source.update_priorities(batch, 7) == source.annotate(batch, note=np.where(batch.ids < 0, np.nan, 3)) == 1
+    assert stored(buffers) == before | {batch["x"][5]: (7, 3)}
+
+
+def test_info_is_read_from_a_pickle_after_the_run_has_gone():
+    with sr.Manager() as manager:
+        buffer = manager.create("b", STEP, capacity=8, episodic=True, priority=sr.Prioritized(default="stored"))
+        play(buffer.writer(), [1, 2, 3])
+        data = pickle.dumps(buffer.reader().take(2))
+    info = pickle.loads(data).info
+    assert [info[name].tolist() for name in ("priority", "step", "hits")] == [[1, 1], [0, 1], [0, 0]]
 
 
 def test_ids_still_go_by_position_and_keyword(readers):
@@ -272,14 +300,12 @@ def test_forked_children_round_apart_and_leave_the_held_rows_to_the_parent(manag
     assert len(set(roundings)) == 3
 
 
-def test_lockstep_is_a_source(manager, children):
+def test_lockstep_is_a_source(manager):
     agents, sources = {"red_0": "red", "blue_0": "blue"}, []
     for number in range(2):
         fields = Lockstep.fields({"red": X, "blue": X}, agents)
         sources.append(Lockstep(manager.create(f"b{number}", fields, capacity=64, priority=EXACT), agents, seed=0))
         sources[-1].extend({agent: {"x": 100 * number + np.arange(64)} for agent in agents})
-    forked = [children.start(lambda _: sources[0].sample(16).ids.tolist()).result() for _ in range(2)]
-    assert forked[0] != forked[1]
     mixture = Mixture([MixIn(sources[0]), sources[1]])
     batch = mixture.sample(8)
     assert mixture.update_priorities(batch, batch["red/x"][:, 0] + 2) == 8
@@ -373,3 +399,14 @@ def test_recurrent_batches_go_through_the_helpers(manager):
     batch["team"]["acts"] = batch["team"]["acts"].argmax(-1)
     encoded = one_hot(batch, 4, field="team/acts", into="code")
     assert combine([encoded, encoded])["code"].shape == (3, 4, 6, 4)
+
+
+def test_recurrent_episodes_are_copied_with_each_agents_returns(manager):
+    batch = recurrent(manager, "a", [1, 4, 2]).take(3)
+    fields = {"team": {"obs": sr.Field("float32", (3, 2))}, "returns": sr.Field("float32", (3, 1))}
+    old = manager.create("old", fields, capacity=8)
+    rows = old.reader().read(copy_with_returns(batch, old.writer(), gamma=1, reward="team/rewards"))
+    steps = [(row, time, length) for row, length in enumerate([1, 4, 2]) for time in range(length)]
+    np.testing.assert_equal(rows["team/obs"], [batch["team/obs"][:, time, row] for row, time, _ in steps])
+    expected = [batch["team/rewards"][:, time:length, row].sum(1) for row, time, length in steps]
+    np.testing.assert_allclose(rows["returns"], expected, atol=1e-5)

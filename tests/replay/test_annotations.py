@@ -50,3 +50,11 @@ def test_annotations_are_never_torn(buffer, children):
         batch = reader.sample(256, timeout=60)
         assert (batch["state"] == batch["state"][:, :1]).all()
         assert (batch["state"][:, 0] >> 32 == batch["x"] * batch["has_state"]).all()
+
+
+def test_ids_of_any_shape_are_annotated_and_minus_one_is_passed_over(manager):
+    buffer = manager.create("b", {"x": sr.Field("int64")}, capacity=8, annotations={"pair": sr.Field("int64", 2)})
+    first, second, third = buffer.writer().extend(x=[0, 1, 2])
+    reader, pairs = buffer.reader(), np.arange(8).reshape(2, 2, 2)
+    assert reader.annotate(np.array([[third, first], [-1, second]]).T, pair=pairs.swapaxes(0, 1)) == 3
+    assert reader.read(reader.ids())["pair"].tolist() == [[2, 3], [6, 7], [0, 1]]

@@ -18,7 +18,7 @@ from shm_replay.integrations.torch._drawing import Beta, Drawing, Transform
 from shm_replay.integrations.torch._tensors import TensorBatch
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.source import Source, reseeded
+from shm_replay.replay.source import Source, example_of, reseeded
 from shm_replay.replay.windows import Window
 
 _MOST_WORKERS = 1024  # a buffer has no more readers
@@ -62,6 +62,7 @@ class ReplayDataset(IterableDataset[TensorBatch]):
                 "Buffer takes. Give that to the source's own readers."
             )
         elif self._is_ready:
+            example_of(buffer)  # a Lockstep opens its reader now. Opened in each worker, all would draw alike.
             self._open(0)
         self._drawing = Drawing(batch_size, beta, transform)
         self._timeout = options.seconds(timeout)
@@ -88,8 +89,9 @@ class ReplayDataset(IterableDataset[TensorBatch]):
         source, is_seeded = (self._given, False) if self._is_ready else _make(self._given, seed)
         if not hasattr(source, "sample"):
             raise InvalidInput(f"ReplayDataset's function must return a source, but returned {reprlib.repr(source)}.")
-        # Without a seed, a source that is ready parts from its parent's streams by itself, at the fork.
-        return reseeded(source, seed) if self._has_seed and not is_seeded else cast(Source, source)
+        # One that is ready parts from its parent's streams at the fork. A function may give all workers one seed.
+        needs_seed = not is_seeded and (self._has_seed or not (self._is_ready or example_of(source) is None))
+        return reseeded(source, seed) if needs_seed else cast(Source, source)
 
     def __getstate__(self) -> dict[str, Any]:
         if self._is_ready:

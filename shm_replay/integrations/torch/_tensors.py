@@ -136,10 +136,9 @@ def _share(node: Any) -> Any:
 def _share_batch(batch: Batch) -> TensorBatch:
     tensors = TensorBatch({name: _share(batch[name]) for name in batch})
     tensors.ids, tensors.weights, tensors._rows = _share(batch.ids), _share(batch.weights), with_arrays(batch, {})
-    if type(batch) is not Batch:
-        vars(tensors).update(
-            {name: _share(getattr(batch, name)) for name in ("lengths", "source") if hasattr(batch, name)}
-        )
+    for name in ("lengths", "source") if type(batch) is not Batch else ():
+        if (array := getattr(batch, name, None)) is not None:
+            setattr(tensors, name, _share(array))
     return tensors
 
 

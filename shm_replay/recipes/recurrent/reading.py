@@ -9,8 +9,8 @@ import numpy as np
 from shm_replay.errors import InvalidInput
 from shm_replay.recipes.recurrent.layout import layout_of, unknown_policy
 from shm_replay.recipes.recurrent.moments import RewardMoments
-from shm_replay.replay import options
-from shm_replay.replay.batch import Batch, BatchFormat, RecurrentBatch, new_array, recurrent_format, with_arrays
+from shm_replay.replay import options, recycled
+from shm_replay.replay.batch import Batch, BatchFormat, RecurrentBatch, recurrent_format, with_arrays
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.read.reader import Reader
 from shm_replay.replay.schema.values import Array
@@ -22,7 +22,7 @@ _EPISODE_LAST_BUT_ONE = {3: (1, 0, 2), 4: (1, 2, 0, 3)}
 def _contiguous(view: Array) -> Array:
     # With the last axis as one item, numpy's inner loop runs over the episodes, however short that axis is.
     item = np.dtype((np.void, view.shape[-1] * view.itemsize))
-    result = new_array(view.shape, view.dtype)
+    result = recycled.empty(view.shape, view.dtype)
     np.copyto(result.view(item), view.view(item))
     return result
 

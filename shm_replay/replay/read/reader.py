@@ -1,13 +1,14 @@
 """A learner's handle on a buffer."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
-from shm_replay.replay.batch import batch_behind
-from shm_replay.replay.origin import origin_in
+from shm_replay.replay.batch import Batch, batch_behind
+from shm_replay.replay.origin import Origin, origin_in
 from shm_replay.replay.read.handle import ReadHandle
 from shm_replay.replay.schema.values import conform_ids
 from shm_replay.replay.store import Store
@@ -19,7 +20,12 @@ class Reader(ReadHandle):
 
     def __init__(self, store: Store, window: Window | None, *, seed: int | None, **settings: Any) -> None:
         super().__init__(store, window, seed=seed, **settings)
-        self._origin, self._opened_with = origin_in(store, self._tree), (window, settings)
+        self._opened_with = window, settings
+
+    @cached_property
+    def _origin(self) -> Origin:
+        store, _ = self._parts or self._closed()
+        return origin_in(store, self._tree)
 
     def _reopened(self, seed: int) -> "Reader":
         store, _ = self._parts or self._closed()
@@ -46,13 +52,12 @@ class Reader(ReadHandle):
 
     def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
         """Write annotations, one value for each id or row of a batch, and return how many still named their row."""
-        ids = conform_ids(self._ids_in(ids, "annotate"), self._address, "annotate")
-        stored = np.asarray(ids != -1)
-        arrays = self._origin.conform_annotations(values, stored)
-        return self._annotate(ids[stored], tuple(map(arrays.get, self._spec.annotations)), options.seconds(timeout))
+        ids = conform_ids(ids if type(ids) is np.ndarray else self._ids_in(ids, "annotate"), self._address, "annotate")
+        arrays = self._origin.conform_annotations(values, np.asarray(ids != -1))
+        return self._annotate(ids.ravel(), tuple(map(arrays.get, self._spec.annotations)), options.seconds(timeout))
 
     def _ids_in(self, given: Any, verb: str) -> Any:
-        if (batch := batch_behind(given)) is None:
+        if (batch := given if type(given) is Batch else batch_behind(given)) is None:
             return given
         own = self._origin.buffer
         for _, origin in batch._headers:
