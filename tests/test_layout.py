@@ -22,7 +22,7 @@ LAYERS = [
     {"replay"},
     {"shm"},
     {"_core"},
-    {"extras", "strict_json", "terminal"},
+    {"closing", "extras", "strict_json", "terminal"},
     {"errors"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}

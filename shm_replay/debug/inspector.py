@@ -1,10 +1,11 @@
 """A read-only view of a buffer."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from shm_replay.closing import Closing
 from shm_replay.debug import following, mistakes, scanning, searching, statistics, structure
 from shm_replay.debug.drawing import Drawer
 from shm_replay.debug.findings import Finding
@@ -13,7 +14,6 @@ from shm_replay.replay import options, printing
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.checkpoint.atomic import PathLike
 from shm_replay.replay.checkpoint.saving import Saved, save
-from shm_replay.replay.joining import select
 from shm_replay.replay.opening import Inspectable, is_file, open_source
 from shm_replay.replay.read import listing
 from shm_replay.replay.read.handle import _MEMORY, MAX_BATCH_ROWS
@@ -27,7 +27,7 @@ _SPARE = 64  # runners-up, for rows of high priority that are evicted during the
 _PERCENTILES = (0, 10, 50, 90, 100)
 
 
-class Inspector:
+class Inspector(Closing):
     """Maps a buffer read-only and takes no lock, so it cannot change or hold up the run.
 
     source: "run/name", a run's name, a Buffer, or the path of a checkpoint, which is loaded into shared memory.
@@ -84,23 +84,12 @@ class Inspector:
         """
         store = self._viewed
         pipeline = scanning.step_pipeline(store, fields)
-        capacity = store.spec.capacity
         last = None if last is None else options.whole(last, "last", 0)
         if ids is not None:
             ids = conform_ids(ids, store.address, "rows").reshape(-1)
-        wanted = capacity if last is None else min(last, capacity)
-        limit = wanted
-        while True:
-            if ids is not None:
-                known = ids if last is None else ids[max(len(ids) - limit, 0) :]
-            else:
-                known = listing.newest_ids(store, limit)
-            batch = pipeline.read(known)
-            if last is None or batch.size == wanted or len(known) < limit:
-                return batch
-            if batch.size > wanted:
-                return select(batch, np.arange(batch.size) >= batch.size - wanted)
-            limit *= 2  # some of the newest could not be read
+        if last is None:
+            return pipeline.read(listing.all_ids(store) if ids is None else ids)
+        return scanning.read_last(store, pipeline, min(last, store.spec.capacity), ids)
 
     def tail(self, count: int = 10, *, fields: str | Sequence[str] | None = None) -> Batch:
         """The newest steps, oldest first."""
@@ -189,12 +178,6 @@ class Inspector:
 
     def close(self) -> None:
         self._open_store = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<Inspector of {self._address}>"

@@ -3,6 +3,7 @@ import pytest
 
 import shm_replay as sr
 from shm_replay.replay.read import listing
+from shm_replay.replay.read.pipeline import Pipeline
 from shm_replay.shm.run import remove_dead_runs
 from tests.rows import EXACT, STEP, X, assert_frequencies, files_of, play
 
@@ -191,3 +192,17 @@ def test_buffers_and_batches_print(manager):
     assert "alpha=1" in str(buffer)
     assert "float32[3, 3]  0 to 1, mean 0.5, 3 not finite" in str(sr.Inspector(buffer).rows())
     assert "Batch of 0" in str(sr.Inspector(buffer).tail(0))
+
+
+@pytest.mark.parametrize("streams", [1, 3, 40])
+def test_older_rows_make_up_for_the_newest_and_none_is_read_twice(manager, monkeypatch, streams):
+    buffer = manager.create("b", {"obs": sr.Field("int64", next=True)}, capacity=1000, episodic=True)
+    writer, no = buffer.writer(streams=streams), np.zeros(streams, bool)
+    ids = np.concatenate([writer.add(obs=no + t, next_obs=no + t + 1, terminated=no, truncated=no) for t in range(9)])
+    view, read, asked = sr.Inspector(buffer), Pipeline.read, []
+    monkeypatch.setattr(Pipeline, "read", lambda self, some: asked.extend(some.tolist()) or read(self, some))
+    for last in (0, 1, 5, 8 * streams, 1000):
+        for given in (None, ids):
+            asked.clear()
+            assert view.rows(last=last, ids=given).ids.tolist() == ids[:-streams][::-1][:last][::-1].tolist()
+            assert len(set(asked)) == len(asked)

@@ -71,10 +71,6 @@ class _BlockCopier:
         worst_row = sum(native.packed_room(leaf.field.nbytes) for leaf in spec.schema.columns if leaf.field.compress)
         self._rows, self._annotations = np.empty(room, row_type), np.empty(room, annotation_type)
         self._packed = np.empty(worst_row and format.BLOCK_BYTES + worst_row, np.uint8)
-        if spec.eviction == "reservoir":
-            self._ticket, self._end = 0, spec.capacity  # every slot
-            self.stored, self._first_block = ring.steps(), self._copy()
-            return
         # Writers can lap a small ring while we are off the processor. Nothing is written yet, so start again.
         for _ in range(_STARTS):
             first, _ = tickets_in_use(store)
@@ -82,7 +78,7 @@ class _BlockCopier:
             self._ticket = first = max(first, self.state["head"] - self.state["span"])
             self._end = self.state["head"]
             self._first_block = self._copy()
-            if self._oldest_ticket() <= first + (self._ticket - first) // 4:
+            if spec.eviction == "reservoir" or self._oldest_ticket() <= first + (self._ticket - first) // 4:
                 break
 
     def _oldest_ticket(self) -> int:
@@ -107,7 +103,11 @@ class _BlockCopier:
             if can_be_overtaken and (oldest := self._oldest_ticket()) > self._ticket:
                 self._ticket, lead = min(oldest + min(lead, max(head - oldest, 0) // 2), head), 2 * lead
             yield self._copy()
-        if self._spec.eviction == "reservoir":  # its rows are copied as they are by then, so its state must be too
+        # A full reservoir's rows are copied as they are by then. So its state must be too, and all its slots.
+        if self._spec.eviction == "reservoir" and self._store.state()["span"] == self._spec.capacity:
+            self._end += self._spec.capacity - self.state["span"]
+            while self._ticket < self._end:
+                yield self._copy()
             self.counts, self.state = self._store.counts(), self._store.state()
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import shm_replay as sr
 from shm_replay.replay.checkpoint import format
+from shm_replay.replay.internal import store_of
 from tests import selfchecking
 from tests.processes import eventually
 from tests.replay.test_concurrency import write_until_told
@@ -210,8 +211,8 @@ def test_saving_while_writers_lap_the_ring(manager, children, path, monkeypatch,
 
 
 def test_rows_overwritten_meanwhile_are_reported(manager, path, monkeypatch, caplog):
-    monkeypatch.setattr(format, "BLOCK_BYTES", 320)  # ten rows
     buffer = manager.create("b", X, capacity=100)
+    monkeypatch.setattr(format, "BLOCK_BYTES", 10 * store_of(buffer).layout().dtype.itemsize)
     writer = buffer.writer()
     writer.extend(x=np.arange(100))
     bursts = [np.arange(100, 130)]
@@ -220,6 +221,21 @@ def test_rows_overwritten_meanwhile_are_reported(manager, path, monkeypatch, cap
     assert (saved.steps, saved.overwritten) == (70, 30)
     assert "overwrote 30 of the 100" in caplog.text
     assert contents(manager.load("c", path))[0]["x"].tolist() == [*range(10), *range(40, 100)]
+
+
+@pytest.mark.parametrize(("added", "saved"), [(30, 40), (60, 100), (500, 100)])
+def test_a_reservoir_that_fills_meanwhile(manager, path, monkeypatch, added, saved):
+    """Until it is full, only the slots that were in use are looked at."""
+    buffer = manager.create("b", X, capacity=100, eviction="reservoir", seed=0)
+    monkeypatch.setattr(format, "BLOCK_BYTES", 10 * store_of(buffer).layout().dtype.itemsize)
+    writer, bursts = buffer.writer(), [np.arange(40, 40 + added)]
+    writer.extend(x=np.arange(40))
+    monkeypatch.setattr(os, "posix_fadvise", lambda *_: bursts and writer.extend(x=bursts.pop()))
+    assert buffer.save(path).steps == saved
+    loaded = manager.load("c", path)
+    assert len(set(contents(loaded)[0]["x"].tolist())) == saved
+    loaded.writer().extend(x=np.arange(100 - saved))
+    assert len(loaded) == 100
 
 
 def test_numpy_alone_reads_it(manager, path):
