@@ -25,7 +25,7 @@ def command(names: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
     A run is dead if its manager was killed, or left it with --keep-on-failure. Without a RUN, all of yours that are
     dead go. A live run is never touched. To keep a dead run's data, use `shm-replay save` first.
     """
-    removed, alive = run.remove_dead_runs(list(dict.fromkeys(names)) or None, dry_run=dry_run)
+    removed, alive = run.remove_dead_runs(names or None, dry_run=dry_run)
     if as_json:
         runs = [{"name": name, "bytes": nbytes} for name, nbytes in removed.items()]
         write_json({"removed": runs, "alive": alive, "dry_run": dry_run})

@@ -5,6 +5,7 @@ from typing import Literal
 
 import click
 
+from shm_replay.cli.looking import split_names
 from shm_replay.cli.reports import json_option, write_json
 from shm_replay.cli.source_argument import source_argument
 from shm_replay.cli.wording import examples
@@ -23,7 +24,7 @@ _EXAMPLES = examples(
 @click.argument("file")
 @click.option("--name", help="Which buffer of a checkpoint that has several.")
 @click.option("--format", type=click.Choice(["npz", "text", "minari"]), help="By default, as the name of FILE says.")
-@click.option("--columns", metavar="NAME,...", help="Only these columns, in this order.")
+@click.option("--columns", metavar="NAME,...", callback=split_names, help="Only these columns, in this order.")
 @click.option("--header/--no-header", default=None, help="By default text has one unless its columns are standard.")
 @click.option("--like", metavar="DATASET|ENV", help="Minari: take the spaces and metadata from here.")
 @json_option
@@ -32,7 +33,7 @@ def command(
     file: str,
     name: str | None,
     format: Literal["npz", "text", "minari"] | None,
-    columns: str | None,
+    columns: list[str] | None,
     header: bool | None,
     like: str | None,
     as_json: bool,
@@ -46,9 +47,8 @@ def command(
     from shm_replay.datasets.exporting import format_of
     from shm_replay.datasets.minari.places import folder_of
 
-    chosen = None if columns is None else [each.strip() for each in columns.split(",")]
     steps = export_file(
-        source, file, name=name, format=format, columns=chosen, header=header, like=like, progress=sys.stderr.isatty()
+        source, file, name=name, format=format, columns=columns, header=header, like=like, progress=sys.stderr.isatty()
     )
     path = str(folder_of(file)) if format_of(file, format) == "minari" else file
     if as_json:

@@ -2,19 +2,19 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import click
 
+from shm_replay import Buffer, Manager, attach
+from shm_replay.cli.looking import split_names
 from shm_replay.cli.reports import json_option, write_json
 from shm_replay.cli.wording import examples
 from shm_replay.errors import Closed, InvalidInput, NotFound
+from shm_replay.replay import options
 from shm_replay.replay.internal import store_of
+from shm_replay.replay.schema.paths import name_of, walk
 from shm_replay.terminal import printable
-
-if TYPE_CHECKING:
-    from shm_replay import Buffer
-
 
 _EXAMPLES = examples(
     "shm-replay import demos.npz cartpole/policy_0",
@@ -27,7 +27,9 @@ _EXAMPLES = examples(
 @click.command("import", epilog=_EXAMPLES)
 @click.argument("file")
 @click.argument("target")
-@click.option("--columns", metavar="NAME,...", help="A text file's columns in order; - skips one.")
+@click.option(
+    "--columns", metavar="NAME,...", callback=split_names, help="A text file's columns in order; - skips one."
+)
 @click.option("--map", "renames", metavar="OLD=NEW", multiple=True, help="Rename a column, or skip it with OLD=-.")
 @click.option(
     "--on-gap",
@@ -45,7 +47,7 @@ _EXAMPLES = examples(
 def command(
     file: str,
     target: str,
-    columns: str | None,
+    columns: list[str] | None,
     renames: tuple[str, ...],
     on_gap: Literal["refuse", "cut"],
     keep_last: bool,
@@ -64,15 +66,12 @@ def command(
     the file. Text without a header has obs, action, reward, next obs, done and weight on each line, with tabs
     between them and commas within vectors. If any step is bad, nothing is imported.
     """
-    from shm_replay import Manager
     from shm_replay.datasets import describe_file, import_file
     from shm_replay.datasets.minari import places
-    from shm_replay.replay import options
-    from shm_replay.replay.schema.paths import name_of, walk
 
     mapping, progress = _columns(columns, renames), sys.stderr.isatty()
 
-    def fill(buffer: "Buffer") -> tuple[str, dict[str, object]]:
+    def fill(buffer: Buffer) -> tuple[str, dict[str, object]]:
         steps = import_file(
             buffer, file, columns=mapping, on_gap=on_gap, keep_last=keep_last, timeout=timeout, progress=progress
         )
@@ -130,11 +129,11 @@ def command(
         click.echo(printable(f"Spaces and metadata stay in the dataset. To export with them, add --like {file}"))
 
 
-def _columns(columns: str | None, renames: tuple[str, ...]) -> list[str] | dict[str, str] | None:
+def _columns(columns: list[str] | None, renames: tuple[str, ...]) -> list[str] | dict[str, str] | None:
     if columns is not None:
         if renames:
             raise click.UsageError("--columns names every column, so --map has nothing to rename. Use one of them.")
-        return [name.strip() for name in columns.split(",")]
+        return columns
     pairs = [rename.rpartition("=") for rename in renames]
     for old, equals, new in pairs:
         if not (old and new):
@@ -152,8 +151,7 @@ def _check_new(file: str, target: str, force: bool) -> None:
             raise InvalidInput(f"{target} exists already. Choose another name, or replace it with --force.")
 
 
-def _live_buffer(address: str) -> "Buffer":
-    from shm_replay import attach
+def _live_buffer(address: str) -> Buffer:
     from shm_replay.datasets.minari import places
 
     try:

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -26,25 +26,18 @@ def step_id(text: str) -> int:
     raise click.BadParameter(f"{text!r} is not an id. Ids are whole numbers of 64 bits, as tail prints them.")
 
 
-def _names(_context: click.Context, _option: click.Parameter, value: str | None) -> list[str] | None:
+def split_names(_context: click.Context, _option: click.Parameter, value: str | None) -> list[str] | None:
     return None if value is None else [each.strip() for each in value.split(",")]
 
 
 name_option = click.option("--name", help="Which buffer of a run or checkpoint that has several.")
-fields_option = click.option("--fields", metavar="NAME,...", callback=_names, help="Only these fields.")
+fields_option = click.option("--fields", metavar="NAME,...", callback=split_names, help="Only these fields.")
 priority_option = click.option("--priority", metavar="TREE", help="Which of several named priority trees.")
 
 
 def as_json(value: Any) -> str:
     """Finding a NaN is often the point of looking, so it must not become null."""
     return to_json(value, spell_out=True)
-
-
-def records(batch: Batch) -> Iterator[dict[str, Any]]:
-    leaves = leaves_by_name(batch)
-    for row in range(batch.size):
-        info = {name: values[row] for name, values in batch.info.items()}
-        yield {"id": batch.ids[row], **info, "fields": {name: values[row] for name, values in leaves.items()}}
 
 
 def _width() -> int:
@@ -76,12 +69,19 @@ def show_table(columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> list
 
 
 class RowPrinter:
-    def __init__(self, spec: BufferSpec) -> None:
+    def __init__(self, spec: BufferSpec, in_json: bool) -> None:
+        self.show = self._show_json if in_json else self._show_table
         self._info = [*(["episode", "step"] if spec.episodic else []), "writer"]
         self._info += [*(["priority"] if spec.trees else []), "hits"]
         self._columns: list[Column] = []
 
-    def show(self, batch: Batch) -> None:
+    def _show_json(self, batch: Batch) -> None:
+        leaves = leaves_by_name(batch)
+        for row in range(batch.size):
+            info, fields = ({name: values[row] for name, values in each.items()} for each in (batch.info, leaves))
+            click.echo(as_json({"id": batch.ids[row], **info, "fields": fields}))
+
+    def _show_table(self, batch: Batch) -> None:
         leaves = leaves_by_name(batch)
         columns = [batch.ids, *(batch.info[name] for name in self._info), *leaves.values()]
         self._columns = self._columns or text_columns("id", *self._info, *leaves)

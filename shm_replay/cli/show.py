@@ -74,12 +74,9 @@ def command(
             wanted = searching.episode_ids(store, episode)
         else:
             wanted = searching.stored_ids(store, np.array(ids, np.int64))
-        printer = looking.RowPrinter(store.spec)
+        printer = looking.RowPrinter(store.spec, as_json)
         for batch in read_in_pieces(pipeline, wanted):
-            if not as_json:
-                printer.show(batch)
-            for record in looking.records(batch) if as_json else ():
-                click.echo(looking.as_json(record))
+            printer.show(batch)
 
 
 def _summarize(view: sr.Inspector, fields: list[str] | None, as_json: bool) -> None:

@@ -31,20 +31,13 @@ def command(source: str, count: int, follow: bool, fields: list[str] | None, nam
     with sr.Inspector(source, name=name) as view:
         store = inspected(view)
         fields = scanning.stored_names(store) if fields is None else fields
-        printer = looking.RowPrinter(store.spec)
-
-        def show(batch: sr.Batch) -> None:
-            if not as_json:
-                return printer.show(batch)
-            for record in looking.records(batch):
-                click.echo(looking.as_json(record))
-
+        printer = looking.RowPrinter(store.spec, as_json)
         if not follow:
             for batch in scanning.newest_batches(store, count, fields):
-                show(batch)
+                printer.show(batch)
             return
         for batch, missed in view.follow(fields=fields, last=count):
             if missed:
                 click.echo(looking.as_json({"missed": missed}) if as_json else f"... {missed:,} missed")
-            show(batch)
+            printer.show(batch)
         click.echo(looking.paragraph(f"No more steps can come to {store.address}."), err=True)

@@ -15,6 +15,7 @@ from shm_replay.replay.read.listing import read_in_pieces
 from shm_replay.replay.schema.fields import Leaf
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
+from shm_replay.terminal import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,7 +30,7 @@ _BLUE, _ORANGE = "#3274a1", "#e1812c"
 
 def _plain(text: str) -> str:
     """A user's name, such that matplotlib reads no formula in it."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text).replace("$", r"\$")
+    return printable(text).replace("$", r"\$")
 
 
 def _figure(title: str, width: float, height: float) -> "Figure":

@@ -12,7 +12,6 @@ from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
 from shm_replay.replay.weights import Weights
 from shm_replay.replay.write.writer import Writer
-from shm_replay.shm.names import Identity
 
 
 def store_of(buffer: Buffer) -> Store:
@@ -22,10 +21,6 @@ def store_of(buffer: Buffer) -> Store:
 
 def spec_of(buffer: Buffer) -> BufferSpec:
     return buffer._spec
-
-
-def identity_of(member: Buffer | Weights) -> Identity:
-    return member._identity
 
 
 def pipeline_of(reader: Reader) -> Pipeline:

@@ -4,8 +4,9 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn
 
+from shm_replay.closing import Closing
 from shm_replay.errors import Closed, InvalidInput
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
@@ -27,7 +28,7 @@ from shm_replay.shm.segment import Segment
 from shm_replay.shm.shortages import explaining_shortages
 
 
-class Manager:
+class Manager(Closing):
     """Owns the run `name` (a random one by default) until it is closed or the process exits.
 
     If its process is killed, the run stays, to be inspected; the next manager of that name replaces it.
@@ -215,12 +216,6 @@ class Manager:
             self._closed = True
             self._at_exit.cancel()
             self._run.abandon()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __reduce__(self) -> NoReturn:
         raise InvalidInput("a Manager cannot be pickled. Send its buffers and weights instead.")

@@ -76,18 +76,14 @@ def create_semaphore(name: str) -> None:
             raise NoSpace(f"a semaphore could not be made in {FOLDER}: {error}") from None
 
 
-def _files_after(prefix: str) -> list[str]:
+def segments_after(prefix: str) -> list[str]:
+    """The rest of each segment's name that starts so."""
     with explaining_shortages(f"list {FOLDER}"):
         return sorted(file.removeprefix(prefix) for file in os.listdir(FOLDER) if file.startswith(prefix))
 
 
-def segments_after(prefix: str) -> list[str]:
-    """The rest of each segment's name that starts so."""
-    return _files_after(prefix)
-
-
 def semaphores_after(prefix: str) -> list[str]:
-    return _files_after(_SEMAPHORE_FILE + prefix)
+    return segments_after(_SEMAPHORE_FILE + prefix)
 
 
 def rename(old: str, new: str) -> None:

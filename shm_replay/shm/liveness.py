@@ -7,9 +7,9 @@ import contextlib
 import fcntl
 import os
 from collections.abc import Iterator
-from typing import Self
 
 from shm_replay._core import native
+from shm_replay.closing import Closing
 from shm_replay.shm.shortages import explaining_shortages
 
 MANAGER = native.MANAGER_BYTE  # on every segment of a run
@@ -18,7 +18,7 @@ LAYING_OUT = MANAGER + 1  # on the weights' segment, by whoever publishes their 
 WAITING = 1 << 62  # plus its pid, by a process that waits for weights: before their first version there are no seats
 
 
-class Hold:
+class Hold(Closing):
     """Locks on one segment, which are given up together. It takes a descriptor from its first lock until then."""
 
     def __init__(self) -> None:
@@ -29,14 +29,8 @@ class Hold:
         with explaining_shortages("lock a segment"):
             return self._presence.hold(fd, byte)
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._presence.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.release()
 
 
 @contextlib.contextmanager

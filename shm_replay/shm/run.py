@@ -35,7 +35,7 @@ class Claim:
             is_announced = not to_clean or hold.take(self.segment.fd, liveness.CLEANER)
             if not (is_announced and hold.take(self.segment.fd, liveness.MANAGER)):
                 with self.segment:
-                    hold.release()
+                    hold.close()
                     # In this order, as a cleaner takes its own byte first and gives both up at once.
                     is_passing = self.segment.is_held(liveness.CLEANER) or not self.segment.has_manager()
                     if is_passing and time.monotonic() < patience:
@@ -79,7 +79,7 @@ class Claim:
             self.release()
 
     def release(self) -> None:
-        self._hold.release()
+        self._hold.close()
         self.segment.close()
 
 
@@ -124,7 +124,7 @@ class OwnedRun:
     def remove_member(self, identity: Identity) -> None:
         backing.remove([identity.segment])
         if hold := self._holds.pop(identity.segment, None):
-            hold.release()
+            hold.close()
 
     def remove(self) -> None:
         self._claim.remove([*self._holds, *names.record_segments(self.name, self.token)])
@@ -133,7 +133,7 @@ class OwnedRun:
     def abandon(self) -> None:
         """Give the run up but leave its names, as a killed manager does."""
         while self._holds:
-            self._holds.popitem()[1].release()
+            self._holds.popitem()[1].close()
         self._claim.release()
 
 

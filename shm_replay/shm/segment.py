@@ -5,9 +5,10 @@ import json
 import os
 import struct
 import zlib
-from typing import Any, Self
+from typing import Any
 
 from shm_replay._core import native
+from shm_replay.closing import Closing
 from shm_replay.errors import Damaged
 from shm_replay.shm import backing, liveness
 from shm_replay.shm.shortages import explaining_shortages
@@ -35,7 +36,7 @@ def size_with_header(description: dict[str, Any], body: int) -> int:
     return _body_offset(len(_encode(description))) + body
 
 
-class Segment:
+class Segment(Closing):
     """An open descriptor of a segment. It holds no locks, so it sees everybody's."""
 
     def __init__(self, name: str, *, create: backing.Creation = "never", writable: bool = True) -> None:
@@ -47,12 +48,6 @@ class Segment:
         fd, self.fd = self.fd, -1
         if fd >= 0:
             os.close(fd)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __del__(self) -> None:
         self.close()

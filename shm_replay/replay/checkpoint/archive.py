@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from shm_replay._core import native
+from shm_replay.closing import Closing
 from shm_replay.errors import Damaged, InvalidInput, NotFound, choices
 from shm_replay.replay import options
 from shm_replay.replay.checkpoint import format
@@ -81,7 +82,7 @@ class SavedWeights:
         return cls(options.whole(entry["version"], "version", 1 if arrays else 0, MAX_HEAD), arrays)
 
 
-class Archive:
+class Archive(Closing):
     """An open checkpoint. Opening reads only its manifest."""
 
     @explaining_shortages("open a checkpoint")
@@ -232,9 +233,3 @@ class Archive:
 
     def close(self) -> None:
         self._file.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

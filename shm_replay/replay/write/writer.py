@@ -1,11 +1,12 @@
 """A sampler's handle on a buffer. `add` and `extend` are the core's, with no Python in between."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
 from shm_replay._core import native
+from shm_replay.closing import Closing
 from shm_replay.errors import Closed, InvalidInput, NoSpace
 from shm_replay.replay import options
 from shm_replay.replay.priorities import conform_for_trees
@@ -17,7 +18,7 @@ from shm_replay.replay.write.form import Form, Prepared
 MAX_STREAMS = 65_536
 
 
-class Writer(native.Writer):
+class Writer(native.Writer, Closing):
     """Stores rows. Only a rate limit or back-pressure makes it wait. Get one from `Buffer.writer`."""
 
     # A subclass that sends rows elsewhere overrides the core's three ways to the ring: `_commit` (of prepared rows),
@@ -65,12 +66,6 @@ class Writer(native.Writer):
         """Cut the open episodes and give up the handle."""
         self._close()
         self._store = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __reduce__(self) -> NoReturn:
         raise InvalidInput("a Writer cannot be pickled. Send the Buffer, and call its writer() in the other process.")
