@@ -98,7 +98,8 @@ def all_ids(store: Store) -> Ids:
             is_sorted = bool((piece[:-1] < piece[1:]).all())
     ids = ids[start:]
     if not is_sorted:
-        interruptibly(ids.sort, len(ids))
+        # A ring's ids come in a few ascending runs, which the stable sort only has to merge.
+        interruptibly(lambda: ids.sort(kind="stable" if store.spec.eviction == "fifo" else None), len(ids))
     return ids
 
 
