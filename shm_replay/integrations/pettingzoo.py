@@ -171,7 +171,7 @@ class _ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
     def __init__(self, env: Any, to: AgentWriter, extras: Extras | None) -> None:
         super().__init__(env)
         self.ids: Any = None
-        self._to, self._steps = to, _RowMaker(env, to, extras)
+        self._to, self._maker = to, _RowMaker(env, to, extras)
         self._live: dict[Hashable, Row] = {}  # what each agent that is to act has seen
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
@@ -180,7 +180,7 @@ class _ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         observations, infos = self.env.reset(seed=seed, options=options)
         cache: dict[str, Any] = {}
         self._live = {
-            agent: self._steps.view(agent, observations[agent], infos.get(agent), False, cache)
+            agent: self._maker.view(agent, observations[agent], infos.get(agent), False, cache)
             for agent in self.env.agents
         }
         return observations, infos
@@ -192,7 +192,7 @@ class _ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
             raise InvalidInput(
                 f"step() needs an action for each of the agents {list(self._live)}, but got {reprlib.repr(actions)}."
             )
-        rows = {agent: self._steps.begin(agent, seen, actions[agent]) for agent, seen in self._live.items()}
+        rows = {agent: self._maker.begin(agent, seen, actions[agent]) for agent, seen in self._live.items()}
         result: tuple[Any, Any, Any, Any, Any] = self.env.step(actions)
         self._live = {}
         try:
@@ -218,8 +218,8 @@ class _ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
                     "step cannot be stored. Have step() return one, and reset."
                 )
             obs = observations.get(agent, row["obs"])  # nothing is learned from a terminal one
-            seen = self._steps.view(agent, obs, infos.get(agent), terminated or truncated, cache)
-            rows[agent] = self._steps.finish(row, seen, rewards.get(agent, 0), terminated, truncated)
+            seen = self._maker.view(agent, obs, infos.get(agent), terminated or truncated, cache)
+            rows[agent] = self._maker.finish(row, seen, rewards.get(agent, 0), terminated, truncated)
             if not (terminated or truncated):
                 live[agent] = seen
         for agent in self.env.agents:  # a new agent appears one step before it acts
@@ -228,7 +228,7 @@ class _ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
                 and agent in observations
                 and not _has_ended(terminations.get(agent), truncations.get(agent))
             ):
-                live[agent] = self._steps.view(agent, observations[agent], infos.get(agent), False, cache)
+                live[agent] = self._maker.view(agent, observations[agent], infos.get(agent), False, cache)
         self._live = live
         self.ids = self._to.add(rows)
 
@@ -243,7 +243,7 @@ class _TurnRecorder(BaseWrapper):  # type: ignore[misc]
     def __init__(self, env: Any, to: Routing, extras: Extras | None) -> None:
         super().__init__(env)
         self.ids: dict[Any, Any] = {}
-        self._to, self._steps = to, _RowMaker(env, to, extras)
+        self._to, self._maker = to, _RowMaker(env, to, extras)
         self._moves: dict[Hashable, Row] = {}  # each agent's last, until its next turn shows what came of it
         self._turn: tuple[Any, ...] | None = None  # kept, as observing twice may give two answers
         self._seen: Row | None = None
@@ -265,7 +265,7 @@ class _TurnRecorder(BaseWrapper):  # type: ignore[misc]
         if self._turn is None or self._seen is None:
             raise InvalidInput("the episode has ended or not begun. Call reset() before step().")
         agent, (_, _, terminated, truncated, _) = self.env.agent_selection, self._turn
-        move = None if _has_ended(terminated, truncated) else self._steps.begin(agent, self._seen, action)
+        move = None if _has_ended(terminated, truncated) else self._maker.begin(agent, self._seen, action)
         self.env.step(action)
         if move is not None:
             self._moves[agent] = move
@@ -287,9 +287,9 @@ class _TurnRecorder(BaseWrapper):  # type: ignore[misc]
         if obs is None and is_set(terminated) and move is not None:
             obs = move["obs"]  # nothing is learned from a terminal one
         try:
-            self._seen = self._steps.view(agent, obs, info, has_ended, {})
+            self._seen = self._maker.view(agent, obs, info, has_ended, {})
             if move is not None:
-                self.ids = self._to.add({agent: self._steps.finish(move, self._seen, reward, terminated, truncated)})
+                self.ids = self._to.add({agent: self._maker.finish(move, self._seen, reward, terminated, truncated)})
         except InvalidInput:
             self._to.end_episode(agents=[agent] if move else [])  # the environment has moved on without this step
             raise

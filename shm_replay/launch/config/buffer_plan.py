@@ -16,6 +16,7 @@ from shm_replay.launch.config.settings import BufferSettings, FieldSettings, Fie
 from shm_replay.launch.config.targets import TargetFunction
 from shm_replay.launch.config.validation import located, validate
 from shm_replay.replay.checkpoint.loading import OVERRIDES
+from shm_replay.replay.internal import options_of
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.shm.names import check_name
 
@@ -157,8 +158,7 @@ def _written_out(fields: Any) -> Any:
         return {key: _written_out(value) for key, value in fields.items()}
     if isinstance(fields, tuple):
         return [_written_out(value) for value in fields]
-    options = {key: value for key in ("next", "finite", "pad", "compress") if (value := getattr(fields, key))}
-    return {"dtype": fields.dtype.name, "shape": list(fields.shape), **options}
+    return {"dtype": fields.dtype.name, "shape": list(fields.shape), **options_of(fields)}
 
 
 def _priority(value: dict[str, Any] | None, root: Node, path: KeyPath) -> tuple[Any, Any]:

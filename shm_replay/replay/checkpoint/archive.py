@@ -195,12 +195,6 @@ class Archive(Closing):
         self._read(name, format.npy_header(dtype, shape), array)
         return array
 
-    def end_ids(self, name: str, dtype: np.dtype[Any], count: int) -> tuple[int, int]:
-        """The ids of a block's first and last row, not yet checked against its checksum."""
-        start = self._data_offset(name, format.npy_header(dtype, (count,)), count * dtype.itemsize)
-        first, last = (self._bytes_at(name, start + row * dtype.itemsize, 8) for row in (0, count - 1))
-        return int.from_bytes(first, "little"), int.from_bytes(last, "little")
-
     def row_starts(self, name: str, dtype: np.dtype[Any], count: int, rows: Iterable[int], size: int) -> bytes:
         """The first `size` bytes of these rows of a block, not checked against its checksum."""
         start = self._data_offset(name, format.npy_header(dtype, (count,)), count * dtype.itemsize)

@@ -87,7 +87,8 @@ def _places(archive: Archive, source: str, store: Store, layout: RowLayout) -> l
     slots, free_from = store.slots(), saved.head - saved.span
     places: list[Array | None] = []
     for block, count in enumerate(saved.blocks):
-        first, last = archive.end_ids(format.block_member(source, block, "rows"), layout.dtype, count)
+        ends = archive.row_starts(format.block_member(source, block, "rows"), layout.dtype, count, (0, count - 1), 8)
+        first, last = np.frombuffer(ends, "<u8").tolist()  # a row begins with its id
         slot = first % capacity
         is_a_run = free_from <= first and last == first + count - 1 < saved.head and slot + count <= capacity
         places.append(slots[slot : slot + count] if is_a_run and not store.spec.compressed_bytes else None)
