@@ -27,9 +27,6 @@ LAYERS = [
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 STILL_TO_MEND = {
-    "_core.native.Plan and replay.read.plan.Plan have one name",
-    "debug.drawing uses the core",
-    "debug.inspector imports replay.read.handle._MEMORY",
     "integrations.torch._tensors uses _mapped of replay",
     "integrations.torch._tensors uses _rows of debug or replay",
     "launch.remote.sampler.Sampler and replay.source.Sampler have one name",

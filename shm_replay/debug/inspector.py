@@ -7,16 +7,15 @@ import numpy as np
 
 from shm_replay.closing import Closing
 from shm_replay.debug import following, mistakes, scanning, searching, statistics, structure
-from shm_replay.debug.drawing import Drawer
 from shm_replay.debug.findings import Finding
-from shm_replay.errors import Closed
+from shm_replay.errors import Closed, NotFound
 from shm_replay.replay import options, printing
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.checkpoint.atomic import PathLike
 from shm_replay.replay.checkpoint.saving import Saved, save
 from shm_replay.replay.opening import Inspectable, is_file, open_source
 from shm_replay.replay.read import listing
-from shm_replay.replay.read.handle import _MEMORY, MAX_BATCH_ROWS
+from shm_replay.replay.read.pipeline import make_pipeline
 from shm_replay.replay.schema.values import conform_ids
 from shm_replay.replay.store import Store
 from shm_replay.replay.windows import Transitions, Window
@@ -141,14 +140,19 @@ class Inspector(Closing):
         priority: str | None = None,
         uniform: bool = False,
     ) -> Batch:
-        """Draw with a reader's odds and weights, but leave no trace. It never waits, and reads every row's priority."""
+        """Draw as a reader would, but leave no trace. It never waits. By priority, it reads every row's."""
         store = self._viewed
         episode_first = isinstance(window, Transitions) and window.episode_first
         uniform = options.flag(uniform, "uniform") or episode_first or not store.spec.trees
         tree = 0 if uniform and priority is None else scanning.choose_tree(store, priority)
-        drawer = Drawer(store, window, fields, tree, uniform, options.random_state(seed))
-        size = options.whole(batch_size, "batch_size", 1, min(MAX_BATCH_ROWS, _MEMORY // drawer.row_bytes))
-        return drawer.draw(size, options.real(beta, "beta", 0))
+        pipeline, state = make_pipeline(store, window, fields, tree=tree), options.random_state(seed)
+        size, beta = options.whole(batch_size, "batch_size", 1, pipeline.most_rows), options.real(beta, "beta", 0)
+        if arrays := pipeline.plan.peek(size, beta, state, -1 if uniform else tree, episode_first):
+            return pipeline.batch(arrays)
+        raise NotFound(
+            f"{store.address} has no row with a complete window and a positive mass that stays long enough to be "
+            f"read, among {store.ring.steps():,} stored steps. Try again after more are added, or use a shorter window."
+        )
 
     @explaining_shortages("describe the fields")
     def describe(

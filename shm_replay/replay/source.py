@@ -86,5 +86,4 @@ def batch_size_limit(source: object) -> tuple[str, int | None]:
 
 def await_untaken(reader: Reader, timeout: float | None) -> None:
     """Wait until there is a row to take, and leave it."""
-    _, pipeline = reader._parts or reader._closed()
-    reader._find(pipeline.core, 1, 1, 0, timeout)
+    reader._await_untaken(timeout)

@@ -16,6 +16,7 @@ LOG_EVERY = 10.0
 _FIRST_PAUSE = 50e-6
 _LONGEST_PAUSE = 5e-3
 _LONGEST_REST = 0.25
+_GRACE = 0.1  # for tries that others spoil, so that a poll can outlast a little bad luck
 
 _interruption: str | None = None
 # A thread that works for another sets this. It is told what each wait is for, and returns why to end it, or None.
@@ -34,22 +35,36 @@ class Waiter:
     def __init__(self, subject: str, timeout: float | None, is_hopeless: Callable[[], str | None]) -> None:
         self._subject, self._timeout, self._is_hopeless = subject, timeout, is_hopeless
         self._started = self._woke = self._logged = time.monotonic()
-        self._pause = _FIRST_PAUSE
+        self._pause, self._retries = _FIRST_PAUSE, 0
 
     def remaining(self) -> float | None:
         return None if self._timeout is None else max(self._timeout - (time.monotonic() - self._started), 0)
 
-    def pause(self, awaited: Callable[[], str], *, rest: bool = True) -> None:
-        """Sleep briefly, or raise if the wait is over. `awaited` says for what, and is seldom called."""
+    def _check_clock(self, awaited: Callable[[], str], grace: float) -> float:
         now = time.monotonic()
-        if reason := _interruption or watcher.get()(awaited) or self._is_hopeless():
-            raise Closed(f"{self._subject} stopped waiting for {awaited()}: {reason}.")
-        remaining = self.remaining()
-        if remaining == 0:
-            raise Timeout(f"{self._subject} waited {round(self._timeout or 0, 3):g} s for {awaited()}.")
+        if self._timeout is not None and now - self._started >= self._timeout + grace:
+            raise Timeout(f"{self._subject} waited {round(self._timeout, 3):g} s for {awaited()}.")
         if now - self._logged >= LOG_EVERY:
             self._logged = now
             log.warning("%s has waited %.0f s for %s", self._subject, now - self._started, awaited())
+        return now
+
+    def retry(self, awaited: Callable[[], str]) -> None:
+        """Before another try at what was there, but changed under us. Raises once the time is up."""
+        self._retries += 1
+        if self._retries > 1:
+            self._check_clock(awaited, _GRACE)
+        if self._retries % 64 == 0:
+            self._check_hope(awaited)
+
+    def _check_hope(self, awaited: Callable[[], str]) -> None:
+        if reason := _interruption or watcher.get()(awaited) or self._is_hopeless():
+            raise Closed(f"{self._subject} stopped waiting for {awaited()}: {reason}.")
+
+    def pause(self, awaited: Callable[[], str], *, rest: bool = True) -> None:
+        """Sleep briefly, or raise if the wait is over. `awaited` says for what, and is seldom called."""
+        self._check_hope(awaited)
+        now, remaining = self._check_clock(awaited, 0), self.remaining()
         # A try that took long is followed by as long a rest, so that a waiter leaves the core to the samplers.
         pause = max(self._pause, min(now - self._woke, _LONGEST_REST)) if rest else _FIRST_PAUSE
         time.sleep(pause if remaining is None else min(pause, remaining))

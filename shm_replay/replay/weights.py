@@ -1,6 +1,7 @@
 """Policy weights: a small ring that publishers write and samplers read at its newest row.
 
-It has a slot for each publisher, one for the newest version, which is never evicted, and one to spare.
+It has a slot for each publisher, one for the newest version, which is never evicted, and one for a version that
+a reader has pinned, so that a fast publisher cannot overwrite every copy that a slow reader begins.
 The manager makes the segment empty. The first to know the arrays' shapes lays it out, under a lock on a byte.
 """
 
@@ -28,6 +29,7 @@ from shm_replay.shm.segment import Segment
 
 _PUBLISHED = "\0published"  # a field that no array is called
 MAX_PUBLISHERS = 64
+_MOST_COPIES = 8  # in a call that has no deadline
 
 
 class Snapshot(Mapping[str, Any]):
@@ -104,9 +106,12 @@ class Weights:
 
     def latest(self, *, newer_than: int = 0) -> Snapshot | None:
         """The newest whole version, or None if it is not newer than that. Never waits."""
+        return self._fetch(newer_than, None)
+
+    def _fetch(self, newer_than: int, waiter: Waiter | None) -> Snapshot | None:
         if type(newer_than) is not int:
             newer_than = options.whole(newer_than, "newer_than", 0)
-        snapshot = self._copy_newest(newer_than)
+        snapshot = self._copy_newest(newer_than, waiter)
         if snapshot is not None and self._writable:
             self._show_fetched(snapshot.version)
         return snapshot
@@ -121,26 +126,50 @@ class Weights:
             if follower := self._follower:
                 follower._show_fetched(version)
 
-    def _copy_newest(self, newer_than: int = 0) -> Snapshot | None:
+    def _copy_to_save(self) -> Snapshot | None:
+        is_published, snapshot = self.version > 0, self._copy_newest(0, None)
+        if is_published and snapshot is None:
+            raise ReplayError(
+                f"the weights {self.address} were overwritten each of the {_MOST_COPIES} times that they were "
+                "copied, so nothing was saved. Publish them less often, or save from the run itself."
+            )
+        return snapshot
+
+    def _copy_newest(self, newer_than: int, waiter: Waiter | None) -> Snapshot | None:
+        """A version that was the newest at some time during the call."""
         if (mapped := self._map()) is None:
             return None
         store, pipeline = mapped
-        while (version := self._version_of(store, newest := store.ring.newest())) > max(newer_than, 0):
-            batch = pipeline.read(np.array([newest]))
-            if batch.size:  # else it was overwritten meanwhile, so there is a newer one
+        ring, pinned = store.ring, 0
+        oldest = wanted = ring.newest()
+        if self._version_of(store, wanted) <= max(newer_than, 0):
+            return None
+        for _ in range(_MOST_COPIES):
+            # The first try only takes a free pin. A later one joins its holder, or takes one that is stale.
+            found = ring.pin(pinned, wanted) if self._writable else 0
+            try:
+                batch = pipeline.read(np.array([wanted]))
+            finally:
+                if found == wanted != pinned:
+                    ring.pin(wanted, 0)
+            if batch.size:
                 arrays = _only_row(dict(batch))
-                return Snapshot(arrays, version, float(arrays.pop(_PUBLISHED)))
+                return Snapshot(arrays, self._version_of(store, wanted), float(arrays.pop(_PUBLISHED)))
+            if waiter:
+                waiter.retry(lambda: "a version that stays for long enough to be copied")
+            pinned, lost = ring.pin(0, 0) if self._writable else 0, wanted
+            wanted = pinned if oldest <= pinned != lost else ring.newest()
         return None
 
     def wait(self, *, newer_than: int = 0, timeout: float | None = None) -> Snapshot:
         """As `latest`, but waits until there is such a version."""
         waiter = self._waiter(options.seconds(timeout))
-        if (snapshot := self.latest(newer_than=newer_than)) is not None:
+        if (snapshot := self._fetch(newer_than, waiter)) is not None:
             return snapshot
         with liveness.Hold() as hold:
             with contextlib.suppress(OSError):  # only watchers care
                 hold.take(self._segment.fd, liveness.WAITING + os.getpid())
-            while (snapshot := self.latest(newer_than=newer_than)) is None:
+            while (snapshot := self._fetch(newer_than, waiter)) is None:
                 waiter.pause(lambda: f"a version after {newer_than}" if newer_than else "the first version")
         return snapshot
 

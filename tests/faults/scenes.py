@@ -62,7 +62,7 @@ def draw_windows(sr, address, kind):
 
 
 def draw_in_vain(sr, address, kind):
-    """No episode is long enough, so the reader masks one row after another."""
+    """No episode is long enough, so the reader hides one row after another."""
     reader = sr.attach(address).reader(sr.Sequences(max(selfchecking.EPISODE_LENGTHS) + 1, full=True), seed=0)
     yield
     with contextlib.suppress(sr.Timeout):
@@ -107,7 +107,7 @@ SCENES = {
     "compressed episodes": Scene(COMPRESSED_EPISODES, write_episodes),
     "learning": Scene(PLAIN, learn, first_passes=2),
     "windows": Scene(EPISODES, draw_windows),
-    "masking": Scene(EPISODES, draw_in_vain),
+    "sieving": Scene(EPISODES, draw_in_vain),
     "inspecting": Scene(EPISODES, inspect),
     "recovery of a half-copied row": after(PLAIN, write_rows, "copy", 8),
     "recovery of a counted row": Scene(PLAIN, recover, 200, (write_rows, ("count", 3))),

@@ -18,7 +18,7 @@ from tests.processes import PATIENCE, Children, eventually
 IN_CHECKPOINTS = {"save", "restore"}  # test_checkpoints.py asserts that it reaches these
 IN_SCHEMES = {"offer", "reserve", "take"}  # and test_schemes.py, these
 HOLDING_A_SLOT = {"claim", "copy", "count", "vacate", "chunk"}
-UNDER_THE_LOCK = {"takeover", "drain", "fold", "refresh", "draw", "mask", "priority", "update", "annotate"}
+UNDER_THE_LOCK = {"takeover", "drain", "fold", "refresh", "draw", "priority", "update", "annotate"}
 
 
 @contextlib.contextmanager

@@ -172,7 +172,7 @@ def test_a_taken_step_is_kept_while_an_earlier_window_needs_it(manager):
     buffer = manager.create("b", STEP, capacity=6, episodic=True, back_pressure="steps")
     writer, reader = buffer.writer(timeout=0), buffer.reader(sr.Transitions(3))
     ids = play(writer, range(4))
-    reader._mark(reader._parts[1].core, ids[1:], None)  # as when the first step's window came just too late
+    reader._mark(reader._parts[1].plan, ids[1:], None)  # as when the first step's window came just too late
     with pytest.raises(sr.Timeout):
         reader.take(2, timeout=0)
     with pytest.raises(sr.Timeout):

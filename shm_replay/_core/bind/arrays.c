@@ -2,9 +2,6 @@
 #include "bind/common.h"
 
 #include <float.h>
-#include <sys/mman.h>
-
-#include "os/pages.h"
 
 /* Fresh memory costs a page fault every 4 KB, several times what filling it does. Each array has a block of
  * its own, which returns here when the last array, view or tensor on it is gone. Guarded by the GIL. */
@@ -42,11 +39,9 @@ static Block *get_block(size_t size) {
         freed += spares[0]->size;
         free(take_spare(0));
     }
-    void *memory;
-    if (posix_memalign(&memory, size >= HUGE_PAGE ? HUGE_PAGE : BLOCK_HEAD, BLOCK_HEAD + size)) return NULL;
-    if (size >= HUGE_PAGE) madvise(memory, size, MADV_HUGEPAGE);
-    ((Block *)memory)->size = size;
-    return memory;
+    Block *block = allocate_aligned(BLOCK_HEAD + size);
+    if (block) block->size = size;
+    return block;
 }
 
 PyObject *new_array(PyArray_Descr *dtype, const Shape *shape) {

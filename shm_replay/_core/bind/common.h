@@ -13,11 +13,9 @@
 #endif
 #include <numpy/arrayobject.h>
 #include <errno.h>
-#include <pthread.h>
-#include <stdlib.h>
-#include <unistd.h>
 
-#include "read/gather.h"
+#include "os/mapping.h"
+#include "read/fill.h"
 #include "ring/handle.h"
 
 enum { PRIORITY_OPTION = -1, ACTIVE_OPTION = -2 }; /* among the places of a writer's inputs */
@@ -43,8 +41,7 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     Ring ring;
-    char *mapping;
-    size_t mapping_size;
+    Mapping mapping;
     bool writable;
 } RingObject;
 
@@ -59,6 +56,7 @@ typedef struct {
     RingObject *ring;
     Plan plan;
     OutputType *types;
+    size_t steps_a_row; /* in its last batch, along the axis of the outputs AT_REST */
 } PlanObject;
 
 /* The start of a writer and of a reader. */
@@ -119,5 +117,13 @@ const u64 *exact_ids(PyObject *value, size_t *count);
 /* Fills `to` from a float, or a float array of this shape. False for anything else, or a value out of range. */
 bool read_priorities(PyObject *value, const Shape *shape, size_t count, double most, float *to);
 
-/* plan.c: a list of one array per output, then the ids; `data` receives each one's address. */
-PyObject *plan_arrays(const PlanObject *plan, size_t rows, size_t steps, char **data);
+/* batch.c */
+typedef struct {
+    PlanObject *plan;
+    PyObject *list; /* an array for each output, then the ids and the weights */
+    float *weights;
+} BatchArrays;
+/* Makes the arrays and opens the filling. `data` has room for a pointer to each. */
+bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t rows, char **data);
+/* Closes the filling, and if it is done returns the list, with arrays that are no longer than what they hold. */
+PyObject *batch_close(BatchArrays *batch, Filling *filling, bool is_done);

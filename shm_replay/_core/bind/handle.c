@@ -1,8 +1,6 @@
 /* What writers and readers have in common: one call at a time, forks, closing, errors and waiting. */
 #include "bind/common.h"
 
-#include <time.h>
-
 PyObject *handle_fail(HandleObject *self, Status status, size_t row, int column) {
     if (status == NO_MEMORY) return PyErr_NoMemory();
     Py_XDECREF(PyObject_CallMethod((PyObject *)self, "_fail", "inii", status, (Py_ssize_t)row, column, errno));
@@ -45,12 +43,7 @@ static inline void notice_fork(HandleObject *self) {
 static inline bool take_mutex(HandleObject *self) {
     notice_fork(self);
     for (int busy = pthread_mutex_trylock(&self->mutex); busy;) {
-        struct timespec until;
-        clock_gettime(CLOCK_REALTIME, &until);
-        until.tv_nsec += 20000000;
-        until.tv_sec += until.tv_nsec / 1000000000;
-        until.tv_nsec %= 1000000000;
-        WITHOUT_GIL_IF(true, busy = pthread_mutex_timedlock(&self->mutex, &until));
+        WITHOUT_GIL_IF(true, busy = !mutex_lock_within(&self->mutex, 20000));
         if (busy && PyErr_CheckSignals() < 0) return false;
     }
     return true;

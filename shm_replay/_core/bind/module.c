@@ -2,7 +2,6 @@
 #define IMPORTS_NUMPY
 #include "bind/common.h"
 
-#include "os/pages.h"
 #include "index/kernels.h"
 
 PyTypeObject *ring_type, *plan_type, *form_type, *prepared_type;
@@ -14,7 +13,7 @@ void free_object(PyObject *self) {
 }
 
 bool check_mapped(const RingObject *ring, bool writable) {
-    if (ring->mapping && (ring->writable || !writable)) return true;
+    if (ring->mapping.memory && (ring->writable || !writable)) return true;
     return PyErr_SetString(PyExc_ValueError, "the ring is not mapped for this"), false;
 }
 

@@ -1,5 +1,7 @@
-/* Plan: what to cut from a ring for each row of a batch. Fetching by id needs no handle and writes nothing. */
+/* Plan: what to cut from a ring for each row of a batch. Its own reads need no handle and write nothing. */
 #include "bind/common.h"
+
+#include "read/draw.h"
 
 static bool refuse(void) { return PyErr_SetString(PyExc_ValueError, "an output does not fit its ring"), false; }
 
@@ -7,6 +9,8 @@ static bool refuse(void) { return PyErr_SetString(PyExc_ValueError, "an output d
 static bool fits(const Plan *plan, const Output *output) {
     const Column *column = output->column;
     if (output->frames > 1 && (output->what != FIELD || output->frames > plan->window.frames)) return false;
+    bool needs_end = output->where == AT_REST || output->where == AT_GOAL || output->what == LENGTH;
+    if (needs_end && (!plan->window.to_end || plan->window.crosses)) return false;
     switch (output->what) {
     case FIELD:
     case ANNOTATION: return column && output->size == column->size;
@@ -17,6 +21,7 @@ static bool fits(const Plan *plan, const Output *output) {
                output->size / output->pad_size * output->item_size == column->size;
     case TRUNCATED:
     case HAS_ANNOTATION: return column && output->size == 1;
+    case IS_CHOSEN: return output->size == 1 && output->where == AT_ANCHOR && plan->goal;
     case IS_REAL:
     case IS_FIRST: return output->size == 1;
     case DISCOUNT: return output->size == sizeof(float);
@@ -62,20 +67,20 @@ static bool parse_output(PyObject *tuple, const Plan *plan, Output *output, Outp
 static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     static char *names[] = {"ring",       "outputs",         "before",  "after",      "frames",     "stride",
                             "needs_next", "needs_following", "crosses", "full",       "from_start", "to_end",
-                            "skips_cut",  "gamma",           "goal",    "time_major", "ragged",     NULL};
+                            "skips_cut",  "gamma",           "goal",    "time_major", "share",      NULL};
     RingObject *ring;
     PyObject *outputs;
     unsigned long long before = 0, after = 1, frames = 1, stride = 1;
     int needs_next = 0, needs_following = 0, crosses = 0, full = 0, from_start = 0, to_end = 0, skips_cut = 0;
-    int goal = NO_GOAL, time_major = 0, ragged = 0;
-    double gamma = 1;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!|$KKKKpppppppdipp", names, ring_type, &ring, &PyList_Type,
+    int goal = NO_GOAL, time_major = 0;
+    double gamma = 1, share = 0;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!|$KKKKpppppppdipd", names, ring_type, &ring, &PyList_Type,
                                      &outputs, &before, &after, &frames, &stride, &needs_next, &needs_following,
                                      &crosses, &full, &from_start, &to_end, &skips_cut, &gamma, &goal, &time_major,
-                                     &ragged) ||
+                                     &share) ||
         !check_mapped(ring, false))
         return NULL;
-    if (!after || !frames || !stride || (before | after | frames) > UINT32_MAX || (goal && !to_end))
+    if (!after || !frames || !stride || (before | after | frames) > UINT32_MAX || (to_end && !ring->ring.episodic))
         return refuse(), NULL;
 
     PlanObject *self = (PlanObject *)PyType_GenericAlloc(type, 0);
@@ -89,7 +94,7 @@ static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *keywords
         .gamma = gamma,
         .goal = (Goal)goal,
         .time_major = time_major,
-        .ragged = ragged,
+        .share = share,
         .outputs = calloc(count + 1, sizeof(Output)),
     };
     self->types = calloc(count + 1, sizeof(OutputType));
@@ -110,88 +115,56 @@ static void plan_dealloc(PlanObject *self) {
     free_object((PyObject *)self);
 }
 
-static PyObject *output_array(const PlanObject *self, int index, size_t rows, size_t steps) {
-    const Plan *plan = &self->plan;
-    const Output *output = &plan->outputs[index];
-    const Shape *trailing = &self->types[index].shape;
-    Shape shape;
-    shape.count = 1;
-    shape.sizes[0] = (npy_intp)rows;
-    if (output->where >= AT_EACH && plan->ragged) {
-        shape.sizes[0] = (npy_intp)steps;
-    } else if (output->where >= AT_EACH) {
-        shape.count = 2;
-        shape.sizes[plan->time_major] = (npy_intp)rows;
-        shape.sizes[!plan->time_major] = (npy_intp)positions_of(plan, output);
-    }
-    for (int axis = 0; axis < trailing->count; axis++) shape.sizes[shape.count++] = trailing->sizes[axis];
-    return new_array(self->types[index].dtype, &shape);
-}
-
-PyObject *plan_arrays(const PlanObject *self, size_t rows, size_t steps, char **data) {
-    int count = self->plan.output_count;
-    PyObject *list = PyList_New(count + 1);
-    for (int index = 0; list && index <= count; index++) {
-        PyObject *array = index < count ? output_array(self, index, rows, steps) : new_vector(NPY_INT64, rows);
-        if (!array) return Py_DecRef(list), NULL;
-        data[index] = PyArray_DATA((PyArrayObject *)array);
-        PyList_SetItem(list, index, array);
-    }
-    return list;
-}
-
-static size_t fetch_plain(Gather *gather, const u64 *ids, u64 *kept_ids) {
-    enum { GROUP = 32 };
-    const Ring *ring = gather->plan->ring;
-    size_t kept = 0, group = ring->row_size > 512 ? 1 : GROUP;
-    for (size_t at = 0; at < gather->size;) {
-        Row *rows[GROUP];
-        size_t count = 0, after[GROUP];
-        for (; at < gather->size && count < group; at++) {
-            if (at + 8 < gather->size) __builtin_prefetch(row_of(ring, ids[at + 8]));
-            if (!holds(rows[count] = row_of(ring, ids[at]), ids[at])) continue;
-            kept_ids[kept + count] = ids[at];
-            after[count++] = at + 1;
-        }
-        size_t held = gather_plain(gather, rows, kept_ids + kept, count, kept);
-        if (held < count) at = after[held]; /* that row went, but those after it may not have */
-        kept += held;
-    }
-    return kept;
-}
-
-static size_t fetch_each(Gather *gather, const u64 *ids, u64 *kept_ids, u64 random) {
-    if (gather->plan->plain) return fetch_plain(gather, ids, kept_ids);
-    size_t kept = 0;
-    for (size_t at = 0; at < gather->size; at++) {
-        if (at + 8 < gather->size) __builtin_prefetch(row_of(gather->plan->ring, ids[at + 8]));
-        if (gather_window(gather, kept_ids[kept] = ids[at], kept, &random)) kept++;
-    }
-    return kept;
-}
-
-static PyObject *plan_fetch(PlanObject *self, PyObject *args) {
-    PyObject *wanted;
-    Py_ssize_t steps;
-    unsigned long long seed;
-    if (!PyArg_ParseTuple(args, "OnK", &wanted, &steps, &seed)) return NULL;
-    size_t count, kept = 0;
+/* The windows of these ids, less those that are gone or incomplete. */
+static PyObject *plan_read(PlanObject *self, PyObject *wanted) {
+    size_t count, done = 0;
     const u64 *ids = exact_ids(wanted, &count);
-    if (!ids || steps < 0) return PyErr_Format(PyExc_TypeError, "ids must be a vector of int64");
-
-    char *data[self->plan.output_count + 1];
-    PyObject *arrays = plan_arrays(self, count, (size_t)steps, data);
-    if (!arrays) return NULL;
-    Gather gather;
-    bool opened = gather_open(&gather, &self->plan, data, count);
-    gather.steps_room = (size_t)steps;
-    bool takes_long = self->plan.window.to_end || count * self->plan.row_bytes > BYTES_WORTH_THE_GIL;
-    if (opened) WITHOUT_GIL_IF(takes_long, kept = fetch_each(&gather, ids, (u64 *)data[self->plan.output_count], seed));
-    gather_close(&gather);
-    if (!opened || gather.walk.out_of_memory) return Py_DecRef(arrays), PyErr_NoMemory();
-    return Py_BuildValue("Nnn", arrays, (Py_ssize_t)kept, (Py_ssize_t)gather.steps_done);
+    if (!ids) return PyErr_Format(PyExc_TypeError, "ids must be a vector of int64");
+    char *data[self->plan.output_count + 2];
+    BatchArrays batch;
+    Filling filling;
+    if (!batch_open(&batch, &filling, self, count, data)) return NULL;
+    /* The same ids get the same goals. */
+    for (size_t at = 0; self->plan.goal && at < count; at++) filling.gather.seed = filling.gather.seed * 31 + ids[at];
+    Status status;
+    for (bool takes_long = is_long_work(&self->plan, count);; takes_long = true) {
+        WITHOUT_GIL_IF(takes_long, status = fill_given(&filling, ids, count, &done, &(Effort){takes_long, 0, 0}));
+        if (status != AGAIN || PyErr_CheckSignals() < 0) break;
+    }
+    if (status == NO_MEMORY) PyErr_NoMemory();
+    filling_finish(&filling);
+    for (size_t at = 0; at < filling.filled; at++) batch.weights[at] = 1;
+    return batch_close(&batch, &filling, status == OK);
 }
 
-static PyMethodDef methods[] = {{"fetch", METHOD(plan_fetch), METH_VARARGS, NULL}, {0}};
+/* Draws as a reader would, but from the rows' own priorities. None if nothing can be drawn. */
+static PyObject *plan_peek(PlanObject *self, PyObject *args) {
+    Py_ssize_t size;
+    double beta;
+    unsigned long long seed;
+    int tree, episode_first;
+    if (!PyArg_ParseTuple(args, "ndKip", &size, &beta, &seed, &tree, &episode_first)) return NULL;
+    Ring *ring = &self->ring->ring;
+    if (size < 1 || tree >= ring->tree_count || (episode_first && !ring->episodic)) return refuse(), NULL;
+    Reader reader = {.handle.ring = ring, .random = seed, .tree = tree, .episode_first = episode_first};
+    char *data[self->plan.output_count + 2];
+    BatchArrays batch;
+    Draw draw;
+    if (!batch_open(&batch, &draw.filling, self, (size_t)size, data)) return NULL;
+    Status status = draw_open(&draw, batch.weights) ? AGAIN : NO_MEMORY;
+    while (status == AGAIN && PyErr_CheckSignals() == 0)
+        WITHOUT_GIL_IF(true, status = draw_batch(&reader, &draw, beta, &(Effort){.may_take_long = true}));
+    draw_close(&draw);
+    sieve_close(&reader.sieve);
+    if (status == NO_MEMORY) PyErr_NoMemory();
+    PyObject *arrays = batch_close(&batch, &draw.filling, status == OK);
+    return status == NO_WINDOW ? Py_NewRef(Py_None) : arrays;
+}
+
+static PyMethodDef methods[] = {
+    {"read", METHOD(plan_read), METH_O, NULL},
+    {"peek", METHOD(plan_peek), METH_VARARGS, NULL},
+    {0},
+};
 static PyType_Slot slots[] = {{Py_tp_new, plan_new}, {Py_tp_dealloc, plan_dealloc}, {Py_tp_methods, methods}, {0}};
 PyType_Spec plan_spec = {"shm_replay._core.native.Plan", sizeof(PlanObject), 0, Py_TPFLAGS_DEFAULT, slots};

@@ -4,7 +4,7 @@
 #include "read/draw.h"
 #include "index/index.h"
 #include "ring/annotation.h"
-#include "ring/pace.h"
+#include "recover/reap.h"
 #include "ring/random.h"
 #include "read/take.h"
 
@@ -22,7 +22,8 @@ static Status open_seat(HandleObject *base, bool forked) {
     Reader *reader = &((ReaderObject *)base)->reader;
     Status status = handle_open(&reader->handle, &base->ring->ring, READING);
     if (forked && status == OK) {
-        ((ReaderObject *)base)->taker = (Taker){0}; /* another thread may have been in the middle of it */
+        ((ReaderObject *)base)->taker = (Taker){0}; /* another thread may have been in the middle of these */
+        reader->sieve = (Sieve){0};
         u64 number = reader->handle.number;
         reader->random ^= random_bits(&number);
     }
@@ -30,7 +31,12 @@ static Status open_seat(HandleObject *base, bool forked) {
 }
 
 static void close_seat(HandleObject *base) {
-    if (base->seated) handle_close(&((ReaderObject *)base)->reader.handle);
+    ReaderObject *self = (ReaderObject *)base;
+    if (base->seated) {
+        handle_close(&self->reader.handle);
+        taker_close(&self->taker);
+        sieve_close(&self->reader.sieve);
+    }
     forget_spare_memory();
 }
 
@@ -62,15 +68,16 @@ static int reader_init(ReaderObject *self, PyObject *args, PyObject *keywords) {
 
 static void reader_dealloc(ReaderObject *self) {
     handle_discard(&self->base);
-    free(self->taker.pending);
     free_object((PyObject *)self);
 }
 
 static void reap_if_due(ReaderObject *self) {
     self->now = milliseconds();
     if (self->now < self->next_reap) return;
-    self->next_reap = self->now + REAP_EVERY_MILLISECONDS;
-    WITHOUT_GIL_IF(true, reap_the_dead(self->reader.handle.ring));
+    bool is_done;
+    WITHOUT_GIL_IF(true, is_done = reap_the_dead(self->reader.handle.ring, &(Effort){.may_take_long = true}));
+    /* What is left over gets half of our time. */
+    self->next_reap = milliseconds() + (is_done ? REAP_EVERY_MILLISECONDS : PIECE_MILLISECONDS);
 }
 
 /* A row's age is how many came after it. One batch for each tick of the clock is enough, and costs nothing. */
@@ -86,15 +93,15 @@ static void record_ages(ReaderObject *self, const u64 *ids, size_t count) {
     show(handle, AGED, gauge_of(handle->seat, AGED) + count);
 }
 
-typedef Status Attempt(ReaderObject *self, void *call, bool patient);
+typedef Status Attempt(ReaderObject *self, void *call, Effort *effort);
 
 /* Tries once with the GIL if the job is small, and from then on without it, waiting between the tries. */
-static inline bool persist(ReaderObject *self, Attempt *attempt, void *call, bool patient, PyObject *timeout) {
+static inline bool persist(ReaderObject *self, Attempt *attempt, void *call, bool takes_long, PyObject *timeout) {
     PyObject *waiter = NULL;
     Status status = AGAIN;
-    for (; handle_enter(&self->base); patient = true) {
+    for (; handle_enter(&self->base); takes_long = true) {
         reap_if_due(self);
-        WITHOUT_GIL_IF(patient, status = attempt(self, call, patient));
+        WITHOUT_GIL_IF(takes_long, status = attempt(self, call, &(Effort){.may_take_long = takes_long}));
         handle_exit(&self->base);
         if (status == OK || !handle_wait(&self->base, status, timeout, &waiter)) break;
     }
@@ -103,26 +110,21 @@ static inline bool persist(ReaderObject *self, Attempt *attempt, void *call, boo
 }
 
 typedef struct {
-    Draw draw;
     double beta;
-    u64 random; /* as it was when the draw last started from nothing */
+    Draw draw;
 } Sampling;
 
-static Status try_sampling(ReaderObject *self, void *call, bool patient) {
+static Status try_sampling(ReaderObject *self, void *call, Effort *effort) {
     Sampling *sampling = call;
-    Draw *draw = &sampling->draw;
-    if (!draw->rounds) sampling->random = self->reader.random;
-    Status status = draw_batch(&self->reader, draw, sampling->beta, patient);
-    /* How long a reader had to wait must not change what a seed draws. */
-    if (status != OK && !draw->rounds) self->reader.random = sampling->random;
-    if (status == OK) record_ages(self, draw->ids, draw->gather.size);
+    Status status = draw_batch(&self->reader, &sampling->draw, sampling->beta, effort);
+    if (status == OK) record_ages(self, sampling->draw.filling.ids, sampling->draw.filling.filled);
     return status;
 }
 
 static PyObject *reader_sample(ReaderObject *self, PyObject *const *args, Py_ssize_t count) {
     if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
     PlanObject *plan = count == 4 && Py_IS_TYPE(args[0], plan_type) ? (PlanObject *)args[0] : NULL;
-    if (!plan || plan->ring != self->base.ring || plan->plan.ragged)
+    if (!plan || plan->ring != self->base.ring)
         return PyErr_Format(PyExc_TypeError, "expected a plan for this ring, a size, beta and a timeout");
     size_t size = PyLong_AsSize_t(args[1]);
     Sampling sampling;
@@ -130,57 +132,48 @@ static PyObject *reader_sample(ReaderObject *self, PyObject *const *args, Py_ssi
     if (PyErr_Occurred()) return NULL;
     if (!size) return PyErr_Format(PyExc_ValueError, "a batch needs a row");
 
-    int outputs = plan->plan.output_count;
-    char *data[outputs + 1];
-    PyObject *arrays = plan_arrays(plan, size, 0, data), *weights = arrays ? new_vector(NPY_FLOAT32, size) : NULL;
-    bool done = weights && PyList_Append(arrays, weights) == 0;
-    if (done) {
-        bool takes_long = plan->plan.window.to_end || self->reader.episode_first || plan->plan.largest_packed ||
-                          size * plan->plan.row_bytes > BYTES_WORTH_THE_GIL;
-        done = draw_open(&sampling.draw, &plan->plan, data, (u64 *)data[outputs],
-                         PyArray_DATA((PyArrayObject *)weights), size)
-                   ? persist(self, try_sampling, &sampling, takes_long, args[3])
-                   : PyErr_NoMemory() != NULL;
-        draw_close(&sampling.draw);
-    }
-    Py_XDECREF(weights);
-    if (!done) Py_CLEAR(arrays);
-    return arrays;
+    char *data[plan->plan.output_count + 2];
+    BatchArrays batch;
+    if (!batch_open(&batch, &sampling.draw.filling, plan, size, data)) return NULL;
+    bool takes_long = is_long_work(&plan->plan, size) || self->reader.episode_first;
+    bool is_done = draw_open(&sampling.draw, batch.weights)
+                       ? persist(self, try_sampling, &sampling, takes_long, args[3])
+                       : PyErr_NoMemory() != NULL;
+    draw_close(&sampling.draw);
+    return batch_close(&batch, &sampling.draw.filling, is_done);
 }
 
 typedef struct {
-    const u64 *ids;
-    size_t count;
-    const void *values;
-    u64 applied;
-} WriteBack;
+    WriteBack back;
+    Folding folding;
+} Updating;
 
-static Status try_updating(ReaderObject *self, void *call, bool patient) {
-    WriteBack *back = call;
-    return index_update(&self->reader.handle, self->updated_tree, back->ids, back->values, back->count, patient,
-                        &back->applied);
+static Status try_updating(ReaderObject *self, void *call, Effort *effort) {
+    Updating *updating = call;
+    return index_update(&self->reader.handle, self->updated_tree, &updating->back, &updating->folding, effort);
 }
 
 /* Returns None if the arguments need converting or refusing first. */
 static PyObject *reader_update(ReaderObject *self, PyObject *const *args, Py_ssize_t count) {
     if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
-    WriteBack back;
-    if (count != 3 || self->updated_tree < 0 || !(back.ids = exact_ids(args[0], &back.count))) Py_RETURN_NONE;
-    float *priorities = malloc(back.count * sizeof(float) + 1);
-    if (!(back.values = priorities)) return PyErr_NoMemory();
-    Shape shape = {1, {(npy_intp)back.count}};
+    Updating updating = {0};
+    WriteBack *back = &updating.back;
+    if (count != 3 || self->updated_tree < 0 || !(back->ids = exact_ids(args[0], &back->count))) Py_RETURN_NONE;
+    float *priorities = malloc(back->count * sizeof(float) + 1);
+    if (!(back->values = priorities)) return PyErr_NoMemory();
+    Shape shape = {1, {(npy_intp)back->count}};
     PyObject *result = NULL;
-    if (!read_priorities(args[1], &shape, back.count, self->base.ring->ring.trees[self->updated_tree].most, priorities))
+    if (!read_priorities(args[1], &shape, back->count, self->base.ring->ring.trees[self->updated_tree].most,
+                         priorities))
         result = Py_NewRef(Py_None);
-    else if (persist(self, try_updating, &back, back.count > ROWS_WORTH_THE_GIL, args[2]))
-        result = PyLong_FromUnsignedLongLong(back.applied);
+    else if (persist(self, try_updating, &updating, back->count > ROWS_WORTH_THE_GIL, args[2]))
+        result = PyLong_FromUnsignedLongLong(back->applied);
     free(priorities);
     return result;
 }
 
-static Status try_annotating(ReaderObject *self, void *call, bool patient) {
-    WriteBack *back = call;
-    return annotations_write(&self->reader.handle, back->ids, back->values, back->count, patient, &back->applied);
+static Status try_annotating(ReaderObject *self, void *call, Effort *effort) {
+    return annotations_write(&self->reader.handle, call, effort);
 }
 
 static PyObject *reader_annotate(ReaderObject *self, PyObject *args) {
@@ -205,82 +198,74 @@ static PyObject *reader_annotate(ReaderObject *self, PyObject *args) {
     return persist(self, try_annotating, &back, takes_long, timeout) ? PyLong_FromUnsignedLongLong(back.applied) : NULL;
 }
 
-typedef struct {
-    const Window *window;
-    u64 *ids, head_start;
-    size_t count, least;
-    bool *won, contested;
-} Taking;
-
-static Status try_finding(ReaderObject *self, void *call, bool Py_UNUSED(patient)) {
-    Taking *taking = call;
-    Handle *handle = &self->reader.handle;
-    u64 added = is_paced(handle->ring) ? seats_total(handle->ring, ADDED) : 0;
-    Status status =
-        take_find(handle, &self->taker, taking->window, taking->ids, &taking->count, taking->least, taking->head_start);
-    if ((status == NO_WINDOW || !taking->count) && is_paced(handle->ring)) pace_ask_for_more(handle->ring, added);
-    return status == NO_WINDOW ? ALL_TAKEN : status;
+static const Window *window_of(ReaderObject *self, PlanObject *plan) {
+    if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0), NULL;
+    if (plan->ring == self->base.ring && plan->ring->ring.semaphore) return &plan->plan.window;
+    return PyErr_Format(PyExc_TypeError, "expected a plan for this ring"), NULL;
 }
 
-static bool parse_window(ReaderObject *self, PlanObject *plan, Taking *taking) {
-    if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
-    taking->window = &plan->plan.window;
-    if (plan->ring == self->base.ring && (plan->ring->ring.semaphore)) return true;
-    return PyErr_Format(PyExc_TypeError, "expected a plan for this ring");
+static Status try_finding(ReaderObject *self, void *call, Effort *effort) {
+    return take_find(&self->reader.handle, &self->taker, call, effort);
 }
-
-static bool is_long(const Taking *taking) { return taking->window->to_end || taking->count > ROWS_WORTH_THE_GIL; }
 
 static PyObject *reader_find(ReaderObject *self, PyObject *args) {
     PlanObject *plan;
-    Py_ssize_t wanted, least, head_start;
-    PyObject *timeout;
-    Taking taking;
-    if (!PyArg_ParseTuple(args, "O!nnnO", plan_type, &plan, &wanted, &least, &head_start, &timeout) ||
-        !parse_window(self, plan, &taking))
+    Py_ssize_t wanted, least;
+    PyObject *timeout, *ids, *found = NULL;
+    Finding finding = {0};
+    if (!PyArg_ParseTuple(args, "O!nnO", plan_type, &plan, &wanted, &least, &timeout) ||
+        !(finding.window = window_of(self, plan)) || !(ids = new_vector(NPY_INT64, (size_t)wanted)))
         return NULL;
-    PyObject *ids = new_vector(NPY_INT64, (size_t)wanted), *found = NULL;
-    if (!ids) return NULL;
-    taking.ids = PyArray_DATA((PyArrayObject *)ids);
-    taking.count = (size_t)wanted, taking.least = (size_t)least, taking.head_start = (u64)head_start;
-    if (persist(self, try_finding, &taking, is_long(&taking), timeout))
-        found = PySequence_GetSlice(ids, 0, (Py_ssize_t)taking.count);
+    finding.ids = PyArray_DATA((PyArrayObject *)ids), finding.wanted = (size_t)wanted, finding.least = (size_t)least;
+    if (persist(self, try_finding, &finding, finding.window->to_end, timeout))
+        found = PySequence_GetSlice(ids, 0, (Py_ssize_t)finding.found);
     Py_DECREF(ids);
     return found;
 }
 
-static Status try_marking(ReaderObject *self, void *call, bool patient) {
-    Taking *taking = call;
-    Status status = take_mark(&self->reader.handle, taking->window, taking->ids, taking->count, patient, taking->won,
-                              &taking->contested);
-    if (status == OK && !taking->contested) record_ages(self, taking->ids, taking->count);
+typedef struct {
+    const Window *window;
+    const u64 *ids;
+    size_t count;
+    u64 *steps;
+    bool contested;
+} Marking;
+
+static Status try_marking(ReaderObject *self, void *call, Effort *effort) {
+    Marking *marking = call;
+    Status status = take_mark(&self->reader.handle, marking->window, marking->ids, marking->count, marking->steps,
+                              &marking->contested, effort);
+    if (status == OK && !marking->contested) record_ages(self, marking->ids, marking->count);
     return status;
 }
 
-static bool parse_marks(ReaderObject *self, PyObject *args, Taking *taking, PyObject **timeout) {
+static bool parse_marks(ReaderObject *self, PyObject *args, Marking *marking, PyObject **timeout) {
     PlanObject *plan;
     PyObject *ids;
-    return PyArg_ParseTuple(args, "O!O|O", plan_type, &plan, &ids, timeout) && parse_window(self, plan, taking) &&
-           ((taking->ids = (u64 *)exact_ids(ids, &taking->count)) || PyErr_Format(PyExc_TypeError, "expected ids"));
+    return PyArg_ParseTuple(args, "O!O|O", plan_type, &plan, &ids, timeout) &&
+           (marking->window = window_of(self, plan)) &&
+           ((marking->ids = exact_ids(ids, &marking->count)) || PyErr_Format(PyExc_TypeError, "expected ids"));
 }
 
-/* Returns True if all rows were won, False if another learner was first, and else which were. */
+/* Returns True if all rows were won, False if another learner was first, and else the steps that each stood for. */
 static PyObject *reader_mark(ReaderObject *self, PyObject *args) {
-    Taking taking;
-    PyObject *timeout = Py_None, *won;
-    if (!parse_marks(self, args, &taking, &timeout) || !(won = new_vector(NPY_BOOL, taking.count))) return NULL;
-    taking.won = PyArray_DATA((PyArrayObject *)won);
-    if (!persist(self, try_marking, &taking, is_long(&taking), timeout)) return Py_DecRef(won), NULL;
-    if (!taking.contested && memchr(taking.won, false, taking.count)) return won;
-    Py_DECREF(won);
-    return PyBool_FromLong(!taking.contested);
+    Marking marking;
+    PyObject *timeout = Py_None, *steps;
+    if (!parse_marks(self, args, &marking, &timeout) || !(steps = new_vector(NPY_INT64, marking.count))) return NULL;
+    marking.steps = PyArray_DATA((PyArrayObject *)steps);
+    bool takes_long = marking.window->to_end || marking.count > ROWS_WORTH_THE_GIL;
+    if (!persist(self, try_marking, &marking, takes_long, timeout)) return Py_DecRef(steps), NULL;
+    for (size_t at = 0; !marking.contested && at < marking.count; at++)
+        if (!marking.steps[at]) return steps;
+    Py_DECREF(steps);
+    return PyBool_FromLong(!marking.contested);
 }
 
 static PyObject *reader_unmark(ReaderObject *self, PyObject *args) {
-    Taking taking;
+    Marking marking;
     PyObject *timeout;
-    if (!parse_marks(self, args, &taking, &timeout) || !handle_enter(&self->base)) return NULL;
-    take_undo(&self->reader.handle, taking.window, taking.ids, taking.count);
+    if (!parse_marks(self, args, &marking, &timeout) || !handle_enter(&self->base)) return NULL;
+    take_undo(&self->reader.handle, marking.window, marking.ids, marking.count);
     handle_exit(&self->base);
     Py_RETURN_NONE;
 }

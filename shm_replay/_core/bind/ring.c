@@ -1,14 +1,10 @@
 /* Ring: a buffer's layout and, once mapped, its memory. */
 #include "bind/common.h"
 
-#include <fcntl.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "index/index.h"
 #include "lz4/lz4.h"
-#include "os/pages.h"
 #include "ring/random.h"
 #include "ring/slot.h"
 
@@ -88,9 +84,8 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
 static void ring_dealloc(RingObject *self) {
     Ring *ring = &self->ring;
     presence_close(&ring->presence);
-    if (self->mapping) munmap(self->mapping, self->mapping_size);
-    if (ring->fd >= 0) close(ring->fd);
-    if (ring->semaphore) sem_close(ring->semaphore);
+    mapping_close(&self->mapping);
+    if (ring->semaphore) semaphore_close(ring->semaphore);
     free(ring->columns);
     free(ring->annotations);
     free_object((PyObject *)self);
@@ -103,22 +98,15 @@ static PyObject *ring_map(RingObject *self, PyObject *args) {
     const char *semaphore;
     int writable;
     if (!PyArg_ParseTuple(args, "inpz", &fd, &offset, &writable, &semaphore)) return NULL;
-    struct stat file;
-    if (fstat(fd, &file) < 0) return PyErr_SetFromErrno(PyExc_OSError);
-    if (ring->fd >= 0 || offset < 0 || offset % 128 || (size_t)file.st_size < (size_t)offset + ring->size)
+    if (self->mapping.memory || offset < 0 || offset % 128)
         return PyErr_Format(PyExc_ValueError, "the ring cannot be mapped like this");
-
-    if ((ring->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) return PyErr_SetFromErrno(PyExc_OSError);
-    if (semaphore && (ring->semaphore = sem_open(semaphore, 0)) == SEM_FAILED) {
-        ring->semaphore = NULL;
+    if (semaphore && !ring->semaphore && !(ring->semaphore = semaphore_open(semaphore)))
         return PyErr_SetFromErrnoWithFilename(PyExc_OSError, semaphore);
-    }
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    self->mapping_size = ((size_t)offset + ring->size + page - 1) / page * page;
-    self->mapping = map_aligned(fd, 0, self->mapping_size, PROT_READ | (writable ? PROT_WRITE : 0));
-    if (!self->mapping) return PyErr_SetFromErrno(PyExc_OSError);
+    if (!mapping_open(&self->mapping, fd, (size_t)offset + ring->size, writable))
+        return PyErr_SetFromErrno(PyExc_OSError);
+    ring->fd = self->mapping.fd;
     self->writable = writable;
-    ring_lay_out(ring, self->mapping + offset);
+    ring_lay_out(ring, self->mapping.memory + offset);
     Py_RETURN_NONE;
 }
 
@@ -156,6 +144,14 @@ static PyObject *ring_steps(RingObject *self, PyObject *Py_UNUSED(unused)) {
 
 static PyObject *ring_newest(RingObject *self, PyObject *Py_UNUSED(unused)) {
     return check_mapped(self, false) ? PyLong_FromUnsignedLongLong(newest_id(&self->ring)) : NULL;
+}
+
+/* Protects the row `id` from eviction if `pinned` is what is protected now. Returns what is from now on. */
+static PyObject *ring_pin(RingObject *self, PyObject *args) {
+    unsigned long long pinned, id;
+    if (!PyArg_ParseTuple(args, "KK", &pinned, &id) || !check_mapped(self, true)) return NULL;
+    u64 found = pinned; /* the swap pairs with nothing: see is_protected in write/write.c */
+    return PyLong_FromUnsignedLongLong(SWAP_IF(self->ring.control->pinned, found, id) ? id : found);
 }
 
 static PyObject *ring_lock_holder(RingObject *self, PyObject *Py_UNUSED(unused)) {
@@ -263,7 +259,7 @@ static PyObject *ring_header_layout(RingObject *self, PyObject *Py_UNUSED(unused
 static PyObject *ring_regions(RingObject *self, PyObject *Py_UNUSED(unused)) {
     if (!check_mapped(self, false)) return NULL;
     const Ring *ring = &self->ring;
-#define REGION(name, start, end) name, (char *)(start) - self->mapping, (char *)(end) - self->mapping
+#define REGION(name, start, end) name, (char *)(start) - self->mapping.memory, (char *)(end) - self->mapping.memory
     return Py_BuildValue("{s(nn)s(nn)s(nn)s(nn)s(nn)s(nn)s(nn)}", REGION("control", ring->control, ring->control + 1),
                          REGION("seats", ring->seats, ring->seats + MAX_SEATS),
                          REGION("evictions", ring->evictions, ring->evictions + EVICTION_LOG),
@@ -284,6 +280,7 @@ static PyMethodDef methods[] = {
     {"has_manager", METHOD(ring_has_manager), METH_NOARGS, NULL},
     {"steps", METHOD(ring_steps), METH_NOARGS, NULL},
     {"newest", METHOD(ring_newest), METH_NOARGS, NULL},
+    {"pin", METHOD(ring_pin), METH_VARARGS, NULL},
     {"lock_holder", METHOD(ring_lock_holder), METH_NOARGS, NULL},
     {"extent", METHOD(ring_extent), METH_NOARGS, NULL},
     {"regions", METHOD(ring_regions), METH_NOARGS, NULL},

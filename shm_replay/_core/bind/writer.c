@@ -100,10 +100,13 @@ static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
     Status status = AGAIN;
     while (handle_enter(&self->base)) {
         Gap gap = {0};
-        WITHOUT_GIL_IF(takes_long, status = writer_add(&self->writer, &call->rows, ids, &gap));
+        WITHOUT_GIL_IF(takes_long, status = writer_add(&self->writer, &call->rows, ids, &gap,
+                                                       &(Effort){.may_take_long = takes_long}));
         handle_exit(&self->base);
-        if (status != OK && !is_wait(status)) handle_fail(&self->base, status, gap.row, gap.column);
-        if (!is_wait(status) || !handle_wait(&self->base, status, Py_None, &waiter)) break;
+        bool is_over = status != AGAIN && !is_wait(status);
+        if (is_over && status != OK) handle_fail(&self->base, status, gap.row, gap.column);
+        if (is_over || !handle_wait(&self->base, status, Py_None, &waiter)) break;
+        takes_long |= status == AGAIN;
     }
     if (waiter) handle_end_wait(&self->base, waiter);
     if (status != OK) return Py_DecRef(array), NULL;
@@ -190,15 +193,22 @@ static PyObject *suggest(WriterObject *self, PyObject *args) {
     const u64 *ids = exact_ids(id_array, &call.rows.count);
     call.leading.sizes[0] = (npy_intp)call.rows.count;
     if (!ids) return conversion_failed(), NULL;
-    if (!handle_enter(&self->base)) return NULL;
-    const Ring *ring = &self->base.ring->ring;
-    call.many_priorities = malloc(call.rows.count * (size_t)ring->tree_count * sizeof(float) + 1);
-    bool filled = call.many_priorities && fill_priorities(ring, &call, NULL, each);
-    u64 applied = filled ? index_suggest(&self->writer.handle, ids, call.priorities, call.rows.count) : 0;
-    handle_exit(&self->base);
-    if (filled || (call.many_priorities ? conversion_failed() : PyErr_NoMemory() != NULL))
-        result = PyLong_FromUnsignedLongLong(applied);
+    RingObject *ring = hold_ring(self);
+    if (!ring) return NULL;
+    call.many_priorities = malloc(call.rows.count * (size_t)ring->ring.tree_count * sizeof(float) + 1);
+    bool goes_on = call.many_priorities ? fill_priorities(&ring->ring, &call, NULL, each) || conversion_failed()
+                                        : PyErr_NoMemory() != NULL;
+    WriteBack back = {.ids = ids, .values = call.priorities, .count = call.rows.count};
+    for (bool takes_long = false; goes_on && !result && handle_enter(&self->base); takes_long = true) {
+        Status status;
+        WITHOUT_GIL_IF(takes_long,
+                       status = index_suggest(&self->writer.handle, &back, &(Effort){.may_take_long = takes_long}));
+        handle_exit(&self->base);
+        goes_on =
+            status == OK ? (result = PyLong_FromUnsignedLongLong(back.applied)) != NULL : PyErr_CheckSignals() == 0;
+    }
     free(call.many_priorities);
+    Py_DECREF((PyObject *)ring);
     return result;
 }
 
@@ -210,10 +220,10 @@ static PyObject *cut(WriterObject *self, PyObject *mask) {
     PyObject *waiter = NULL;
     Status status = AGAIN;
     bool was_open = false;
-    while (handle_enter(&self->base)) {
+    for (bool takes_long = false; handle_enter(&self->base); takes_long |= status == AGAIN) {
         for (u32 index = 0; index < self->writer.stream_count; index++)
             was_open |= chosen[index] && self->writer.streams[index].episode;
-        status = writer_cut(&self->writer, chosen);
+        WITHOUT_GIL_IF(takes_long, status = writer_cut(&self->writer, chosen, &(Effort){.may_take_long = takes_long}));
         handle_exit(&self->base);
         if (status == OK || !handle_wait(&self->base, status, Py_None, &waiter)) break;
     }

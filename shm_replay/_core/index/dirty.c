@@ -16,17 +16,25 @@ void dirty_mark(Ring *ring, u64 first, u64 count) {
     }
 }
 
-static void drain(Dirty *dirty, int level, u64 index, DirtyVisitor *visit, void *context) {
-    if (index >= dirty->count[level] || !atomic_load(&dirty->words[level][index])) return;
-    u64 bits = atomic_exchange(&dirty->words[level][index], 0); /* pairs with dirty_mark */
+/* Returns whether it left marks under this word, to which the level above must then lead again. */
+static bool drain_word(Dirty *dirty, int level, u64 index, Drain *drain) {
+    if (index >= dirty->count[level] || !atomic_load(&dirty->words[level][index])) return false;
+    if (drain->has_stopped || (index + 1) << 6 * (level + 1) <= drain->next_slot) return true;
+    u64 bits = atomic_exchange(&dirty->words[level][index], 0), left = 0; /* pairs with dirty_mark */
     FAULT_POINT("drain");
-    if (level == 0)
-        visit(context, index * 64, bits);
-    else
-        for (; bits; bits &= bits - 1) drain(dirty, level - 1, index * 64 + (u64)__builtin_ctzll(bits), visit, context);
+    if (level == 0) {
+        drain->visit(drain->context, index * 64, bits);
+        drain->next_slot = (index + 1) * 64;
+        drain->has_stopped = is_spent(drain->effort, (u64)__builtin_popcountll(bits));
+        return false;
+    }
+    for (; bits; bits &= bits - 1)
+        if (drain_word(dirty, level - 1, index * 64 + (u64)__builtin_ctzll(bits), drain)) left |= bits & -bits;
+    if (left) atomic_fetch_or(&dirty->words[level][index], left);
+    return left;
 }
 
-void dirty_drain(Ring *ring, DirtyVisitor *visit, void *context) {
+void dirty_drain(Ring *ring, Drain *drain) {
     int top = ring->dirty.levels - 1;
-    for (u64 index = 0; index < ring->dirty.count[top]; index++) drain(&ring->dirty, top, index, visit, context);
+    for (u64 index = 0; index < ring->dirty.count[top]; index++) drain_word(&ring->dirty, top, index, drain);
 }

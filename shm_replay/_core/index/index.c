@@ -1,25 +1,22 @@
 #include "index/index.h"
 
-#include <stdlib.h>
-
 #include "index/dirty.h"
 #include "index/lock.h"
 
 static inline bool starts_window(const Ring *ring, const Tree *tree, Row *row) {
-    if (!ring->episodic) return true;
-    u64 step = LOAD(links_of(row)->step, relaxed);
-    return !(step & TAIL) && (tree->stride == 1 || (step & VALUE_BITS) % tree->stride == 0);
+    return !ring->episodic || is_on_stride(LOAD(links_of(row)->step, relaxed), tree->stride);
 }
 
-static inline bool read_priority(const Ring *ring, int tree, Row *row, u32 tag, float *priority) {
-    u64 word = LOAD(priorities_of(ring, row)[tree], relaxed); /* ordered by the stamp or by the dirty bit */
-    *priority = float_of((u32)word);
-    return word >> 32 == tag && starts_window(ring, &ring->trees[tree], row);
+static inline bool read_priority(const Ring *ring, int tree, Row *row, u32 tag, u64 *word) {
+    *word = LOAD(priorities_of(ring, row)[tree], relaxed); /* ordered by the stamp or by the dirty bit */
+    return *word >> 32 == tag && starts_window(ring, &ring->trees[tree], row);
 }
 
 bool index_read(const Ring *ring, int tree, u64 id, float *priority) {
     Row *row = row_of(ring, id);
-    return holds(row, id) && read_priority(ring, tree, row, tag_of(ring, id), priority);
+    u64 word;
+    if (!holds(row, id) || !read_priority(ring, tree, row, tag_of(ring, id), &word)) return false;
+    return *priority = priority_in(word), true;
 }
 
 enum { FOLD_BATCH = 256 };
@@ -53,13 +50,14 @@ static void fold_slots(void *context, u64 first, u64 bits) {
             Row *row = row_at(ring, slot);
             u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
             u32 tag = tag_of(ring, id);
-            float priority;
-            if (!is_id(id) || !read_priority(ring, index, row, tag, &priority)) {
+            u64 word;
+            if (!is_id(id) || !read_priority(ring, index, row, tag, &word)) {
                 tree_set(tree, slot, 0, 0, 0);
                 continue;
             }
+            float priority = priority_in(word);
             if (priority != last_priority) last_mass = tree_mass(tree, last_priority = priority);
-            tree_set(tree, slot, tag, last_mass, priority);
+            tree_set(tree, slot, tag, last_mass, word & INHERITED ? 0 : priority);
         }
     }
     FAULT_POINT("fold");
@@ -68,30 +66,47 @@ static void fold_slots(void *context, u64 first, u64 bits) {
     if (fold->count > FOLD_BATCH - 64 / FAN) refresh_changed(fold);
 }
 
-static void fold(Ring *ring) {
+/* False if the effort was spent first. */
+static bool fold(Ring *ring, u64 *next_slot, Effort *effort) {
     Fold fold;
     fold.ring = ring;
     fold.count = 0;
-    dirty_drain(ring, fold_slots, &fold);
+    Drain drain = {fold_slots, &fold, effort, *next_slot, false};
+    dirty_drain(ring, &drain);
     if (fold.count) refresh_changed(&fold);
+    *next_slot = drain.next_slot;
+    return !drain.has_stopped;
 }
 
-/* Folds, and lowers each default priority that follows the highest stored. A writer marks its row and then
- * raises the default, so either its raise comes after our store, or the second fold finds its row. */
-static void catch_up(Ring *ring) {
-    fold(ring);
+/* Lowers each default priority that follows the highest stored. A writer marks its row and then raises the default,
+ * so either its raise comes after our store, or the fold here finds its row. That fold is short, as it follows one. */
+static void lower_defaults(Ring *ring) {
     for (int index = 0; index < ring->tree_count; index++) {
         const Tree *tree = &ring->trees[index];
         if (!tree->keeps_peaks || default_priority(ring, index) <= MAX(tree_peak(tree), 1)) continue;
         atomic_store(&ring->control->highest[index], bits_of(MAX(tree_peak(tree), 1)));
-        fold(ring);
+        fold(ring, &(u64){0}, ENDLESS_EFFORT);
         raise_default_priority(ring, index, tree_peak(tree));
     }
 }
 
-Status index_enter(Handle *handle, bool patient) {
-    Status status = lock_acquire(handle, patient);
-    if (status == OK) catch_up(handle->ring);
+/* `*is_fresh` unless it took so long that much may have been written meanwhile. */
+static Status lock_and_fold(Handle *handle, Folding *folding, Effort *effort, bool *is_fresh) {
+    Ring *ring = handle->ring;
+    Status status = lock_acquire(handle, effort);
+    if (status != OK) return status;
+    /* A holder has died between our pieces, and what we folded before may be half changed. */
+    if (folding->rebuilds != ring->control->rebuilds) *folding = (Folding){.rebuilds = ring->control->rebuilds};
+    if (!fold(ring, &folding->next_slot, effort)) return folding->pieces++, lock_pause(handle, effort);
+    *is_fresh = folding->pieces < 2;
+    *folding = (Folding){0};
+    return OK;
+}
+
+Status index_enter(Handle *handle, Folding *folding, Effort *effort) {
+    bool is_fresh = false;
+    Status status = lock_and_fold(handle, folding, effort, &is_fresh);
+    if (status == OK && is_fresh) lower_defaults(handle->ring);
     return status;
 }
 
@@ -107,13 +122,14 @@ static inline bool write_priority(const Ring *ring, int tree, Row *row, u64 id, 
     return false;
 }
 
-Status index_update(Handle *handle, int index, const u64 *ids, const float *priorities, size_t total, bool patient,
-                    u64 *applied) {
+static Status update_some(Handle *handle, int index, WriteBack *back, Folding *folding, Effort *effort) {
     Ring *ring = handle->ring;
     Tree *tree = &ring->trees[index];
-    u32 *slots = malloc(total * (sizeof(u32) + sizeof(float)) + 1);
-    if (!slots) return NO_MEMORY;
-    float *masses = (float *)(slots + total), highest = 0;
+    const u64 *ids = back->ids + back->done;
+    const float *priorities = (const float *)back->values + back->done;
+    size_t total = MIN(back->count - back->done, (size_t)ROWS_A_LOCK), changed = 0, applied = 0;
+    u32 slots[ROWS_A_LOCK];
+    float masses[ROWS_A_LOCK], highest = 0;
     /* All that can be done before the lock is. */
     for (size_t at = 0; at < total; at++) {
         u64 slot = slots[at] = (u32)slot_of(ring, ids[at]);
@@ -122,50 +138,56 @@ Status index_update(Handle *handle, int index, const u64 *ids, const float *prio
     }
     kernels->masses(priorities, total, tree->epsilon, tree->alpha, masses);
 
-    Status status = lock_acquire(handle, patient);
-    if (status == OK) {
-        size_t changed = 0;
-        *applied = 0;
-        for (size_t at = 0; at < total; at++) {
-            Row *row = row_at(ring, slots[at]);
-            if (!write_priority(ring, index, row, ids[at], priorities[at])) continue;
-            FAULT_POINT("update");
-            ++*applied;
-            highest = MAX(highest, priorities[at]);
-            if (!starts_window(ring, tree, row)) continue;
-            tree_set(tree, slots[at], tag_of(ring, ids[at]), masses[at], priorities[at]);
-            slots[changed++] = slots[at];
-        }
-        tree_refresh(tree, slots, changed);
-        raise_default_priority(ring, index, highest);
-        if (tree->keeps_peaks) catch_up(ring);
-        lock_release(handle);
-        count(handle, UPDATED, *applied);
-        count(handle, DROPPED, total - *applied);
+    bool lowers = tree->keeps_peaks && back->done + total == back->count;
+    Status status = lowers ? lock_and_fold(handle, folding, effort, &lowers) : lock_acquire(handle, effort);
+    if (status != OK) return status;
+    for (size_t at = 0; at < total; at++) {
+        Row *row = row_at(ring, slots[at]);
+        if (!write_priority(ring, index, row, ids[at], priorities[at])) continue;
+        FAULT_POINT("update");
+        applied++;
+        highest = MAX(highest, priorities[at]);
+        if (!starts_window(ring, tree, row)) continue;
+        tree_set(tree, slots[at], tag_of(ring, ids[at]), masses[at], priorities[at]);
+        slots[changed++] = slots[at];
     }
-    free(slots);
+    tree_refresh(tree, slots, changed);
+    raise_default_priority(ring, index, highest);
+    if (lowers) lower_defaults(ring);
+    count(handle, UPDATED, applied);
+    count(handle, DROPPED, total - applied);
+    back->applied += applied;
+    back->done += total;
+    if (back->done < back->count && is_spent(effort, total)) return lock_pause(handle, effort);
+    lock_release(handle);
+    return OK;
+}
+
+Status index_update(Handle *handle, int tree, WriteBack *back, Folding *folding, Effort *effort) {
+    Status status;
+    do status = update_some(handle, tree, back, folding, effort);
+    while (status == OK && back->done < back->count);
     return status;
 }
 
-u64 index_suggest(Handle *handle, const u64 *ids, const float *const *priorities, size_t total) {
+Status index_suggest(Handle *handle, WriteBack *back, Effort *effort) {
     Ring *ring = handle->ring;
-    u64 applied = 0;
-    for (size_t at = 0; at < total; at++) {
-        u64 slot = slot_of(ring, ids[at]);
+    const float *const *priorities = back->values;
+    for (; back->done < back->count && !is_spent(effort, 1); back->done++) {
+        u64 id = back->ids[back->done], slot = slot_of(ring, id);
         bool landed = false;
         work_on(handle, slot);
         for (int tree = 0; tree < ring->tree_count; tree++) {
-            if (!priorities[tree] || !write_priority(ring, tree, row_at(ring, slot), ids[at], priorities[tree][at]))
+            if (!priorities[tree] || !write_priority(ring, tree, row_at(ring, slot), id, priorities[tree][back->done]))
                 continue;
             FAULT_POINT("suggest");
             dirty_mark(ring, slot, 1);
-            raise_default_priority(ring, tree, priorities[tree][at]);
+            raise_default_priority(ring, tree, priorities[tree][back->done]);
             landed = true;
         }
-        applied += landed;
+        back->applied += landed;
+        count(handle, landed ? UPDATED : DROPPED, 1);
     }
     work_done(handle);
-    count(handle, UPDATED, applied);
-    count(handle, DROPPED, total - applied);
-    return applied;
+    return back->done < back->count ? AGAIN : OK;
 }

@@ -2,7 +2,7 @@
  * bits, so a seed draws the same rows on any machine. */
 #pragma once
 
-#include "ring/ring.h"
+#include "index/nodes.h"
 
 enum { CHOICES = 16 };
 

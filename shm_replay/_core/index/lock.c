@@ -1,49 +1,23 @@
 #include "index/lock.h"
 
-#include <time.h>
-
 #include "index/dirty.h"
 
-enum { SPINS = 1500, NAPS = 25, NAP_NANOSECONDS = 2000000 };
-
-static void relax(void) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("isb");
-#endif
-}
-
-/* Short, because the post that would end it is lost if the releaser is killed. */
-static void nap(sem_t *semaphore) {
-#if defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 30)
-#define NAP_CLOCK CLOCK_MONOTONIC
-#define WAIT_UNTIL(semaphore, time) sem_clockwait(semaphore, NAP_CLOCK, time)
-#else
-#define NAP_CLOCK CLOCK_REALTIME
-#define WAIT_UNTIL(semaphore, time) sem_timedwait(semaphore, time)
-#endif
-    struct timespec until;
-    clock_gettime(NAP_CLOCK, &until);
-    until.tv_nsec += NAP_NANOSECONDS;
-    until.tv_sec += until.tv_nsec / 1000000000;
-    until.tv_nsec %= 1000000000;
-    WAIT_UNTIL(semaphore, &until);
-}
+/* A nap is short, because the post that would end it is lost if the releaser is killed. */
+enum { SPINS = 1500, NAPS = 25, NAP_MICROSECONDS = 2000, MICROSECONDS_TO_WAKE = 200 };
 
 /* The swap pairs with the store in lock_release. */
 static bool take_from(Handle *handle, u64 owner) {
     return SWAP_IF(handle->ring->control->lock_owner, owner, handle->number);
 }
 
-Status lock_acquire(Handle *handle, bool patient) {
+Status lock_acquire(Handle *handle, const Effort *effort) {
     Ring *ring = handle->ring;
     Control *control = ring->control;
     for (int spin = 0; spin < SPINS; spin++) {
         if (!LOAD(control->lock_owner, relaxed) && take_from(handle, 0)) return OK;
         relax();
     }
-    if (!patient) return AGAIN;
+    if (!effort->may_take_long) return AGAIN;
 
     count(handle, LOCK_WAITS, 1);
     for (int naps = 0; naps < NAPS; naps++) {
@@ -52,11 +26,12 @@ Status lock_acquire(Handle *handle, bool patient) {
         atomic_store(&control->lock_wanted, 1);
         u64 owner = atomic_load(&control->lock_owner);
         if (owner && is_alive(ring, owner)) {
-            nap(ring->semaphore);
+            semaphore_wait(ring->semaphore, NAP_MICROSECONDS);
         } else if (take_from(handle, owner)) {
             if (owner) {
                 FAULT_POINT("takeover");
                 count(handle, TAKEOVERS, 1);
+                control->rebuilds++;
                 dirty_mark(ring, 0, ring->capacity);
             }
             return OK;
@@ -70,5 +45,12 @@ void lock_release(Handle *handle) {
     atomic_store(&control->lock_owner, 0); /* pairs with take_from */
     FAULT_POINT("unlock");
     if (atomic_load(&control->lock_wanted) && atomic_exchange(&control->lock_wanted, 0))
-        sem_post(handle->ring->semaphore);
+        semaphore_post(handle->ring->semaphore);
+}
+
+Status lock_pause(Handle *handle, const Effort *effort) {
+    bool is_wanted = LOAD(handle->ring->control->lock_wanted, relaxed); /* only a matter of fairness */
+    lock_release(handle);
+    if (is_wanted && effort->may_take_long) sleep_for(MICROSECONDS_TO_WAKE);
+    return AGAIN;
 }

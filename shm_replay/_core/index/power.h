@@ -2,7 +2,7 @@
  * is computed alone or in a batch, and seeds repeat. */
 #pragma once
 
-#include "ring/ring.h"
+#include "ring/base.h"
 
 static inline u64 double_bits(double value) {
     u64 bits;

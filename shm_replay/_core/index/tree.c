@@ -5,7 +5,7 @@
 
 enum { PICKS_AT_ONCE = 256, CACHED_NODES = 32 };
 
-static inline float sum_of(const float *values) {
+inline float sum_of(const float *values) {
     const Floats *part = (const Floats *)values;
     Floats sum = (part[0] + part[1]) + (part[2] + part[3]);
     sum += SHUFFLE(sum, sum, 2, 3, 0, 1);
@@ -36,9 +36,20 @@ static inline float least_below(const Tree *tree, int level, u64 index) {
 }
 
 float tree_least(const Tree *tree) { return least_below(tree, tree->levels - 1, 0); }
+float tree_total(const Tree *tree) { return sum_of(tree->nodes[tree->levels - 1]->mass); }
 float tree_peak(const Tree *tree) { return highest_of(tree->peaks[tree->levels - 1]); }
 
+static void log_changes(Tree *tree, const u32 *slots, size_t count) {
+    u64 changes = LOAD(*tree->changes, relaxed), place = changes % tree->changed_room;
+    for (size_t at = 0; at < count; at++) {
+        tree->changed[place] = slots[at] / FAN;
+        if (++place == tree->changed_room) place = 0;
+    }
+    STORE(*tree->changes, changes + count, relaxed);
+}
+
 void tree_refresh(Tree *tree, u32 *changed, size_t count) {
+    if (tree->changed) log_changes(tree, changed, count);
     for (int level = 0; level + 1 < tree->levels; level++) {
         if (count >= tree->count[level]) { /* near the root, it is less work to do every node once */
             count = tree->count[level];

@@ -27,8 +27,11 @@ static inline void tree_set(Tree *tree, u64 slot, u32 tag, float mass, float pri
 
 /* Recomputes the ancestors of these slots from their children, so errors never add up. Overwrites `slots`. */
 void tree_refresh(Tree *tree, u32 *slots, size_t count);
+/* Of a node's FAN masses. */
+float sum_of(const float *values);
 /* The least positive mass, or infinity if there is none. */
 float tree_least(const Tree *tree);
+float tree_total(const Tree *tree);
 float tree_peak(const Tree *tree);
 /* Draws with replacement. The tree must hold some mass. Slots stay below the capacity rounded up to FAN. */
 void tree_draw(const Tree *tree, u64 *random, Pick *picks, size_t count);

@@ -27,6 +27,8 @@ __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
+uint32_t own_pid(void) { return (uint32_t)getpid(); }
+
 static int set_lock(int fd, short type, uint64_t start, off_t length) {
     struct flock range = {.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)start, .l_len = length};
     return fcntl(fd, F_OFD_SETLK, &range);

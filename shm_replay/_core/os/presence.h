@@ -17,6 +17,8 @@ typedef struct Presence {
 /* Grows in each forked child, which is how a handle learns that it has crossed a fork. */
 extern unsigned fork_count;
 
+uint32_t own_pid(void);
+
 /* Locks `byte` of the file that `fd` names. Returns 1, 0 if another holds it, or -1 with errno set. */
 int presence_hold(Presence *presence, int fd, uint64_t byte);
 void presence_drop(Presence *presence, uint64_t byte);

@@ -2,7 +2,7 @@
  * there, so the stores bypass the cache (and need not read what they replace), while the next frame is fetched. */
 #pragma once
 
-#include "ring/ring.h"
+#include "ring/base.h"
 
 enum { LEAST_BULK_VALUE = 2048, LEAST_BULK_BATCH = 8 << 20 };
 

@@ -1,264 +1,372 @@
 #include "read/draw.h"
 
-#include <stdlib.h>
-
-#include "index/index.h"
 #include "index/lock.h"
 #include "ring/pace.h"
 #include "ring/random.h"
 #include "ring/slot.h"
+#include "write/room.h"
 
 enum {
-    PLAIN_ROUNDS = 4,   /* after these, a prioritized draw masks what it rejects */
-    MOST_MASKS = 512,   /* bounds the time under the lock */
-    ROUNDS_A_CALL = 64, /* bounds the time between looks at signals */
     LEAST_PICK_ROOM = 1024,
-    GROUP = 32,
-    AHEAD = 8,
+    ALLOWANCE = 3,        /* a draw may do so many times the work that is of use before any counts as waste */
+    SMALL_BACKLOG = 2048, /* see is_sieve_due */
+    MOST_LOSSES = 32,     /* of different windows while they are copied, before the caller gets to look at the clock */
 };
 
-static const Window WHOLE_EPISODE = {.after = 1, .frames = 1, .stride = UINT64_MAX, .to_end = true};
+static const Window WHOLE_EPISODE = {.after = 1, .frames = 1, .stride = FIRST_STEP_ONLY, .to_end = true};
 
-bool draw_open(Draw *draw, const Plan *plan, char **arrays, u64 *ids, float *weights, size_t size) {
-    bool opened = gather_open(&draw->gather, plan, arrays, size);
-    draw->ids = ids;
+bool draw_open(Draw *draw, float *weights) {
     draw->weights = weights;
-    draw->filled = draw->rounds = draw->rejected = draw->pick_count = 0;
-    draw->has_newest = false;
-    draw->least = INFINITY;
-    draw->pick_room = MAX(size, (size_t)LEAST_PICK_ROOM);
-    draw->picks = malloc(draw->pick_room * sizeof(Pick));
-    draw->chosen = (IdSet){0};
-    return opened && draw->picks;
+    draw->pick_room = MAX(draw->filling.gather.size, (size_t)LEAST_PICK_ROOM);
+    draw->progress = (typeof(draw->progress)){0};
+    return (draw->picks = malloc(draw->pick_room * sizeof(Pick)));
 }
 
 void draw_close(Draw *draw) {
-    gather_close(&draw->gather);
     free(draw->picks);
-    idset_clear(&draw->chosen);
+    idmap_clear(&draw->progress.chosen);
 }
 
-static size_t rows_missing(const Draw *draw) { return draw->gather.size - draw->has_newest - draw->filled; }
+static bool only_looks(const Reader *reader) { return !reader->handle.seat; }
 
-/* The id in a pick's slot, or 0 if that is not the row whose mass was drawn. */
-static inline u64 id_of(const Ring *ring, Pick pick) {
-    if (pick.slot >= ring->capacity || !(pick.mass > 0)) return 0;
-    u64 id = LOAD(row_at(ring, pick.slot)->stamp, acquire); /* pairs with slot_publish */
-    return is_id(id) && (!pick.tag || pick.tag == tag_of(ring, id)) ? id : 0;
+/* The window whose anchors are picked. */
+static const Window *picked_window(const Reader *reader, const Draw *draw) {
+    return reader->episode_first ? &WHOLE_EPISODE : &draw->filling.gather.plan->window;
 }
 
-/* Walks the episode that starts at `id`, and counts its first steps whose windows are complete. To reject one
- * of the others later would reject its episode too, which would then be drawn too seldom. */
-static size_t steps_to_choose_from(Draw *draw, u64 id) {
-    Walk *walk = &draw->gather.walk;
-    const Window *window = &draw->gather.plan->window;
-    if (!walk_window(walk, &WHOLE_EPISODE, id)) return 0;
-    size_t steps = walk->count - walk->ring->has_next;
-    bool runs_out = window->needs_following && !(walk->stops[steps - 1].step & TERMINAL);
-    return runs_out ? steps - MIN(steps, window->after) : steps;
+static bool ends_with_newest(const Reader *reader, const Draw *draw) {
+    return reader->includes_newest && !draw->progress.is_probe;
 }
 
-static bool can_draw(const Reader *reader, Draw *draw, u64 id) {
-    if (reader->episode_first) return steps_to_choose_from(draw, id);
-    return !idset_has(&draw->chosen, id) && walk_window(&draw->gather.walk, &draw->gather.plan->window, id);
+static size_t picks_missing(const Reader *reader, const Draw *draw) {
+    return draw->filling.gather.size - ends_with_newest(reader, draw) - draw->filling.filled;
 }
 
-static float mass_of(const Reader *reader, u64 id) {
+/* Another thread may have closed it since our last piece. */
+static Sieve *sieve_in_use(Reader *reader, const Draw *draw) {
+    return draw->progress.uses_sieve && is_open(&reader->sieve) ? &reader->sieve : NULL;
+}
+
+/* Picking. */
+
+/* Once rejecting has cost about as much as the sieve will, so neither can be far worse than the other. */
+static bool is_sieve_due(const Reader *reader, const Draw *draw, u64 *backlog) {
+    if (only_looks(reader) && reader->tree >= 0) return true;
+    if (!reader->waste && !is_open(&reader->sieve)) return false;
+    *backlog = sieve_backlog(&reader->sieve, reader->handle.ring);
+    return 2 * reader->waste > *backlog + SMALL_BACKLOG ||
+           (is_open(&reader->sieve) && *backlog < SMALL_BACKLOG + 4 * draw->filling.gather.size);
+}
+
+static Status begin_pass(Reader *reader, Draw *draw) {
+    Sieve *sieve = &reader->sieve;
+    bool reads_rows = only_looks(reader) && reader->tree >= 0;
+    if (!is_open(sieve) &&
+        !sieve_open(sieve, reader->handle.ring, picked_window(reader, draw), reader->tree, reads_rows))
+        return NO_MEMORY;
+    idmap_clear(&draw->filling.walker.tips);
+    sieve_begin_pass(sieve);
+    reader->waste = draw->progress.rounds = 0;
+    draw->progress.uses_sieve = true;
+    draw->progress.filled_before_pass = draw->filling.filled;
+    return OK;
+}
+
+static void pick_uniformly(Reader *reader, Pick *picks, size_t count, u64 head, u64 span) {
     const Ring *ring = reader->handle.ring;
-    float priority;
-    if (reader->tree < 0) return 1;
-    return index_read(ring, reader->tree, id, &priority) ? tree_mass(&ring->trees[reader->tree], priority) : 0;
-}
-
-/* Later rounds pick more than is missing, as some rows were rejected and more will be. */
-static size_t picks_wanted(const Draw *draw) {
-    return MIN(rows_missing(draw) << MIN(2 * draw->rounds, 10), draw->pick_room);
-}
-
-static Status pick_uniformly(Reader *reader, Draw *draw, u64 head, u64 span) {
-    const Ring *ring = reader->handle.ring;
-    if (!span) return NO_WINDOW;
     u64 oldest = slot_of(ring, head - span), random = reader->random, capacity = ring->capacity;
-    draw->pick_count = picks_wanted(draw);
-    for (Pick *pick = draw->picks, *end = pick + draw->pick_count; pick < end; pick++) {
+    for (Pick *pick = picks; pick < picks + count; pick++) {
         u64 slot = oldest + random_below(&random, span);
         *pick = (Pick){.slot = (u32)(slot < capacity ? slot : slot - capacity), .mass = 1};
     }
     reader->random = random;
+}
+
+static Status pick_through(Sieve *sieve, Reader *reader, Draw *draw, size_t count, float total, Effort *effort) {
+    if (!sieve_weigh(sieve, effort)) return AGAIN;
+    if (!(sieve_mass(sieve) > 0)) return NO_WINDOW;
+    sieve_pick(sieve, &reader->random, draw->picks, count);
+    draw->progress.is_sieve_idle = sieve_mass(sieve) > 0.75f * total;
     return OK;
 }
 
-static void set_mass(Tree *tree, u32 slot, float mass) {
-    tree_leaf(tree, slot)->mass[slot % FAN] = mass;
-    tree_refresh(tree, &slot, 1);
-}
-
-/* For when rows that cannot be drawn hold most of the mass: hides each from the tree once it is rejected. */
-static Status pick_and_mask(Reader *reader, Draw *draw, Tree *tree) {
-    Pick masked[MOST_MASKS], pick;
-    size_t masks = 0;
-    bool has_mass = true;
-    for (draw->pick_count = 0; draw->pick_count < rows_missing(draw) && masks < MOST_MASKS && has_mass;) {
-        tree_draw(tree, &reader->random, &pick, 1);
-        u64 id = id_of(reader->handle.ring, pick);
-        if (id && can_draw(reader, draw, id)) {
-            draw->picks[draw->pick_count++] = pick;
-            continue;
-        }
-        masked[masks++] = pick;
-        set_mass(tree, pick.slot, 0);
-        FAULT_POINT("mask");
-        has_mass = tree_least(tree) < INFINITY;
-    }
-    draw->rejected += masks;
-    while (masks--) set_mass(tree, masked[masks].slot, masked[masks].mass);
-    return has_mass || draw->pick_count ? OK : NO_WINDOW;
-}
-
-static Status pick_from_tree(Reader *reader, Draw *draw, bool patient) {
+static Status pick_from_tree(Sieve *sieve, Reader *reader, Draw *draw, size_t count, Effort *effort) {
     Tree *tree = &reader->handle.ring->trees[reader->tree];
-    Status status = index_enter(&reader->handle, patient);
+    Status status = index_enter(&reader->handle, &draw->progress.folding, effort);
     if (status != OK) return status;
     float least = tree_least(tree);
-    draw->least = MIN(draw->least, least);
-    if (!(least < INFINITY)) {
+    draw->progress.least = MIN(draw->progress.least, least);
+    if (!(least < INFINITY))
         status = NO_WINDOW;
-    } else if (draw->rounds < PLAIN_ROUNDS) {
-        draw->pick_count = picks_wanted(draw);
-        tree_draw(tree, &reader->random, draw->picks, draw->pick_count);
-    } else {
-        status = pick_and_mask(reader, draw, tree);
-    }
+    else if (sieve)
+        status = pick_through(sieve, reader, draw, count, tree_total(tree), effort);
+    else
+        tree_draw(tree, &reader->random, draw->picks, count);
     FAULT_POINT("draw");
+    if (status == AGAIN) return lock_pause(&reader->handle, effort);
     lock_release(&reader->handle);
     return status;
 }
 
-typedef struct {
-    Pick pick;
-    double end; /* the masses up to and including this one */
-} Candidate;
-
-static Pick choose_candidate(const Candidate *candidates, size_t count, u64 *random) {
-    double point = (double)(random_bits(random) >> 11) * 0x1p-53 * candidates[count - 1].end;
-    size_t low = 0, high = count - 1;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (candidates[middle].end <= point)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return candidates[low].pick;
+static inline void prefetch_pick(const Ring *ring, const Draw *draw, size_t at) {
+    if (at < draw->progress.pick_count) prefetch_row(ring, row_at(ring, MIN(draw->picks[at].slot, ring->capacity - 1)));
 }
 
-/* The last resort, once rejections have cost as much as this does: lists all that can be drawn. No lock. */
-static Status pick_from_list(Reader *reader, Draw *draw, u64 head, u64 span) {
+static size_t picks_ahead(const Draw *draw) {
+    return draw->filling.gather.plan->is_plain ? draw->filling.group : MAX(draw->filling.group, 16);
+}
+
+static Status pick(Reader *reader, Draw *draw, Effort *effort) {
     const Ring *ring = reader->handle.ring;
-    Candidate *candidates = malloc(span * sizeof *candidates + 1); /* pages are only touched when used */
-    if (!candidates) return NO_MEMORY;
-    size_t count = 0;
-    double total = 0;
-    for (u64 ticket = head - span; ticket != head; ticket++) {
-        Pick pick = {.slot = (u32)slot_of(ring, ticket), .mass = 1};
-        u64 id = id_of(ring, pick);
-        if (!id || !can_draw(reader, draw, id) || !((pick.mass = mass_of(reader, id)) > 0)) continue;
-        pick.tag = tag_of(ring, id);
-        candidates[count++] = (Candidate){pick, total += pick.mass};
-    }
-    Status status = count >= (reader->distinct ? rows_missing(draw) : 1) ? OK : NO_WINDOW;
-    for (draw->pick_count = 0; status == OK && draw->pick_count < rows_missing(draw); draw->pick_count++) {
-        if (reader->distinct) {
-            Candidate *taken = &candidates[random_below(&reader->random, count)];
-            draw->picks[draw->pick_count] = taken->pick;
-            *taken = candidates[--count];
-        } else {
-            draw->picks[draw->pick_count] = choose_candidate(candidates, count, &reader->random);
+    u64 head = LOAD(ring->control->head, relaxed), span = ring_span(ring, head); /* rows are checked one by one */
+    if (!span) return NO_WINDOW;
+    u64 backlog = 0;
+    Status status = OK;
+    if (!sieve_in_use(reader, draw) && is_sieve_due(reader, draw, &backlog))
+        status = backlog > QUICK_WORK && !effort->may_take_long ? AGAIN : begin_pass(reader, draw);
+    if (status != OK) return status;
+
+    /* Later rounds pick more than is missing, as some rows were rejected and more will be. */
+    size_t count = MIN(picks_missing(reader, draw) << MIN(2 * draw->progress.rounds, 10), draw->pick_room);
+    Sieve *sieve = sieve_in_use(reader, draw);
+    if (reader->tree >= 0 && !only_looks(reader))
+        status = pick_from_tree(sieve, reader, draw, count, effort);
+    else if (sieve)
+        status = pick_through(sieve, reader, draw, count, (float)span, effort);
+    else
+        pick_uniformly(reader, draw->picks, count, head, span);
+    if (status == NO_WINDOW && sieve && draw->filling.filled > draw->progress.filled_before_pass)
+        return begin_pass(reader, draw);
+    if (status != OK) return status;
+    FAULT_POINT("pick");
+    draw->progress.rounds++;
+    draw->progress.judged = 0;
+    draw->progress.pick_count = count;
+    for (size_t at = 0; at < picks_ahead(draw); at++) prefetch_pick(ring, draw, at);
+    return OK;
+}
+
+/* Judging the picks. */
+
+typedef struct {
+    size_t count;
+    Row *rows[GROUP];
+    u64 ids[GROUP];
+    const Pick *picks[GROUP];
+} Anchors;
+
+/* The id in a pick's row, or 0 if that is not the row whose mass was drawn, or is no anchor. */
+static inline u64 anchor_in(const Ring *ring, Row *row, Pick pick, u64 stride) {
+    u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+    if (!is_id(id) || (pick.tag && pick.tag != tag_of(ring, id))) return 0;
+    return !ring->episodic || is_on_stride(LOAD(links_of(row)->step, relaxed), stride) ? id : 0; /* the walk checks */
+}
+
+/* Finds the next group, while the one after it is on its way into the cache. Returns the work. */
+static inline u64 find_anchors(Reader *reader, Draw *draw, Sieve *sieve, Anchors *anchors) {
+    const Ring *ring = reader->handle.ring;
+    size_t wanted = MIN(draw->filling.group, picks_missing(reader, draw)), ahead = picks_ahead(draw), count = 0;
+    size_t first = draw->progress.judged, at = first, end = MIN(draw->progress.pick_count, at + LEAST_PICK_ROOM);
+    u64 stride = picked_window(reader, draw)->stride, work = 0;
+    for (; at < end && count < wanted && work < QUICK_WORK; at++) {
+        prefetch_pick(ring, draw, at + ahead);
+        Pick pick = draw->picks[at];
+        if (pick.slot >= ring->capacity || !(pick.mass > 0) || (sieve && !is_shown(sieve, pick.slot))) continue;
+        Row *row = row_at(ring, pick.slot);
+        u64 id = anchor_in(ring, row, pick, stride);
+        if (!id || (reader->distinct && idmap_get(&draw->progress.chosen, id))) {
+            if (sieve) work += sieve_reject(sieve, pick.slot, NULL);
+            continue;
         }
+        if (reader->distinct) idmap_put(&draw->progress.chosen, id, 1);
+        anchors->rows[count] = row;
+        anchors->ids[count] = id;
+        anchors->picks[count++] = &draw->picks[at];
     }
-    free(candidates);
-    draw->rejected = 0;
-    return status;
+    if (at < draw->progress.pick_count) draw->filling.gather.upcoming = row_of(ring, draw->picks[at].slot);
+    draw->progress.judged = at;
+    anchors->count = count;
+    return work + at - first;
 }
 
-static inline void prefetch_pick(const Draw *draw, size_t at) {
-    const Ring *ring = draw->gather.plan->ring;
-    if (at >= draw->pick_count) return;
-    prefetch_row(ring, row_at(ring, MIN(draw->picks[at].slot, ring->capacity - 1)));
-}
-
-/* Copies a group of rows field by field, while the next group is on its way into the cache. */
-static void keep_plain_picks(Draw *draw) {
-    const Ring *ring = draw->gather.plan->ring;
-    size_t group = MIN(MAX(16384 / ring->row_size, 1), (size_t)GROUP);
-    for (size_t at = 0; at < group; at++) prefetch_pick(draw, at);
-    for (size_t at = 0; at < draw->pick_count && rows_missing(draw);) {
-        Row *rows[GROUP];
-        size_t count = 0, wanted = MIN(group, rows_missing(draw));
-        for (; at < draw->pick_count && count < wanted; at++) {
-            prefetch_pick(draw, at + group);
-            u64 id = id_of(ring, draw->picks[at]);
-            if (!id) continue;
-            rows[count] = row_at(ring, draw->picks[at].slot);
-            draw->ids[draw->filled + count] = id;
-            draw->weights[draw->filled + count++] = draw->picks[at].mass;
+/* Replaces each episode's first step by one of those whose windows are complete. To reject one of the others later
+ * would reject its episode too, which would then be drawn too seldom. Returns the work that was of use. */
+static u64 choose_steps(Reader *reader, Draw *draw, Sieve *sieve, Anchors *anchors) {
+    Walker *walker = &draw->filling.walker;
+    const Window *window = &draw->filling.gather.plan->window;
+    size_t kept = 0, stops = 0;
+    for (size_t at = 0; at < anchors->count; at++) {
+        Walk *walk = walk_alone(walker, &WHOLE_EPISODE, anchors->ids[at]);
+        size_t steps = walk->verdict == COMPLETE ? rest_of(walker->ring, walk) : 0;
+        if (steps && window->needs_following && !(walk->stops[steps - 1].step & TERMINAL))
+            steps -= MIN(steps, window->after);
+        if (!steps) {
+            if (walk->verdict == COMPLETE) walk->verdict = NEVER, walk->alike_from = walk->alike_to = walk->anchor_id;
+            if (sieve) sieve_reject(sieve, anchors->picks[at]->slot, walk);
+            continue;
         }
-        draw->filled += gather_plain(&draw->gather, rows, draw->ids + draw->filled, count, draw->filled);
+        const Stop *chosen = &walk->stops[random_below(&reader->random, steps)];
+        anchors->rows[kept] = chosen->row;
+        anchors->ids[kept] = chosen->id;
+        anchors->picks[kept++] = anchors->picks[at];
+        stops += walk->count;
     }
+    anchors->count = kept;
+    return stops;
 }
 
-static bool keep(Reader *reader, Draw *draw, u64 id, float mass, size_t at) {
-    if (idset_has(&draw->chosen, id) || !gather_window(&draw->gather, id, at, &reader->random)) return false;
-    if (reader->distinct && !idset_add(&draw->chosen, id)) draw->gather.walk.out_of_memory = true;
-    draw->ids[at] = id;
-    draw->weights[at] = mass;
+/* Losing rows to the writers is no part of a pass, so it goes on only as long as the timeout allows. */
+static Status count_losses(Filling *filling) {
+    return filling->losses < MOST_LOSSES ? OK : (filling->losses = 0, NO_WINDOW);
+}
+
+static Status judge_group(Reader *reader, Draw *draw, Effort *effort) {
+    Filling *filling = &draw->filling;
+    Sieve *sieve = sieve_in_use(reader, draw);
+    Anchors anchors;
+    u64 earlier_work = work_of(filling), earlier_use = filling->useful,
+        work = find_anchors(reader, draw, sieve, &anchors);
+    u64 choosing = reader->episode_first ? choose_steps(reader, draw, sieve, &anchors) : 0;
+    float *masses = draw->weights + filling->filled;
+    u32 kept = fill(filling, anchors.rows, anchors.ids, anchors.count);
+    if (has_filling_failed(filling)) return NO_MEMORY;
+    bool has_walks = !filling->gather.plan->is_plain && !reader->episode_first;
+    for (size_t at = 0; at < anchors.count; at++) {
+        if (kept >> at & 1) {
+            *masses++ = anchors.picks[at]->mass;
+            continue;
+        }
+        if (reader->distinct) idmap_put(&draw->progress.chosen, anchors.ids[at], 0);
+        if (sieve) work += sieve_reject(sieve, anchors.picks[at]->slot, has_walks ? &filling->walker.walks[at] : NULL);
+    }
+    work += work_of(filling) - earlier_work;
+    effort->work += work;
+    reader->waste += work;
+    reader->waste -= MIN(reader->waste, kept ? ALLOWANCE * (filling->useful - earlier_use + choosing) : 0);
+    return sieve ? count_losses(filling) : OK;
+}
+
+/* The newest row. */
+
+static bool could_be_newest(Reader *reader, Draw *draw, u64 id) {
+    Walker *walker = &draw->filling.walker;
+    float mass = reader->tree < 0 ? 1 : index_mass(reader->handle.ring, reader->tree, id);
+    if (!(mass > 0) || idmap_get(&draw->progress.chosen, id) ||
+        walk_alone(walker, &draw->filling.gather.plan->window, id)->verdict != COMPLETE)
+        return false;
+    if (reader->distinct) idmap_put(&draw->progress.chosen, id, 1);
+    draw->progress.newest.id = id;
+    draw->progress.newest.mass = mass;
     return true;
 }
 
-static u64 step_of_episode(Reader *reader, Draw *draw, u64 id) {
-    size_t steps = steps_to_choose_from(draw, id);
-    return steps ? draw->gather.walk.stops[random_below(&reader->random, steps)].id : 0;
-}
-
-static void keep_picks(Reader *reader, Draw *draw) {
-    const Plan *plan = draw->gather.plan;
-    const Ring *ring = plan->ring;
-    if (plan->plain && !reader->distinct) return keep_plain_picks(draw);
-    for (size_t at = 0; at < 2 * AHEAD; at++) prefetch_pick(draw, at);
-    for (size_t at = 0; at < draw->pick_count && rows_missing(draw); at++) {
-        prefetch_pick(draw, at + 2 * AHEAD);
-        if (at + AHEAD < draw->pick_count && plan->window.stride == 1)
-            walk_prefetch(ring, &plan->window, row_of(ring, draw->picks[at + AHEAD].slot));
-        if (at + 1 < draw->pick_count) draw->gather.upcoming = row_of(ring, draw->picks[at + 1].slot);
-        u64 id = id_of(ring, draw->picks[at]);
-        if (id && reader->episode_first) id = step_of_episode(reader, draw, id);
-        if (id && keep(reader, draw, id, draw->picks[at].mass, draw->filled)) draw->filled++;
-    }
-}
-
-static Status keep_newest(Reader *reader, Draw *draw, u64 head, u64 span, bool patient) {
+/* It goes round twice: a row that is older than its slot's ticket is out of order, and counts only if there is no
+ * other. */
+static Status find_newest(Reader *reader, Draw *draw, Effort *effort) {
     const Ring *ring = reader->handle.ring;
-    /* A row older than its slot's ticket is out of order, and counts only if there is no other. */
-    for (int any_lap = 0; any_lap < 2; any_lap++)
-        for (u64 back = 1; back <= span; back++) {
-            if (!patient && back > LEAST_PICK_ROOM) return AGAIN;
-            u64 id = id_of(ring, (Pick){.slot = (u32)slot_of(ring, head - back), .mass = 1});
-            float mass = id && (any_lap || id >= head - back) ? mass_of(reader, id) : 0;
-            if (mass > 0 && (draw->has_newest = keep(reader, draw, id, mass, draw->gather.size - 1))) return OK;
+    Control *control = ring->control; /* relaxed: the walk checks each row */
+    typeof(draw->progress.newest) *newest = &draw->progress.newest;
+    if (!newest->searched) {
+        if (ring->reservoir && could_be_newest(reader, draw, LOAD(control->last_winner, relaxed))) return OK;
+        newest->head = LOAD(control->head, relaxed);
+    }
+    for (u64 span = ring_span(ring, newest->head); newest->searched < 2 * span;) {
+        bool takes_any = newest->searched >= span;
+        u64 ticket = newest->head - 1 - (newest->searched++ - takes_any * span), hops = draw->filling.walker.hops;
+        u64 id = LOAD(row_of(ring, ticket)->stamp, relaxed);
+        bool is_in_order = id >= ticket || ticket < LOAD(control->first_ticket, relaxed);
+        if (is_id(id) && is_in_order != takes_any && could_be_newest(reader, draw, id)) return newest->searched = 0, OK;
+        if (is_spent(effort, 1 + draw->filling.walker.hops - hops)) return AGAIN;
+    }
+    return newest->searched = 0, NO_WINDOW;
+}
+
+static Status keep_newest(Draw *draw, Effort *effort) {
+    Filling *filling = &draw->filling;
+    u64 id = draw->progress.newest.id, work = work_of(filling), losses = filling->losses;
+    draw->progress.newest.id = 0;
+    draw->weights[filling->filled] = draw->progress.newest.mass;
+    Row *row = row_of(filling->walker.ring, id);
+    if (holds(row, id) && fill(filling, &row, &id, 1)) return OK;
+    filling->losses = losses + 1;
+    effort->work += work_of(filling) - work;
+    return count_losses(filling);
+}
+
+/* The batch. */
+
+static Status draw_rows(Reader *reader, Draw *draw, Effort *effort) {
+    Status status = OK;
+    while (status == OK && draw->filling.filled < draw->filling.gather.size) {
+        if (is_spent(effort, 0)) return AGAIN;
+        /* Without replacement the newest is found first, so that no other pick can take it. */
+        if (ends_with_newest(reader, draw) && !draw->progress.newest.id &&
+            (reader->distinct || !picks_missing(reader, draw)))
+            status = find_newest(reader, draw, effort);
+        else if (!picks_missing(reader, draw))
+            status = keep_newest(draw, effort);
+        else if (draw->progress.judged == draw->progress.pick_count)
+            status = pick(reader, draw, effort);
+        else
+            status = judge_group(reader, draw, effort);
+        if (reader->sieve.has_failed) return sieve_close(&reader->sieve), NO_MEMORY;
+        if (has_filling_failed(&draw->filling) || draw->progress.chosen.has_failed) return NO_MEMORY;
+    }
+    return status;
+}
+
+static void begin(Reader *reader, Draw *draw) {
+    draw->progress.has_begun = true;
+    draw->progress.is_probe = reader->is_starved;
+    draw->progress.first_random = reader->random;
+    draw->progress.least = INFINITY;
+    if (draw->filling.gather.plan->goal) draw->filling.gather.seed = random_bits(&reader->random);
+}
+
+/* How long a reader had to wait must not change what its seed draws. So a try that finds nothing is undone, and so is
+ * the probe that first finds something again, with any sieve that was only made to keep the polls between them cheap.
+ */
+static void undo(Reader *reader, Draw *draw) {
+    reader->random = draw->progress.first_random;
+    idmap_clear(&draw->progress.chosen);
+    draw->progress = (typeof(draw->progress)){0};
+    draw->filling.filled = draw->filling.steps = 0;
+}
+
+static void drop_sieve(Reader *reader) {
+    sieve_close(&reader->sieve);
+    reader->has_sieve_served = false;
+    reader->waste = 0;
+}
+
+static Status draw_from_seed(Reader *reader, Draw *draw, Effort *effort) {
+    for (;;) {
+        if (!draw->progress.has_begun) begin(reader, draw);
+        Status status = draw_rows(reader, draw, effort);
+        if (status == NO_WINDOW) {
+            idmap_clear(&draw->filling.walker.tips); /* those episodes may end while we wait */
+            draw->progress.uses_sieve = false;
+            draw->progress.judged = draw->progress.pick_count;
+            /* Part of a draw without replacement would favour the rows that were there before the wait. */
+            if (!draw->filling.filled || reader->distinct) undo(reader, draw), reader->is_starved = true;
         }
-    return NO_WINDOW;
+        if (status != OK || !draw->progress.is_probe) return status;
+        undo(reader, draw);
+        reader->is_starved = false;
+        if (!reader->has_sieve_served) drop_sieve(reader);
+    }
 }
 
 static void weigh(const Reader *reader, Draw *draw, double beta) {
     if (reader->tree < 0) return; /* every mass was 1 */
-    float least = reader->weighs_by_batch ? INFINITY : draw->least, *weights = draw->weights;
+    float least = reader->weighs_by_batch ? INFINITY : only_looks(reader) ? reader->sieve.least : draw->progress.least;
     u32 lowest = bits_of(least); /* as bits, which compare alike, and can be compared in vectors */
-    for (size_t at = 0; at < draw->gather.size; at++) lowest = MIN(lowest, bits_of(weights[at]));
-    kernels->weights(weights, draw->gather.size, float_of(lowest), beta);
+    for (size_t at = 0; at < draw->filling.filled; at++) lowest = MIN(lowest, bits_of(draw->weights[at]));
+    kernels->weights(draw->weights, draw->filling.filled, float_of(lowest), beta);
 }
 
 void draw_count(Reader *reader, const u64 *ids, size_t size) {
-    const Ring *ring = reader->handle.ring;
+    Ring *ring = reader->handle.ring;
     for (const u64 *id = ids; id < ids + size; id++) {
         Word *hits = &row_of(ring, *id)->hits;
         u64 seen = LOAD(*hits, relaxed);
@@ -267,63 +375,32 @@ void draw_count(Reader *reader, const u64 *ids, size_t size) {
     }
     count(&reader->handle, SAMPLED, size);
     count(&reader->handle, BATCHES, 1);
+    pace_count_used(ring, size);
 }
 
-static Status draw_round(Reader *reader, Draw *draw, bool patient) {
+/* A writer that back-pressure holds cannot bring the rest of min_size, so what there is has to do. */
+static bool has_enough(Reader *reader) {
     const Ring *ring = reader->handle.ring;
-    u64 head = LOAD(ring->control->head, relaxed), span = ring_span(ring, head); /* rows are checked one by one */
-    Status status;
-    if (reader->includes_newest && !draw->has_newest && (status = keep_newest(reader, draw, head, span, patient)) != OK)
-        return status;
-    bool lists = draw->rejected > span + LEAST_PICK_ROOM;
-    if (!patient && (lists || draw->rounds >= PLAIN_ROUNDS)) return AGAIN;
-    status = lists              ? pick_from_list(reader, draw, head, span)
-             : reader->tree < 0 ? pick_uniformly(reader, draw, head, span)
-                                : pick_from_tree(reader, draw, patient);
-    if (status != OK) return status;
-    FAULT_POINT("pick");
-    size_t before = draw->filled;
-    keep_picks(reader, draw);
-    draw->rejected += draw->pick_count - (draw->filled - before);
-    draw->rounds++;
-    /* Whatever the list held is gone already, or cannot be unpacked: that is a reason to wait. */
-    return lists && draw->filled == before && rows_missing(draw) ? NO_WINDOW : OK;
+    if (!reader->has_enough)
+        reader->has_enough = is_full(ring) || was_writer_held(ring) || steps_stored(ring) >= ring->min_size;
+    return reader->has_enough;
 }
 
-static void start_over(Draw *draw) {
-    draw->filled = draw->rounds = draw->rejected = 0;
-    draw->has_newest = false;
-    draw->least = INFINITY;
-    idset_clear(&draw->chosen);
-}
-
-static Status draw_unpaced(Reader *reader, Draw *draw, double beta, bool patient) {
-    const Ring *ring = reader->handle.ring;
-    if (!reader->has_enough) reader->has_enough = is_full(ring) || steps_stored(ring) >= ring->min_size;
-    if (!reader->has_enough) return TOO_FEW;
-
-    idset_clear(&draw->gather.walk.open_episodes); /* they may have ended while we waited */
-    for (int round = 0; round < ROUNDS_A_CALL; round++) {
-        Status status = draw_round(reader, draw, patient);
-        if (draw->gather.walk.out_of_memory) return NO_MEMORY;
-        /* Part of a draw without replacement would favour the rows that were there before the wait. */
-        if (status == NO_WINDOW && (!draw->filled || reader->distinct)) start_over(draw);
-        if (status != OK) return status;
-        if (!rows_missing(draw)) {
-            weigh(reader, draw, beta);
-            draw_count(reader, draw->ids, draw->gather.size);
-            return OK;
-        }
-    }
-    return AGAIN;
-}
-
-Status draw_batch(Reader *reader, Draw *draw, double beta, bool patient) {
+Status draw_batch(Reader *reader, Draw *draw, double beta, Effort *effort) {
     Ring *ring = reader->handle.ring;
-    if (!is_paced(ring)) return draw_unpaced(reader, draw, beta, patient);
-    u64 added = seats_total(ring, ADDED);
-    Status status = pace_reader(ring, draw->gather.size);
-    if (status == OK) status = draw_unpaced(reader, draw, beta, patient);
-    if (status == TOO_FEW || status == NO_WINDOW) pace_ask_for_more(ring, added);
-    return status;
+    bool keeps_pace = is_paced(ring) && !only_looks(reader);
+    u64 added = keeps_pace ? pace_added(ring) : 0;
+    Status status =
+        keeps_pace && !draw->progress.has_begun ? pace_reader(&reader->handle, draw->filling.gather.size) : OK;
+    if (status == OK)
+        status = only_looks(reader) || has_enough(reader) ? draw_from_seed(reader, draw, effort) : TOO_FEW;
+    if (keeps_pace && (status == TOO_FEW || status == NO_WINDOW)) pace_ask_for_more(ring, added);
+    if (status != OK) return status;
+
+    filling_finish(&draw->filling);
+    weigh(reader, draw, beta);
+    if (!only_looks(reader)) draw_count(reader, draw->filling.ids, draw->filling.filled);
+    reader->has_sieve_served |= draw->progress.uses_sieve;
+    if (draw->progress.is_sieve_idle && !reader->waste) drop_sieve(reader);
+    return OK;
 }

@@ -32,23 +32,15 @@ size_t scan_steps(const Ring *ring, u64 first, size_t count, int64_t *ids) {
     return count - start;
 }
 
-typedef struct {
-    u64 episode, previous, next;
-} Hop;
-
-static bool read_step(const Ring *ring, u64 id, Hop *hop) {
-    Row *row = row_of(ring, id);
-    if (!holds(row, id) || !is_step(ring, row)) return false;
-    u64 link = LOAD(links_of(row)->next, acquire); /* pairs with stream_link */
-    hop->next = link & (OPEN | LAST) ? 0 : link & VALUE_BITS;
-    hop->previous = LOAD(links_of(row)->previous, relaxed);
-    hop->episode = LOAD(links_of(row)->episode, relaxed);
-    return still_holds(row, id);
+static bool read_step(const Ring *ring, u64 id, LinkValues *links) {
+    if (!read_links(row_of(ring, id), id, links) || links->step & TAIL) return false;
+    links->next = links->next & LAST ? 0 : successor_in(links->next);
+    return true;
 }
 
 /* Ids grow along a stream. Insisting on that keeps damaged links from leading round in a circle. */
 size_t scan_links(const Ring *ring, u64 id, bool forwards, u64 *ids, size_t room) {
-    Hop hop, other;
+    LinkValues hop, other;
     size_t count = 0;
     if (!ring->episodic || !read_step(ring, id, &hop)) return 0;
     for (; count < room; hop = other) {
@@ -60,7 +52,7 @@ size_t scan_links(const Ring *ring, u64 id, bool forwards, u64 *ids, size_t room
 }
 
 size_t scan_episode(const Ring *ring, u64 id, u64 *ids, size_t room) {
-    Hop hop, other;
+    LinkValues hop, other;
     if (!ring->episodic || !read_step(ring, id, &hop)) return 0;
     while (hop.previous < id && read_step(ring, hop.previous, &other) && other.episode == hop.episode)
         id = hop.previous, hop = other;

@@ -1,7 +1,10 @@
 #include "read/take.h"
 
 #include "index/lock.h"
-#include "write/room.h"
+#include "ring/pace.h"
+#include "ring/tickets.h"
+
+/* Marks. */
 
 /* The tag keeps the mark off the slot's next row. False if the row is gone, or was like that already. */
 static bool set_mark(const Ring *ring, u64 id, bool taken) {
@@ -13,137 +16,228 @@ static bool set_mark(const Ring *ring, u64 id, bool taken) {
     return false;
 }
 
-/* A window stands for its anchor and the steps up to the next anchor: for all of an episode. */
-static size_t end_of_own_steps(const Walk *walk, const Window *window) {
-    return window->before + MIN(walk->end - window->before, window->stride);
+/* Release: pairs with the fence in reserve_room. */
+static void announce_marks(Ring *ring) {
+    if (ring->back_pressure) atomic_fetch_add_explicit(&ring->control->takes, 1, memory_order_release);
 }
 
-static bool has_taken_step(const Walk *walk, const Window *window) {
-    for (size_t position = window->before; position < end_of_own_steps(walk, window); position++)
-        if (is_taken(walk->stops[walk->steps[position]].row)) return true;
-    return false;
-}
+typedef enum { LOOK, MARK, UNMARK } Deed;
 
-typedef struct {
-    Handle *handle;
-    const Window *window;
-    Walk walk;
-    u64 *ids;
-    size_t found;
-} Search;
-
-/* Adds the slot's window to those found if it can be taken. True if the ticket needs another look later. */
-static bool examine(Search *search, u64 ticket) {
-    const Ring *ring = search->handle->ring;
-    Row *row = row_of(ring, ticket);
-    u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
-    if (is_id(id) && id > ticket) return false;
-    bool may_come = id != ticket && ticket >= LOAD(ring->control->first_ticket, relaxed);
-    if (!is_id(id) || is_taken(row) || !is_step(ring, row)) return may_come;
-    if (!ring->episodic ||
-        (walk_window(&search->walk, search->window, id) && !has_taken_step(&search->walk, search->window))) {
-        search->ids[search->found++] = id;
-        return true;
+/* Goes along a window's own steps after the anchor. Returns how many it has with the anchor, or 0 if it finds one taken
+ * when it only looks. */
+static u64 visit_own_steps(const Ring *ring, const Window *window, u64 id, Deed deed) {
+    u64 steps = 1, most = window->stride == FIRST_STEP_ONLY ? UINT64_MAX : MIN(window->after, window->stride);
+    for (LinkValues links; steps < most && read_links(row_of(ring, id), id, &links); steps++) {
+        if (links.next & LAST || successor_in(links.next) <= id) break;
+        id = successor_in(links.next);
+        if (deed != LOOK) set_mark(ring, id, deed == MARK);
+        if (deed == LOOK && is_taken(row_of(ring, id)) && still_holds(row_of(ring, id), id)) return 0;
     }
-    if (search->walk.is_early) return true;
-    /* This window will never be whole, and must not hold the writers up for ever. */
-    bool is_anchor = (LOAD(links_of(row)->step, relaxed) & VALUE_BITS) % search->window->stride == 0;
-    /* But the windows of earlier steps may need the row, so it goes only after them. */
-    u64 previous = LOAD(links_of(row)->previous, relaxed);
-    if (ring->back_pressure == FOR_STEPS && holds(row_of(ring, previous), previous) &&
-        is_awaited(ring, row_of(ring, previous)))
-        return true;
-    if (ring->back_pressure && is_anchor && !search->walk.out_of_memory && set_mark(ring, id, true))
-        count(search->handle, MISSED, 1);
-    return may_come;
+    return steps;
 }
 
-static bool keep_pending(Taker *taker, u64 ticket) {
-    if (taker->count == taker->room) {
-        u64 *grown = realloc(taker->pending, (2 * taker->room + 256) * sizeof *grown);
-        if (!grown) return false;
-        taker->pending = grown;
-        taker->room = 2 * taker->room + 256;
-    }
-    taker->pending[taker->count++] = ticket;
-    return true;
-}
-
-static int by_id(const void *a, const void *b) {
-    return (*(const u64 *)a > *(const u64 *)b) - (*(const u64 *)a < *(const u64 *)b);
-}
-
-Status take_find(Handle *handle, Taker *taker, const Window *window, u64 *ids, size_t *total, size_t least,
-                 u64 head_start) {
-    Ring *ring = handle->ring;
-    u64 head = atomic_load(&ring->control->head), span = ring_span(ring, head), oldest = head - span;
-    u64 start = oldest + MIN(head_start, span / 2);
-    Search search = {.handle = handle, .window = window, .walk.ring = ring, .ids = ids};
-    u64 returns = LOAD(ring->control->returns, acquire); /* pairs with take_undo */
-    if (taker->returns != returns) *taker = (Taker){.pending = taker->pending, .room = taker->room, .returns = returns};
-
-    /* A ticket that has been lapped is dropped: its slot comes up again under the later one. */
-    size_t kept = 0;
-    for (size_t at = 0; at < taker->count; at++) {
-        u64 ticket = taker->pending[at];
-        if (ticket >= oldest && (ticket < start || search.found == *total || examine(&search, ticket)))
-            taker->pending[kept++] = ticket;
-    }
-    taker->count = kept;
-    for (taker->next = MAX(taker->next, oldest); taker->next < head && search.found < *total; taker->next++) {
-        __builtin_prefetch(row_of(ring, taker->next + 8));
-        if ((taker->next < start || examine(&search, taker->next)) && !keep_pending(taker, taker->next)) {
-            search.walk.out_of_memory = true;
-            break;
-        }
-    }
-    walk_free(&search.walk);
-    if (search.walk.out_of_memory) return NO_MEMORY;
-    if (search.found < *total && ring->back_pressure) STORE(ring->control->starved_at, head, relaxed); /* see room.c */
-    if (search.found < least) return head_start ? take_find(handle, taker, window, ids, total, least, 0) : NO_WINDOW;
-
-    for (size_t at = 1; at < search.found; at++)
-        if (ids[at] < ids[at - 1]) qsort(ids, search.found, sizeof *ids, by_id); /* a row outlived its lap */
-    *total = search.found;
-    return OK;
+static void count_taken(Handle *handle, u64 steps) {
+    count(handle, TAKEN_STEPS, steps);
+    pace_count_used(handle->ring, steps);
+    announce_marks(handle->ring);
 }
 
 /* The anchor's mark decides, so it is set first and cleared last: others never see just the later ones. */
-static bool set_marks(Handle *handle, Walk *walk, const Window *window, u64 id, bool taken) {
-    /* Walk first: once the anchor is marked, writers may evict the steps after it. */
-    bool has_more = window->stride > 1 && walk_window(walk, window, id);
-    size_t steps = has_more ? end_of_own_steps(walk, window) - window->before : 1;
-    if (taken && !set_mark(handle->ring, id, true)) return false;
-    FAULT_POINT("take");
-    for (size_t step = 1; step < steps; step++)
-        set_mark(handle->ring, walk->stops[walk->steps[window->before + step]].id, taken);
-    if (!taken && !set_mark(handle->ring, id, false)) return false;
-    count(handle, TAKEN_STEPS, taken ? steps : -steps);
-    return true;
-}
-
-Status take_mark(Handle *handle, const Window *window, const u64 *ids, size_t total, bool patient, bool *won,
-                 bool *contested) {
+Status take_mark(Handle *handle, const Window *window, const u64 *ids, size_t total, u64 *steps, bool *contested,
+                 Effort *effort) {
     const Ring *ring = handle->ring;
-    Status status = lock_acquire(handle, patient);
+    Status status = lock_acquire(handle, effort);
     if (status != OK) return status;
-    Walk walk = {.ring = ring};
     *contested = false;
     for (size_t at = 0; at < total && !*contested; at++) {
         Row *row = row_of(ring, ids[at]);
+        /* Counted now: once the anchor is marked, writers may evict the steps after it. */
+        steps[at] = visit_own_steps(ring, window, ids[at], LOOK);
         /* Under back-pressure, a row that is gone was taken. */
-        *contested = holds(row, ids[at]) ? is_taken(row) : ring->back_pressure != NO_BACK_PRESSURE;
-        if (window->stride > 1 && walk_window(&walk, window, ids[at])) *contested |= has_taken_step(&walk, window);
+        *contested = !steps[at] || (holds(row, ids[at]) ? is_taken(row) : ring->back_pressure != NO_BACK_PRESSURE);
     }
-    for (size_t at = 0; at < total; at++) won[at] = !*contested && set_marks(handle, &walk, window, ids[at], true);
+    u64 sum = 0;
+    for (size_t at = 0; at < total && !*contested; sum += steps[at++]) {
+        if (!set_mark(ring, ids[at], true)) steps[at] = 0;
+        FAULT_POINT("take");
+        if (steps[at] > 1) visit_own_steps(ring, window, ids[at], MARK);
+    }
+    count_taken(handle, sum);
     lock_release(handle);
-    walk_free(&walk);
     return OK;
 }
 
 void take_undo(Handle *handle, const Window *window, const u64 *ids, size_t total) {
-    Walk walk = {.ring = handle->ring};
-    for (size_t at = 0; at < total; at++) set_marks(handle, &walk, window, ids[at], false);
-    atomic_fetch_add(&handle->ring->control->returns, 1); /* every taker has to look again; pairs with take_find */
-    walk_free(&walk);
+    u64 sum = 0;
+    for (size_t at = 0; at < total; at++) {
+        u64 steps = visit_own_steps(handle->ring, window, ids[at], UNMARK);
+        if (set_mark(handle->ring, ids[at], false)) sum += steps;
+    }
+    count_taken(handle, -sum);
+    atomic_fetch_add(&handle->ring->control->returns, 1); /* every taker has to look again; pairs with begin_search */
+}
+
+/* Finding. */
+
+void taker_close(Taker *taker) {
+    free(taker->pending.items);
+    idmap_clear(&taker->tips);
+    *taker = (Taker){0};
+}
+
+/* One piece of a search. */
+typedef struct {
+    Handle *handle;
+    Finding *finding;
+    IdMap early; /* episodes with a window that is, so that their later ones need no walk, and do not overtake it */
+    u64 settled;
+    Walker walker;
+} Search;
+
+/* This window will never be whole, and must not hold the writers up for ever. */
+static void pass_over(Search *search, const Walk *walk) {
+    Ring *ring = search->handle->ring;
+    if (!ring->back_pressure || !set_mark(ring, walk->anchor_id, true)) return;
+    count(search->handle, MISSED, ring->back_pressure == FOR_EPISODES ? walk->count : 1);
+    announce_marks(ring);
+}
+
+/* Adds the slot's window to those found if it can be taken. True if the ticket needs another look later. */
+static bool examine(Search *search, u64 ticket) {
+    const Ring *ring = search->handle->ring;
+    const Window *window = search->finding->window;
+    Row *row = row_of(ring, ticket);
+    bool may_come;
+    u64 id = stamp_under(ring, ticket, &search->settled, &may_come);
+    if (!is_id(id) || id > ticket || is_taken(row)) return may_come;
+    if (ring->episodic) {
+        LinkValues links;
+        if (!read_links(row, id, &links) || !is_on_stride(links.step, window->stride)) return may_come;
+        if (idmap_get(&search->walker.tips, links.episode)) return may_come;
+        if (idmap_get(&search->early, links.episode)) return true;
+        const Walk *walk = walk_alone(&search->walker, window, id);
+        if (walk->verdict == EARLY && idmap_get(&search->walker.tips, links.episode)) return may_come;
+        if (walk->verdict == EARLY || walk->verdict == LOST) return idmap_put(&search->early, links.episode, 1), true;
+        if (walk->verdict == NEVER || !visit_own_steps(ring, window, id, LOOK))
+            return pass_over(search, walk), may_come;
+    }
+    search->finding->ids[search->finding->found++] = id;
+    return true;
+}
+
+static int by_value(const void *a, const void *b) {
+    return (*(const u64 *)a > *(const u64 *)b) - (*(const u64 *)a < *(const u64 *)b);
+}
+
+/* Returns how many differ. */
+static size_t sort_unique(u64 *values, size_t count) {
+    size_t kept = 1;
+    while (kept < count && values[kept - 1] < values[kept]) kept++;
+    if (kept >= count) return count;
+    qsort(values, count, sizeof *values, by_value);
+    for (size_t at = kept = 1; at < count; at++)
+        if (values[at] != values[kept - 1]) values[kept++] = values[at];
+    return kept;
+}
+
+/* Moves the tip on, and says whether its episode is still unfinished. */
+static bool follow_episode(const Ring *ring, u64 *tip) {
+    for (LinkValues links; read_links(row_of(ring, *tip), *tip, &links); *tip = successor_in(links.next)) {
+        if (links.next & (OPEN | LAST)) return !(links.next & LAST);
+        u64 next = successor_in(links.next);
+        if (next <= *tip || !holds(row_of(ring, next), next)) break;
+    }
+    return false;
+}
+
+/* Puts the anchors of the episodes that have ended among the pending tickets. */
+static bool reopen_finished(const Ring *ring, Taker *taker, const Window *window) {
+    IdMap *tips = &taker->tips;
+    size_t finished = 0;
+    for (IdEntry *entry = tips->entries; tips->count && entry < tips->entries + tips->room; entry++) {
+        if (!entry->id || follow_episode(ring, &entry->value)) continue;
+        LinkValues links;
+        for (u64 id = entry->value; read_links(row_of(ring, id), id, &links) && links.episode == entry->id;) {
+            if (id < taker->next && is_on_stride(links.step, window->stride) &&
+                !APPEND(taker->pending, latest_ticket(ring, id, taker->next)))
+                return false;
+            id = links.previous < id ? links.previous : 0;
+        }
+        entry->value = 0;
+        finished++;
+    }
+    if (!finished) return true;
+    taker->pending.count = sort_unique(taker->pending.items, taker->pending.count);
+    IdMap open = {0};
+    for (IdEntry *entry = tips->entries; entry < tips->entries + tips->room; entry++)
+        if (entry->value) idmap_put(&open, entry->id, entry->value);
+    idmap_clear(tips);
+    *tips = open;
+    return !open.has_failed;
+}
+
+static bool begin_search(Handle *handle, Taker *taker, Finding *finding) {
+    Control *control = handle->ring->control;
+    if (!LOAD(handle->seat->takes, relaxed)) STORE(handle->seat->takes, 1, relaxed); /* see pace_reader */
+    u64 returns = LOAD(control->returns, acquire);                                   /* pairs with take_undo */
+    if (taker->returns != returns) taker_close(taker), taker->returns = returns;
+    finding->head = atomic_load(&control->head);
+    finding->cursor = finding->head - ring_span(handle->ring, finding->head);
+    finding->found = 0;
+    return reopen_finished(handle->ring, taker, finding->window);
+}
+
+static bool goes_on(Search *search, Effort *effort) {
+    u64 work = 1 + search->walker.hops;
+    search->walker.hops = 0;
+    return search->finding->found < search->finding->wanted && !is_spent(effort, work);
+}
+
+static Status search_on(Search *search, Taker *taker, Effort *effort) {
+    const Ring *ring = search->handle->ring;
+    Finding *finding = search->finding;
+    /* A ticket that has been lapped is dropped: its slot comes up again under the later one. */
+    u64 oldest = finding->head - ring_span(ring, finding->head), *pending = taker->pending.items;
+    size_t kept = 0, at = 0;
+    for (; at < taker->pending.count && pending[at] < finding->cursor; at++)
+        if (pending[at] >= oldest) pending[kept++] = pending[at];
+    for (; at < taker->pending.count && goes_on(search, effort); at++) {
+        finding->cursor = pending[at] + 1;
+        if (examine(search, pending[at])) pending[kept++] = pending[at];
+    }
+    size_t left = taker->pending.count - at;
+    if (left && kept < at) memmove(pending + kept, pending + at, left * sizeof *pending);
+    taker->pending.count = kept + left;
+
+    for (taker->next = MAX(taker->next, oldest); !left && taker->next < finding->head && goes_on(search, effort);) {
+        __builtin_prefetch(row_of(ring, taker->next + 8));
+        if (examine(search, taker->next) && !APPEND(taker->pending, taker->next)) return NO_MEMORY;
+        finding->cursor = ++taker->next;
+    }
+    return finding->found == finding->wanted || (!left && taker->next >= finding->head) ? OK : AGAIN;
+}
+
+Status take_find(Handle *handle, Taker *taker, Finding *finding, Effort *effort) {
+    Ring *ring = handle->ring;
+    u64 added = pace_added(ring);
+    Search search;
+    search.handle = handle, search.finding = finding, search.early = (IdMap){0}, search.settled = 0;
+    walker_open(&search.walker, ring);
+    Status status = finding->head || begin_search(handle, taker, finding) ? OK : NO_MEMORY;
+    search.walker.tips = taker->tips;
+    if (status == OK) status = search_on(&search, taker, effort);
+    if (has_walker_failed(&search.walker) || search.early.has_failed) status = NO_MEMORY;
+    taker->tips = search.walker.tips;
+    search.walker.tips = (IdMap){0};
+    idmap_clear(&search.early);
+    walker_close(&search.walker);
+    if (status == NO_MEMORY) taker_close(taker);
+    if (status != OK) return status;
+
+    if (finding->found < finding->wanted && ring->back_pressure)
+        STORE(ring->control->starved_at, finding->head, relaxed); /* see write/room.c */
+    if (finding->found < MAX(finding->least, 1) && is_paced(ring)) pace_ask_for_more(ring, added);
+    finding->found = sort_unique(finding->ids, finding->found); /* a row may have outlived its lap */
+    finding->head = 0;
+    return finding->found < finding->least ? ALL_TAKEN : OK;
 }

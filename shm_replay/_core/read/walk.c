@@ -1,156 +1,209 @@
 #include "read/walk.h"
 
-void walk_free(Walk *walk) {
-    free(walk->stops);
-    free(walk->steps);
-    idset_clear(&walk->open_episodes);
+void walker_open(Walker *walker, const Ring *ring) {
+    memset(walker, 0, offsetof(Walker, walks));
+    walker->ring = ring;
 }
 
-static bool grow(Walk *walk, void *array, size_t *room, size_t size) {
-    size_t more = *room ? 2 * *room : 32;
-    void *grown = realloc(*(void **)array, more * size);
-    if (!grown) return walk->out_of_memory = true, false;
-    *(void **)array = grown;
-    *room = more;
+void walker_close(Walker *walker) {
+    for (Walk *walk = walker->walks; walk < walker->walks + walker->prepared; walk++)
+        if (walk->stops != walk->few) free(walk->stops);
+    walker->prepared = 0;
+    idmap_clear(&walker->tips);
+}
+
+static bool grow(Walker *walker, Walk *walk) {
+    size_t room = MAX(2 * walk->room, 96);
+    Stop *stops = realloc(walk->stops == walk->few ? NULL : walk->stops, room * sizeof *stops);
+    if (!stops) return walker->has_failed = true, false;
+    if (walk->stops == walk->few) memcpy(stops, walk->few, sizeof walk->few);
+    walk->stops = stops;
+    walk->room = room;
     return true;
-}
-
-/* Appends the row `id` to the stops, if it is stored. The pointer is good until the next visit. */
-static inline Stop *visit(Walk *walk, u64 id) {
-    const Ring *ring = walk->ring;
-    Row *row = row_of(ring, id);
-    /* Only damaged links could go round in a circle. */
-    if (!holds(row, id) || walk->count >= ring->capacity) return NULL;
-    if (walk->count == walk->room && !grow(walk, &walk->stops, &walk->room, sizeof(Stop))) return NULL;
-    Stop *stop = &walk->stops[walk->count++];
-    *stop = (Stop){.row = row, .id = id};
-    if (ring->episodic) {
-        Links *links = links_of(row);
-        stop->link = LOAD(links->next, acquire); /* pairs with stream_link */
-        stop->step = LOAD(links->step, relaxed);
-        stop->previous = LOAD(links->previous, relaxed);
-        stop->episode = LOAD(links->episode, relaxed);
-    }
-    return still_holds(row, id) ? stop : NULL;
 }
 
 static inline Stop *newest_stop(const Walk *walk) { return &walk->stops[walk->count - 1]; }
 
-static inline bool place_step(Walk *walk, size_t position) {
-    while (position >= walk->steps_room)
-        if (!grow(walk, &walk->steps, &walk->steps_room, sizeof *walk->steps)) return false;
-    walk->steps[position] = walk->count - 1;
+/* What stops a window also stops those of the rows between its anchor and there. Returns false. */
+static bool fail(Walk *walk, Verdict verdict) {
+    walk->verdict = verdict;
+    walk->alike_from = MIN(walk->anchor_id, newest_stop(walk)->id);
+    walk->alike_to = MAX(walk->anchor_id, newest_stop(walk)->id);
+    walk->tip_is_last = newest_stop(walk)->link & LAST;
+    return false;
+}
+
+static inline bool visit(Walker *walker, Walk *walk, Row *row, u64 id) {
+    LinkValues links;
+    if (!read_links(row, id, &links)) return walk->count ? fail(walk, NEVER) : (walk->verdict = LOST, false);
+    if (walk->count == walk->room && !grow(walker, walk)) return fail(walk, LOST);
+    walk->stops[walk->count++] = (Stop){row, id, links.next, links.step};
+    walk->previous = links.previous;
+    walk->episode = links.episode;
+    return true;
+}
+
+/* The functions from here to `hop_together` return whether the walk has another hop to make, to `next_id`.
+ * Ids grow along a stream. Insisting on that keeps damaged links from leading round in a circle. */
+
+static inline bool go_back(Walk *walk) {
+    walk->next_id = walk->previous;
+    return walk->previous < newest_stop(walk)->id || fail(walk, NEVER);
+}
+
+static bool stop_short(Walker *walker, Walk *walk, const Window *window) {
+    const Stop *stop = newest_stop(walk);
+    if (stop->link & OPEN) {
+        if (window->to_end && !(stop->step & TAIL) && !(stop->link & LAST))
+            idmap_put(&walker->tips, walk->episode, stop->id);
+        return fail(walk, EARLY);
+    }
+    /* A dead writer's heir may have ended the episode at the step before, since we passed that. */
+    bool has_changed = stop->id != walk->anchor_id && LOAD(links_of(stop[-1].row)->next, relaxed) != stop[-1].link;
+    return fail(walk, has_changed ? LOST : NEVER);
+}
+
+static inline bool go_on(Walker *walker, Walk *walk, const Window *window) {
+    walk->next_id = successor_in(newest_stop(walk)->link);
+    return walk->next_id > newest_stop(walk)->id || stop_short(walker, walk, window);
+}
+
+static bool is_known_open(const Walker *walker, Walk *walk) {
+    u64 tip = idmap_get(&walker->tips, walk->episode);
+    if (tip < newest_stop(walk)->id) return false;
+    fail(walk, EARLY);
+    walk->alike_to = tip;
+    walk->tip_is_last = false;
     return true;
 }
 
 /* Collects the rows before the anchor, newest first, and then turns the stops round. */
-static bool walk_back(Walk *walk, const Window *window) {
-    Stop *stop = newest_stop(walk);
-    walk->first = window->before;
-    while (walk->first && (step_index(stop) || (window->crosses && stop->previous))) {
-        if (!(stop = visit(walk, stop->previous))) return false;
-        if (!(stop->step & TAIL) && !place_step(walk, --walk->first)) return false;
+static inline bool choose_earlier(Walker *walker __attribute__((unused)), Walk *walk, const Window *window) {
+    const Stop *stop = newest_stop(walk);
+    if (walk->stage == GOING_BACK) {
+        walk->padding -= walk->count > 1 && !(stop->step & TAIL);
+        if (walk->padding && (step_index(stop) || (window->crosses && walk->previous))) return go_back(walk);
+        if ((walk->padding && window->full) || stop->step & TAIL) return fail(walk, NEVER);
+        walk->first = walk->count - 1;
+        walk->stage = STACKING;
     }
-    if (window->full && walk->first) return false;
-    for (u64 more = window->from_start ? UINT64_MAX : window->frames - 1; more && step_index(stop); more--)
-        if (!(stop = visit(walk, stop->previous))) return false;
+    if (step_index(stop) && (window->from_start || walk->count - walk->first < window->frames)) return go_back(walk);
 
     walk->anchor = walk->count - 1;
+    walk->first = walk->anchor - walk->first;
     for (size_t low = 0, high = walk->anchor; low < high; low++, high--) {
         Stop kept = walk->stops[low];
         walk->stops[low] = walk->stops[high];
         walk->stops[high] = kept;
     }
-    for (size_t position = walk->first; position < window->before; position++)
-        walk->steps[position] = walk->anchor - walk->steps[position];
-    return true;
+    walk->stage = STEPPING;
+    walk->episode = LOAD(links_of(newest_stop(walk)->row)->episode, relaxed);
+    return still_holds(newest_stop(walk)->row, walk->anchor_id) ? false : fail(walk, LOST);
 }
 
 static inline bool ends_stream(const Stop *stop) { return !(stop->link & (OPEN | VALUE_BITS)); }
 
-static inline Stop *visit_successor(Walk *walk) {
+static inline bool approach_end(Walker *walker, Walk *walk, const Window *window) {
+    u64 link = newest_stop(walk)->link;
+    if (!(link & LAST)) return go_on(walker, walk, window);
+    if (window->skips_cut && link & CUT) return fail(walk, NEVER);
+    walk->stage = DONE;
+    return walker->ring->has_next && go_on(walker, walk, window);
+}
+
+/* The window has all the steps that it will get. */
+static inline bool go_beyond(Walker *walker, Walk *walk, const Window *window) {
+    walk->count = walk->last + 1;
+    const Stop *last = newest_stop(walk);
+    bool has_ended = last->link & LAST;
+    if (window->full && walk->length < window->after) return fail(walk, NEVER);
+    if (window->needs_following && has_ended && !(last->step & TERMINAL)) return fail(walk, NEVER);
+    walk->stage = window->to_end ? GOING_TO_END : DONE;
+    if (window->to_end) return (has_ended || !is_known_open(walker, walk)) && approach_end(walker, walk, window);
+    return (window->needs_next || (window->needs_following && !has_ended)) && go_on(walker, walk, window);
+}
+
+static inline bool choose_later(Walker *walker, Walk *walk, const Window *window) {
     const Stop *stop = newest_stop(walk);
-    if (!(stop->link & OPEN)) return visit(walk, stop->link & VALUE_BITS);
-    walk->is_early = true;
-    if (walk->tracks_open && !(stop->step & TAIL) && !(stop->link & LAST) &&
-        !idset_add(&walk->open_episodes, stop->episode))
-        walk->out_of_memory = true;
-    return NULL;
-}
-
-/* From the last step of an episode to the first of the next. `*ended` if the stream has no such step. */
-static bool cross(Walk *walk, bool *ended) {
-    bool tails = walk->ring->has_next;
-    if (tails && !visit_successor(walk)) return false;
-    if ((*ended = ends_stream(newest_stop(walk)))) return true;
-    if (!visit_successor(walk)) return false;
-    /* A dead writer's newest step has no next values. */
-    *ended = tails && ends_stream(newest_stop(walk));
-    return true;
-}
-
-static bool walk_to_end(Walk *walk, const Window *window, size_t from) {
-    u64 episode = walk->stops[from].episode;
-    walk->count = from + 1;
-    if ((walk->is_early = idset_has(&walk->open_episodes, episode))) return false;
-    while (!(newest_stop(walk)->link & LAST)) {
-        if (!visit_successor(walk)) return false;
+    if (walk->stage != STEPPING) {
+        if (walk->stage == DONE) return false;
+        if (walk->stage == GOING_TO_END) return approach_end(walker, walk, window);
+        /* If an episode's first step ends the stream, its next values died with its writer. */
+        if (ends_stream(stop)) return go_beyond(walker, walk, window);
+        if (walk->stage == AT_TAIL) return walk->stage = AT_NEXT_EPISODE, go_on(walker, walk, window);
+        walk->stage = STEPPING;
     }
-    if (window->skips_cut && newest_stop(walk)->link & CUT) return false;
-    return !walk->ring->has_next || visit_successor(walk);
-}
-
-static bool walk_forward(Walk *walk, const Window *window) {
-    size_t wanted = window->before + window->after;
-    for (walk->end = window->before;;) {
-        if (!place_step(walk, walk->end++)) return false;
-        bool ended = newest_stop(walk)->link & LAST;
-        if (walk->end == wanted || (ended && !window->crosses)) break;
-        if (!(ended ? cross(walk, &ended) : visit_successor(walk) != NULL)) return false;
-        if (ended) break;
+    walk->last = walk->count - 1;
+    if (++walk->length == window->after) return go_beyond(walker, walk, window);
+    if (stop->link & LAST) {
+        if (!window->crosses || ends_stream(stop)) return go_beyond(walker, walk, window);
+        if (walker->ring->has_next) walk->stage = AT_TAIL;
     }
-    if (window->full && walk->end < wanted) return false;
-
-    size_t last = walk->steps[walk->end - 1];
-    u64 link = walk->stops[last].link;
-    if (window->needs_following && link & LAST && !(walk->stops[last].step & TERMINAL)) return false;
-    if (window->to_end) return walk_to_end(walk, window, last);
-    walk->count = last + 1;
-    bool needs_successor = window->needs_next || (window->needs_following && !(link & LAST));
-    return !needs_successor || visit_successor(walk);
+    return go_on(walker, walk, window);
 }
 
-bool walk_window(Walk *walk, const Window *window, u64 id) {
-    walk->count = 0;
-    walk->is_early = false;
-    Stop *anchor = visit(walk, id);
-    if (!anchor || anchor->step & TAIL || (window->stride > 1 && step_index(anchor) % window->stride)) return false;
-    walk->tracks_open = window->to_end;
-    if ((walk->is_early = window->to_end && idset_has(&walk->open_episodes, anchor->episode))) return false;
-    /* An episode is named after its first step, so this saves walking back along one whose start is gone. */
-    if (window->from_start && !holds(row_of(walk->ring, anchor->episode), anchor->episode)) return false;
-    return walk_back(walk, window) && walk_forward(walk, window);
+static inline __attribute__((always_inline)) void hop_together(Walker *walker, const Window *window, size_t count,
+                                                               bool choose(Walker *, Walk *, const Window *)) {
+    const Ring *ring = walker->ring;
+    Walk *going[GROUP];
+    size_t left = 0;
+    for (Walk *walk = walker->walks; walk < walker->walks + count; walk++)
+        if (walk->verdict == COMPLETE) going[left++] = walk;
+    for (bool has_begun = false; left; has_begun = true) {
+        walker->hops += left;
+        count = left;
+        left = 0;
+        for (size_t at = 0; at < count; at++) {
+            Walk *walk = going[at];
+            if ((has_begun && !visit(walker, walk, walk->next_row, walk->next_id)) || !choose(walker, walk, window))
+                continue;
+            walk->next_row = row_of(ring, walk->next_id);
+            __builtin_prefetch(walk->next_row);
+            __builtin_prefetch((char *)walk->next_row + 64);
+            going[left++] = walk;
+        }
+    }
+}
+
+static inline void begin(Walker *walker, Walk *walk, const Window *window, Row *row, u64 id) {
+    walk->verdict = COMPLETE;
+    walk->count = walk->first = walk->anchor = walk->last = walk->length = 0;
+    walk->padding = window->before;
+    walk->anchor_id = id;
+    if (!walker->ring->episodic) {
+        walk->stops[0] = (Stop){.row = row, .id = id};
+        walk->count = walk->length = 1;
+        if (!holds(row, id)) walk->verdict = LOST;
+    } else if (visit(walker, walk, row, id)) {
+        /* An episode is named after its first step, so this saves walking back along one whose start is gone. */
+        if (!is_on_stride(walk->stops[0].step, window->stride) ||
+            (window->from_start && !holds(row_of(walker->ring, walk->episode), walk->episode)))
+            fail(walk, NEVER);
+        else if (window->to_end)
+            is_known_open(walker, walk);
+    }
+}
+
+void walk_together(Walker *walker, const Window *window, Row *const *rows, const u64 *ids, size_t count) {
+    for (Walk *walk; walker->prepared < count; walker->prepared++) {
+        walk = &walker->walks[walker->prepared];
+        walk->stops = walk->few;
+        walk->room = FEW_STOPS;
+    }
+    bool looks_back = window->before || window->frames > 1 || window->from_start;
+    for (size_t at = 0; at < count; at++) {
+        walker->walks[at].stage = looks_back ? GOING_BACK : STEPPING;
+        begin(walker, &walker->walks[at], window, rows[at], ids[at]);
+    }
+    if (!walker->ring->episodic) return;
+    if (looks_back) hop_together(walker, window, count, choose_earlier);
+    hop_together(walker, window, count, choose_later);
 }
 
 bool walk_still_holds(const Walk *walk) {
+    FENCE(acquire); /* as in still_holds */
+    u64 differences = 0;
     for (const Stop *stop = walk->stops; stop < walk->stops + walk->count; stop++)
-        if (!still_holds(stop->row, stop->id)) return false;
-    return true;
-}
-
-static void prefetch_along(const Ring *ring, u64 id, u64 hop, u64 rows) {
-    for (u64 left = MIN(rows, 8); left; left--) {
-        char *row = (char *)row_of(ring, id += hop);
-        __builtin_prefetch(row);
-        __builtin_prefetch(row + 64);
-    }
-}
-
-/* A stream's rows are mostly evenly spaced. Relaxed and unchecked: a wrong guess only wastes a prefetch. */
-void walk_prefetch(const Ring *ring, const Window *window, Row *row) {
-    if (!ring->episodic) return;
-    u64 id = LOAD(row->stamp, relaxed);
-    u64 next = LOAD(links_of(row)->next, relaxed), previous = LOAD(links_of(row)->previous, relaxed);
-    prefetch_along(ring, id, (next & VALUE_BITS) - id, window->after - 1 + window->needs_next);
-    prefetch_along(ring, id, previous - id, window->before + window->frames - 1);
+        differences |= LOAD(stop->row->stamp, relaxed) ^ stop->id;
+    return !differences;
 }

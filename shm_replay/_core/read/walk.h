@@ -1,48 +1,66 @@
-/* The one walk along a stream's links. Every window is some steps before an anchor and some from it on. */
+/* The one walk along a stream's links. A group of windows goes one hop at a time, so that their cache misses overlap.
+ */
 #pragma once
 
-#include "read/idset.h"
+#include "read/plan.h"
+#include "ring/idmap.h"
 
-typedef struct {
-    u64 before, after;       /* steps before the anchor, and from it on (at least 1) */
-    u64 frames;              /* the deepest frame stack, at least 1 */
-    u64 stride;              /* an anchor's index in its episode is a multiple of this */
-    bool needs_next;         /* every step's next_* values must be stored */
-    bool needs_following;    /* the step after the last must be stored, unless the last is terminal */
-    bool crosses;            /* go on into the stream's other episodes */
-    bool full;               /* no padding */
-    bool from_start, to_end; /* also walk to the episode's first, or last, step */
-    bool skips_cut;          /* with to_end: the environment must have ended the episode */
-} Window;
+enum { GROUP = 32, FEW_STOPS = 8 };
 
 /* A row met on the walk, and what its header said. */
 typedef struct {
     Row *row;
-    u64 id, link, step, previous, episode;
-    const char *unpacked;     /* where one of its compressed values already is in the batch, ... */
-    size_t unpacked_from;     /* ... and that value's offset in the row */
-    const Column *annotation; /* the annotation last read, ... */
-    bool has_annotation;      /* ... and whether it was there: a second look might disagree with the value copied */
+    u64 id, link, step;
 } Stop;
+
+typedef enum {
+    COMPLETE,
+    NEVER, /* it lacks rows that are gone, or that its episode does not have */
+    EARLY, /* it lacks only rows that are still to be written */
+    LOST,  /* something changed under us, which says nothing of the next try */
+} Verdict;
+
+typedef struct {
+    Verdict verdict;
+    Stop *stops; /* consecutive rows of the stream, tails included, so a step's next_* are in the stop after it */
+    size_t count, room;
+    size_t first, anchor, last; /* the stops of the window's first step, its anchor and its last step */
+    u64 padding, length;        /* the positions before the first step, and the steps from the anchor on */
+    /* The stream's rows from the one to the other share a verdict of NEVER or EARLY. If it is EARLY, the second is the
+     * stream's tip, and may have ended its episode already. */
+    u64 alike_from, alike_to;
+    bool tip_is_last;
+
+    enum { GOING_BACK, STACKING, STEPPING, AT_TAIL, AT_NEXT_EPISODE, GOING_TO_END, DONE } stage;
+    u64 anchor_id, previous, episode; /* the last two are of the row last visited */
+    Row *next_row;
+    u64 next_id;
+    Stop few[FEW_STOPS];
+} Walk;
 
 typedef struct {
     const Ring *ring;
-    Stop *stops; /* consecutive rows of the stream, tails included, so a step's next_* are in the stop after it */
-    size_t count, room, anchor;
-    size_t *steps;     /* by position, before + after of them: an index into `stops` */
-    size_t first, end; /* the positions that are not padding */
-    size_t steps_room;
-    IdSet open_episodes; /* found unfinished, so that each is walked once, not once a step */
-    bool is_early;       /* the last walk failed only for want of rows that are still to be written */
-    bool tracks_open, out_of_memory;
-} Walk;
+    IdMap tips; /* of episodes that were found unfinished, so that each is walked once, and not once a step */
+    u64 hops;
+    bool has_failed; /* memory ran out */
+    size_t prepared;
+    Walk walks[GROUP];
+} Walker;
 
-/* True if the step `id` has the whole window now. */
-bool walk_window(Walk *walk, const Window *window, u64 id);
+void walker_open(Walker *walker, const Ring *ring);
+void walker_close(Walker *walker);
+/* Walks the windows of up to GROUP anchors, into the first so many of `walker->walks`. */
+void walk_together(Walker *walker, const Window *window, Row *const *rows, const u64 *ids, size_t count);
 /* True if every row of the walk is still stored, and so all that was copied from them is right. */
 bool walk_still_holds(const Walk *walk);
-/* Asks the cache for the rows that the walk from this row will probably need. */
-void walk_prefetch(const Ring *ring, const Window *window, Row *row);
-void walk_free(Walk *walk);
 
+static inline Walk *walk_alone(Walker *walker, const Window *window, u64 id) {
+    walk_together(walker, window, &(Row *){row_of(walker->ring, id)}, &id, 1);
+    return walker->walks;
+}
+
+static inline bool has_walker_failed(const Walker *walker) { return walker->has_failed || walker->tips.has_failed; }
 static inline u64 step_index(const Stop *stop) { return stop->step & VALUE_BITS; }
+
+/* Of a complete window that goes to its episode's end: the steps from the anchor to there. */
+static inline size_t rest_of(const Ring *ring, const Walk *walk) { return walk->count - ring->has_next - walk->anchor; }

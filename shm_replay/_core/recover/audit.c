@@ -1,16 +1,13 @@
 /* What looks wrong once is only a suspect: a writer may be yet to mark its row, and the lock's holder may have
- * drained a mark, masked a leaf or not yet reached a sum. A suspect is reported if it looks wrong in the same way
+ * drained a mark, or not yet reached a sum. A suspect is reported if it looks wrong in the same way
  * in every one of several rounds. Before each, every call that was under way has ended, and the lock is free on
  * both sides of the look. Loads are relaxed unless they say otherwise: a stale value is looked at again. */
 #include "recover/audit.h"
 
-#include <stdlib.h>
-#include <time.h>
-
 #include "ring/chunks.h"
 #include "index/tree.h"
 
-enum { ROUNDS = 8, MOST_SUSPECTS = 512, SPINS = 200, NAPS = 100, NAP_NANOSECONDS = 200000 };
+enum { ROUNDS = 8, MOST_SUSPECTS = 512, SPINS = 200, NAPS = 100, NAP_MICROSECONDS = 200 };
 #define TOLERANCE 1e-5
 
 typedef struct {
@@ -41,7 +38,7 @@ static bool is_near(double found, double expected) {
 }
 
 static bool is_issued(const Ring *ring, u64 id) { return id < LOAD(ring->control->head, relaxed); }
-static bool is_priority(u64 word, u32 tag) { return word >> 32 == tag && (u32)word % (1u << 31) < bits_of(INFINITY); }
+static bool is_priority(u64 word, u32 tag) { return word >> 32 == tag && priority_in(word) < INFINITY; }
 
 static bool has_bad_stamp(const Ring *ring, Suspect *suspect) {
     /* Pairs with slot_take and slot_publish, before which the seat and the head were changed. */
@@ -55,42 +52,33 @@ static bool has_bad_header(const Ring *ring, Row *row, u64 id) {
     bool is_bad = LOAD(row->hits, relaxed) >> 32 != tag;
     for (int tree = 0; tree < ring->tree_count; tree++) {
         u64 word = LOAD(priorities_of(ring, row)[tree], relaxed);
-        is_bad |= !is_priority(word, tag) || float_of((u32)word) < 0;
+        is_bad |= !is_priority(word, tag) || (word & INHERITED && !ring->trees[tree].keeps_peaks);
     }
     return is_bad;
 }
 
-typedef struct {
-    u64 next, previous, episode, step;
-    u32 stream;
-} Place;
-
-static bool read_place(const Ring *ring, u64 id, Place *place) {
+static bool read_place(const Ring *ring, u64 id, LinkValues *links, u32 *stream) {
     Row *row = row_of(ring, id);
-    if (!holds(row, id)) return false;
-    Links *links = links_of(row);
-    place->next = LOAD(links->next, acquire); /* pairs with stream_link */
-    place->previous = LOAD(links->previous, relaxed);
-    place->episode = LOAD(links->episode, relaxed);
-    place->step = LOAD(links->step, relaxed);
-    place->stream = LOAD(row->stream, relaxed);
+    if (!read_links(row, id, links)) return false;
+    *stream = LOAD(row->stream, relaxed);
     return still_holds(row, id);
 }
 
 /* A link to a row that is gone proves nothing. A link that is wrong is then caught from its other end. */
 static bool has_bad_links(const Ring *ring, u64 id) {
-    Place own, other;
-    if (!read_place(ring, id, &own)) return false;
-    u64 index = own.step & VALUE_BITS, next = own.next & OPEN ? 0 : own.next & VALUE_BITS;
+    LinkValues own, other;
+    u32 stream, other_stream;
+    if (!read_place(ring, id, &own, &stream)) return false;
+    u64 index = own.step & VALUE_BITS, next = successor_in(own.next);
     if ((index == 0) != (own.episode == id) || (index && !own.previous) || (own.step & TAIL && !ring->has_next) ||
         own.previous >= id || own.episode > id || !is_issued(ring, next))
         return true;
-    if (read_place(ring, own.previous, &other) && !(other.next & OPEN) && other.next & VALUE_BITS &&
+    if (read_place(ring, own.previous, &other, &other_stream) && !(other.next & OPEN) && other.next & VALUE_BITS &&
         (other.next & VALUE_BITS) != id)
         return true;
-    if (!read_place(ring, next, &other)) return false;
+    if (!read_place(ring, next, &other, &other_stream)) return false;
     bool ends = ring->has_next ? own.step & TAIL : own.next & LAST;
-    return other.previous != id || other.stream != own.stream || (other.step & VALUE_BITS) != (ends ? 0 : index + 1) ||
+    return other.previous != id || other_stream != stream || (other.step & VALUE_BITS) != (ends ? 0 : index + 1) ||
            (!ends && other.episode != own.episode);
 }
 
@@ -124,8 +112,7 @@ static bool has_bad_leaf(const Ring *ring, Suspect *suspect) {
         word = LOAD(priorities_of(ring, row)[suspect->tree], relaxed);
         u64 step = ring->episodic ? LOAD(links_of(row)->step, relaxed) : 0;
         if (id && (!still_holds(row, id) || !is_priority(word, tag_of(ring, id)))) return false;
-        if (id && !(step & TAIL) && (step & VALUE_BITS) % tree->stride == 0)
-            expected = tree_mass(tree, float_of((u32)word));
+        if (id && is_on_stride(step, tree->stride)) expected = tree_mass(tree, priority_in(word));
     }
     suspect->witness = id * 0x9e3779b97f4a7c15 + word;
     const Node *leaf = tree_leaf(tree, slot);
@@ -174,7 +161,7 @@ static u64 width_of(Flaw flaw, int level) {
 static bool nap(Auditor *auditor) {
     if (!auditor->naps_left) return false;
     auditor->naps_left--;
-    nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+    sleep_for(NAP_MICROSECONDS);
     return true;
 }
 

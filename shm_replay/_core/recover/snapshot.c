@@ -35,10 +35,15 @@ static bool copy_packed(const Ring *ring, char *copy, Block *block) {
     return true;
 }
 
-static void copy_annotations(const Ring *ring, u64 id, char *to) {
-    for (const Column *annotation = ring->annotations; annotation < ring->annotations + ring->annotation_count;
-         to += annotation++->size + 1)
-        if (!(to[annotation->size] = annotation_read(ring, annotation, id, to))) memset(to, 0, annotation->size);
+/* False if one was outrun. */
+static bool copy_annotations(const Ring *ring, u64 id, char *to) {
+    for (int index = 0; index < ring->annotation_count; to += ring->annotations[index++].size + 1) {
+        const Column *annotation = &ring->annotations[index];
+        Reading reading = annotation_read(ring, annotation, id, to);
+        if (reading == OUTRUN) return false;
+        if (!(to[annotation->size] = reading == PRESENT)) memset(to, 0, annotation->size);
+    }
+    return true;
 }
 
 u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block) {
@@ -53,8 +58,11 @@ u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block) {
         /* Word by word, as some of the header may be changing. */
         for (size_t word = 0; word < header / sizeof(Word); word++)
             ((u64 *)copy)[word] = LOAD(((Word *)row)[word], relaxed);
+        for (size_t word = ring->priority_offset / sizeof(Word); word < header / sizeof(Word); word++)
+            ((u64 *)copy)[word] &= ~INHERITED;
         copy_value(copy + header, (const char *)row + header, ring->row_size - header);
-        if (annotation_size) copy_annotations(ring, id, block->annotations + block->count * annotation_size);
+        /* The next call tries that row again. */
+        if (annotation_size && !copy_annotations(ring, id, block->annotations + block->count * annotation_size)) break;
         FAULT_POINT("save");
         if (!still_holds(row, id) || (reserve && !copy_packed(ring, copy, block))) continue;
         if (ring->episodic) {
@@ -176,7 +184,8 @@ Status restore_block(Handle *handle, const Past *past, const Block *block) {
 
 void restore_finish(Handle *handle) {
     Ring *ring = handle->ring;
-    if (ring->episodic) stream_end_abandoned(handle);
+    u64 head = LOAD(ring->control->head, relaxed);
+    if (ring->episodic) stream_end_abandoned(handle, 1, head - ring_span(ring, head), head);
     dirty_mark(ring, 0, ring->capacity);
-    if (is_paced(ring)) pace_forgive(ring);
+    if (is_paced(ring)) pace_resume(handle);
 }

@@ -2,6 +2,8 @@
 
 #include "index/lock.h"
 
+enum { MOST_BYTES_IN_VAIN = 16 << 20 };
+
 static Word *word_of(const Ring *ring, const Column *annotation, u64 id) {
     return (Word *)(ring->annotation_records + slot_of(ring, id) * ring->annotation_size + annotation->offset);
 }
@@ -19,33 +21,36 @@ void annotation_write(const Ring *ring, const Column *annotation, u64 id, const 
     STORE(*word, tagged(tag_of(ring, id), version), release); /* pairs with annotation_read */
 }
 
-Status annotations_write(Handle *handle, const u64 *ids, const char *const *values, size_t total, bool patient,
-                         u64 *applied) {
+Status annotations_write(Handle *handle, WriteBack *back, Effort *effort) {
     Ring *ring = handle->ring;
-    Status status = lock_acquire(handle, patient);
+    const char *const *values = back->values;
+    Status status = lock_acquire(handle, effort);
     if (status != OK) return status;
-    *applied = 0;
-    for (size_t at = 0; at < total; at++) {
+    for (size_t at = back->done; at < back->count; at = ++back->done) {
+        if (is_spent(effort, 0)) return lock_pause(handle, effort);
+        effort->work += 1 + ring->annotation_size / 2 / BYTES_A_UNIT;
         /* If the row goes after this check, the value keeps its tag, and the next row has no annotation. */
-        Row *row = row_of(ring, ids[at]);
-        if (!holds(row, ids[at]) || !is_step(ring, row)) continue;
-        for (int index = 0; index < ring->annotation_count; index++)
-            if (values[index])
-                annotation_write(ring, &ring->annotations[index], ids[at],
-                                 values[index] + at * ring->annotations[index].size);
-        ++*applied;
+        Row *row = row_of(ring, back->ids[at]);
+        if (!holds(row, back->ids[at]) || !is_step(ring, row)) continue;
+        for (int index = 0; index < ring->annotation_count; index++) {
+            const Column *annotation = &ring->annotations[index];
+            if (values[index]) annotation_write(ring, annotation, back->ids[at], values[index] + at * annotation->size);
+        }
+        back->applied++;
     }
     lock_release(handle);
     return OK;
 }
 
-bool annotation_read(const Ring *ring, const Column *annotation, u64 id, char *value) {
+Reading annotation_read(const Ring *ring, const Column *annotation, u64 id, char *value) {
     Word *word = word_of(ring, annotation, id);
-    for (;;) {
+    for (size_t tries = 0; tries < 2 || tries * (annotation->size + BYTES_A_UNIT) < MOST_BYTES_IN_VAIN; tries++) {
         u64 seen = LOAD(*word, acquire); /* pairs with the store in annotation_write */
-        if (seen >> 32 != tag_of(ring, id)) return false;
-        if (value) copy_value(value, copy_of(word, annotation, seen), annotation->size);
+        if (seen >> 32 != tag_of(ring, id)) return ABSENT;
+        if (!value) return PRESENT;
+        copy_value(value, copy_of(word, annotation, seen), annotation->size);
         FENCE(acquire); /* pairs with the fence in annotation_write */
-        if (LOAD(*word, relaxed) == seen) return true;
+        if (LOAD(*word, relaxed) == seen) return PRESENT;
     }
+    return OUTRUN;
 }

@@ -3,12 +3,13 @@
  * and a killed learner leaves the earlier value whole. */
 #pragma once
 
-#include "ring/handle.h"
+#include "ring/writeback.h"
 
-/* `values` has an entry per annotation: one value per id, or null to leave that annotation alone. */
-Status annotations_write(Handle *handle, const u64 *ids, const char *const *values, size_t count, bool patient,
-                         u64 *applied);
+/* Its values have an entry per annotation: one value per id, or null to leave that annotation alone. */
+Status annotations_write(Handle *handle, WriteBack *back, Effort *effort);
 /* Needs the index lock, or a ring that nobody else has. */
 void annotation_write(const Ring *ring, const Column *annotation, u64 id, const char *value);
-/* False if the row has no such annotation. A null `value` only asks. */
-bool annotation_read(const Ring *ring, const Column *annotation, u64 id, char *value);
+
+typedef enum { ABSENT, PRESENT, OUTRUN /* by a learner who rewrites it faster than we can copy */ } Reading;
+/* A null `value` only asks. */
+Reading annotation_read(const Ring *ring, const Column *annotation, u64 id, char *value);

@@ -1,7 +1,7 @@
 /* SplitMix64 (Steele, Lea and Flood, 2014): one word of state, so a draw that fails is undone by a copy. */
 #pragma once
 
-#include "ring/ring.h"
+#include "ring/base.h"
 
 #define RANDOM_STEP 0x9e3779b97f4a7c15
 

@@ -52,6 +52,9 @@ static void lay_out_index(Ring *ring, char *base) {
             if (tree->keeps_peaks) tree->peaks[tree->levels] = reserve(ring, base, count * FAN * sizeof(float));
             tree->nodes[tree->levels++] = reserve(ring, base, count * sizeof(Node));
         } while (count > 1);
+        tree->changed_room = tree->count[0] / 4 + FAN; /* who falls further behind reads every leaf, at 4 a change */
+        tree->changed = reserve(ring, base, tree->changed_room * sizeof *tree->changed);
+        tree->changes = base ? &ring->control->changes[tree - ring->trees] : NULL;
     }
 }
 

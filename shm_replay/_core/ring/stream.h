@@ -10,5 +10,6 @@ void stream_link(Handle *handle, u64 id, u64 flags, u64 target);
 
 /* For the heir of a seat: links the row in `slot` to its predecessor, if the dead writer did not get to. */
 void stream_finish_link(Handle *heir, u64 slot);
-/* For the heir of a seat: ends its open streams, cut at the last step whose next values are stored. */
-void stream_end_abandoned(Handle *heir);
+/* For the heirs of some seats: ends those of their open streams that end in the slots of these tickets. Each is cut
+ * at the last step whose next values are stored. */
+void stream_end_abandoned(Handle *heirs, size_t heir_count, u64 from, u64 to);

@@ -28,5 +28,6 @@ u64 reservoir_claim(Handle *handle, bool *counted) {
     if (!may_replace(ring, stamp, id) || !slot_take(handle, slot_of(ring, id), stamp, counted))
         return count(handle, COLLIDED, 1), 0;
     if (is_id(stamp)) record_eviction(handle, row, lap_of(ring, id));
+    STORE(control->last_winner, id, relaxed); /* a hint for include_newest, which checks it */
     return id;
 }

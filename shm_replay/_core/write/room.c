@@ -1,67 +1,61 @@
 #include "write/room.h"
 
+#include "ring/idmap.h"
+#include "ring/tickets.h"
+
+enum { LONG_SEARCH = 1024, MILLISECONDS_BELIEVED = 250 }; /* a taker that was killed may not have said so */
+
 /* These reads are relaxed and may be of a row that is being replaced. `claim` looks again before it evicts. */
 
-static bool is_untaken_step(const Ring *ring, u64 id) {
-    Row *row = row_of(ring, id);
-    return holds(row, id) && is_step(ring, row) && !is_taken(row);
-}
-
-/* `clear` slots from that of `head` on are known to hold nothing that is awaited, which cuts the walk short. */
-static bool is_needed(const Ring *ring, Row *row, u64 head, u64 clear) {
-    if (!ring->episodic) return !is_taken(row);
-    if (ring->back_pressure == FOR_EPISODES) return is_untaken_step(ring, LOAD(links_of(row)->episode, relaxed));
-    /* A window needs the steps after its anchor, and a learner can come to take one of those first. */
-    for (u64 hops = 0; hops < ring->capacity; hops++) {
-        if (is_step(ring, row) && !is_taken(row)) return true;
-        u64 id = LOAD(links_of(row)->previous, relaxed);
-        if (!holds(row = row_of(ring, id), id)) break;
-        if (slot_of(ring, slot_of(ring, id) + ring->capacity - slot_of(ring, head)) < clear) break;
-    }
-    return false;
-}
-
-bool is_awaited(const Ring *ring, Row *row) { return is_needed(ring, row, 0, 0); }
-
-static bool others_are_writing(const Handle *handle) {
-    const Ring *ring = handle->ring;
-    for (Seat *seat = ring->seats, *end = seat + seats_used(ring); seat < end; seat++)
-        /* Acquire, pairing with work_done: of a writer that has finished we see the rows. */
-        if (seat != handle->seat && LOAD(seat->working, acquire) && is_alive(ring, LOAD(seat->number, relaxed)))
-            return true;
-    return false;
-}
-
 typedef struct {
-    Handle *handle;
-    u64 head, clear;  /* see is_needed */
-    int others_write; /* -1 until it matters, as asking costs system calls */
-    bool saw_an_end;  /* of an awaited episode, which a learner can therefore take */
+    const Ring *ring;
+    u64 head, searched; /* so many slots from that of `head` on were looked at, ... */
+    IdMap kept;         /* ... and these of their rows are needed only for an earlier step's window */
+    u64 settled, work;
+    bool saw_an_end; /* of an awaited episode, which a learner can therefore take */
+    bool saw_a_write;
 } Search;
 
-static bool others_write(Search *search) {
-    if (search->others_write < 0) search->others_write = others_are_writing(search->handle);
-    return search->others_write;
+static bool is_untaken_step(const Ring *ring, Row *row) { return is_step(ring, row) && !is_taken(row); }
+
+static bool is_needed(Search *search, Row *row) {
+    const Ring *ring = search->ring;
+    if (!ring->episodic) return !is_taken(row);
+    if (ring->back_pressure == FOR_EPISODES) {
+        u64 first = LOAD(links_of(row)->episode, relaxed);
+        return holds(row = row_of(ring, first), first) && is_untaken_step(ring, row);
+    }
+    /* A window needs the steps after its anchor, and a learner can come to take one of those first. */
+    for (u64 hops = 0; hops < ring->capacity; hops++, search->work++) {
+        if (is_untaken_step(ring, row)) return true;
+        u64 id = LOAD(links_of(row)->previous, relaxed);
+        if (!holds(row = row_of(ring, id), id)) break;
+        if (slot_of(ring, slot_of(ring, id) + ring->capacity - slot_of(ring, search->head)) < search->searched)
+            return is_untaken_step(ring, row) || idmap_get(&search->kept, id);
+    }
+    return false;
 }
 
+bool is_awaited(const Ring *ring, Row *row) { return is_needed(&(Search){.ring = ring}, row); }
+
 static bool is_free(Search *search, u64 ticket) {
-    const Ring *ring = search->handle->ring;
+    const Ring *ring = search->ring;
     Row *row = row_of(ring, ticket);
-    u64 earlier = ticket - ring->capacity, stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
-    /* The last lap's ticket has not been used. Unless its holder is gone, a row is still to come here. */
-    if (stamp != earlier && earlier >= LOAD(ring->control->first_ticket, relaxed)) {
-        if (others_write(search)) return false;
-        stamp = LOAD(row->stamp, acquire);
-    }
+    bool may_come;
+    u64 stamp = stamp_under(ring, ticket - ring->capacity, &search->settled, &may_come);
+    search->saw_a_write |= may_come;
+    if (may_come) return false;
     if (!is_id(stamp)) return !stamp || !is_alive(ring, stamp);
-    if (!is_needed(ring, row, search->head, search->clear)) return true;
+    if (!is_needed(search, row)) return true;
+    if (ring->back_pressure == FOR_STEPS && !is_untaken_step(ring, row)) idmap_put(&search->kept, stamp, 1);
     search->saw_an_end |= ring->episodic && LOAD(links_of(row)->next, relaxed) & LAST;
     return false;
 }
 
 /* Whether the row that is in the way can be taken without any more being written. */
-static bool is_finished(const Ring *ring, Row *row) {
-    for (u64 hops = 0; hops < ring->capacity; hops++) {
+static bool is_finished(Search *search, Row *row) {
+    const Ring *ring = search->ring;
+    for (u64 hops = 0; hops < ring->capacity; hops++, search->work++) {
         u64 link = LOAD(links_of(row)->next, acquire); /* pairs with stream_link */
         if (link & LAST || !is_step(ring, row)) return true;
         if (link & OPEN) return false;
@@ -70,39 +64,67 @@ static bool is_finished(const Ring *ring, Row *row) {
     return true;
 }
 
-Status reserve_room(Handle *handle, u64 rows, u64 spare, bool insists, u64 *first, u64 *end) {
-    Ring *ring = handle->ring;
-    Control *control = ring->control;
-    for (u64 stuck_at = 0;;) {
-        u64 head = atomic_load(&control->head), found = 0; /* pairs with the swap below */
-        Search search = {.handle = handle, .head = head, .others_write = -1};
-        /* Rows are taken oldest first, so behind one that is awaited there are usually only more. We look on if
-         * this one may be stuck: a learner has found too little to take, or its episode is unfinished. */
-        bool looks_on = insists || LOAD(control->starved_at, relaxed) == head;
-        *first = *end = head;
-        for (u64 ticket = head; ticket - head < ring->capacity && found < rows + spare; ticket++) {
-            if (is_free(&search, ticket)) {
-                search.clear += search.clear == ticket - head;
-                if (++found == rows) *end = ticket + 1;
-            } else if (!looks_on) {
-                looks_on = ring->back_pressure == FOR_EPISODES && !is_finished(ring, row_of(ring, ticket));
-                if (!looks_on) break;
-            }
+/* One look from the head on. NEVER_FITS here is only a suspicion. */
+static Status search_once(Search *search, Room *room, bool may_take_long) {
+    const Ring *ring = search->ring;
+    /* Rows are taken oldest first, so behind one that is awaited there are usually only more. We look on if
+     * this one may be stuck: a learner has found too little to take, or its episode is unfinished. */
+    bool looks_on = room->insists || LOAD(ring->control->starved_at, relaxed) == search->head;
+    room->first = room->end = search->head;
+    for (u64 found = 0; search->searched < ring->capacity; search->searched++) {
+        u64 ticket = search->head + search->searched;
+        if (++search->work > QUICK_WORK && !may_take_long) return AGAIN;
+        if (is_free(search, ticket)) {
+            if (++found == room->rows) room->end = ticket + 1;
+            if (found == room->rows + room->spare) return OK;
+        } else if (!looks_on) {
+            looks_on = ring->back_pressure == FOR_EPISODES && !is_finished(search, row_of(ring, ticket));
+            if (!looks_on) return NO_ROOM;
         }
-        if (found < rows + spare) {
-            bool is_stuck =
-                ring->back_pressure == FOR_EPISODES && looks_on && !search.saw_an_end && !others_write(&search);
-            /* An episode that is taken as we pass along it shows no end, so only a second look is sure. */
-            if (atomic_load(&control->head) == head && (!is_stuck || stuck_at == head))
-                return is_stuck ? NEVER_FITS : NO_ROOM;
-            stuck_at = is_stuck ? head : 0;
-            continue;
-        }
-        work_on(handle, slot_of(ring, head)); /* before the tickets are ours, for others_are_writing */
-        if (SWAP_IF(control->head, head, *end)) {
-            FAULT_POINT("reserve");
-            return OK;
-        }
-        work_done(handle);
     }
+    bool is_stuck =
+        ring->back_pressure == FOR_EPISODES && looks_on && !search->saw_an_end && tickets_settled(ring) >= search->head;
+    return is_stuck ? NEVER_FITS : NO_ROOM;
+}
+
+static Status find_room(Handle *handle, Room *room, bool may_take_long, u64 state) {
+    Control *control = handle->ring->control;
+    for (u64 stuck_at = 0;;) {
+        u64 head = atomic_load(&control->head); /* pairs with the swap below */
+        Search search = {.ring = handle->ring, .head = head};
+        Status status = search_once(&search, room, may_take_long);
+        if (search.kept.has_failed) status = NO_MEMORY;
+        idmap_clear(&search.kept);
+        if (status == OK) {
+            tickets_expect(handle, head);
+            if (SWAP_IF(control->head, head, room->end)) return OK;
+            tickets_drop(handle);
+        } else if (status == AGAIN || status == NO_MEMORY) {
+            return status;
+        } else if (atomic_load(&control->head) == head) {
+            /* An episode that is taken as we pass along it shows no end, so only a second look is sure. */
+            if (status == NEVER_FITS && stuck_at != head) {
+                stuck_at = head;
+                continue;
+            }
+            bool saw_all = search.searched == handle->ring->capacity && !search.saw_a_write;
+            if (status == NO_ROOM && saw_all && search.work > LONG_SEARCH)
+                room->in_vain =
+                    (typeof(room->in_vain)){state, room->rows + room->spare, milliseconds() + MILLISECONDS_BELIEVED};
+            return status;
+        }
+    }
+}
+
+Status reserve_room(Handle *handle, Room *room, Effort *effort) {
+    u64 state = room_state(handle->ring);
+    FENCE(acquire); /* pairs with announce_marks: we see the marks of every take that the state counts */
+    bool is_in_vain = room->in_vain.state == state && room->in_vain.slots <= room->rows + room->spare &&
+                      milliseconds() < room->in_vain.until;
+    Status status = is_in_vain ? NO_ROOM : find_room(handle, room, effort->may_take_long, state);
+    if (status == NO_ROOM) STORE(handle->ring->control->held_in, state, relaxed);
+    if (status != OK) return status;
+    tickets_hold(handle, room->first, room->end);
+    FAULT_POINT("reserve");
+    return OK;
 }

@@ -2,12 +2,33 @@
  * before it stores anything, by looking at the slots ahead and then moving the head past them with a swap. */
 #pragma once
 
+#include "ring/effort.h"
 #include "ring/handle.h"
+
+/* A writer's search, which it keeps between calls. */
+typedef struct {
+    u64 rows, spare; /* the free slots that it needs, and how many more must lie beyond them */
+    bool insists;    /* on searching the whole ring */
+    u64 first, end;  /* the tickets that it got */
+    struct {
+        u64 state, slots, until;
+    } in_vain; /* a long search that failed, which a poll need not repeat */
+} Room;
 
 /* Whether back-pressure protects this row, which was seen to be published. */
 bool is_awaited(const Ring *ring, Row *row);
 
-/* Takes the tickets from `*first` to `*end`, among whose slots `rows` are free, if `spare` more are free beyond.
- * Otherwise NO_ROOM, which is worth waiting out, or NEVER_FITS, which is not. If it `insists`, it searches the whole
- * ring. */
-Status reserve_room(Handle *handle, u64 rows, u64 spare, bool insists, u64 *first, u64 *end);
+/* Takes the tickets. Otherwise NO_ROOM, which is worth waiting out, or NEVER_FITS, which is not. AGAIN only if the
+ * effort may not take long. */
+Status reserve_room(Handle *handle, Room *room, Effort *effort);
+
+/* Changes with every write and every take. Relaxed, like the two below: these only decide who tries next. */
+static inline u64 room_state(const Ring *ring) {
+    return LOAD(ring->control->head, relaxed) + LOAD(ring->control->takes, relaxed);
+}
+
+/* Whether a writer has ever found no room, and whether nothing has changed since one did. */
+static inline bool was_writer_held(const Ring *ring) { return LOAD(ring->control->held_in, relaxed); }
+static inline bool is_writer_held(const Ring *ring) {
+    return LOAD(ring->control->held_in, relaxed) == room_state(ring);
+}

@@ -1,16 +1,14 @@
 #include "write/write.h"
 
-#include <sched.h>
-#include <stdlib.h>
-
 #include "write/admit.h"
 #include "ring/chunks.h"
 #include "index/dirty.h"
 #include "index/index.h"
 #include "write/reservoir.h"
-#include "write/room.h"
 #include "ring/slot.h"
+#include "ring/pace.h"
 #include "ring/stream.h"
+#include "ring/tickets.h"
 
 /* A killed writer wastes the tickets that it holds, so it takes few at a time. */
 enum { MOST_TICKETS = 256, FRUITLESS_LAPS = 16, PREFETCHED_ROW = 8192 };
@@ -18,7 +16,7 @@ enum { MOST_TICKETS = 256, FRUITLESS_LAPS = 16, PREFETCHED_ROW = 8192 };
 /* What a new row's header will say. */
 typedef struct {
     u32 stream;
-    const float *priorities; /* per tree */
+    const u32 *priorities; /* per tree: the lower half of the word */
     u64 previous, episode, step, flags;
 } Header;
 
@@ -62,32 +60,46 @@ Status writer_open(Writer *writer, Ring *ring, u32 stream_count, bool cuts_at_ga
 
 static inline void mark_used_tickets(Writer *writer) {
     Ring *ring = writer->handle.ring;
-    if (ring->tree_count && writer->unmarked != writer->ticket) {
-        u64 first = slot_of(ring, writer->unmarked), used = MIN(writer->ticket - writer->unmarked, ring->capacity);
-        u64 before_wrap = MIN(used, ring->capacity - first);
-        dirty_mark(ring, first, before_wrap);
-        if (used > before_wrap) dirty_mark(ring, 0, used - before_wrap);
-    }
+    if (ring->tree_count && writer->unmarked != writer->ticket)
+        dirty_mark_tickets(ring, writer->unmarked, writer->ticket);
     writer->unmarked = writer->ticket;
+}
+
+/* Relaxed, as Seat.oldest_open always is: only an heir reads it. */
+static inline void begin_tickets(Writer *writer, u64 first, u64 end) {
+    Word *oldest_open = &writer->handle.seat->oldest_open;
+    if (writer->handle.ring->episodic && !LOAD(*oldest_open, relaxed)) STORE(*oldest_open, first, relaxed);
+    writer->ticket = writer->unmarked = first;
+    writer->tickets_end = end;
 }
 
 static inline u64 next_ticket(Writer *writer) {
     if (writer->ticket == writer->tickets_end) {
         mark_used_tickets(writer);
         u64 wanted = MIN(MAX(writer->rows_left, 1), (u64)MOST_TICKETS);
-        /* Relaxed: a ticket only has to be unique. */
-        writer->ticket = atomic_fetch_add_explicit(&writer->handle.ring->control->head, wanted, memory_order_relaxed);
-        writer->unmarked = writer->ticket;
-        writer->tickets_end = writer->ticket + wanted;
+        tickets_expect(&writer->handle, MAX(writer->tickets_end, 1));
+        /* Pairs with tickets_settled: who sees the head move sees what we expect. */
+        u64 first = atomic_fetch_add_explicit(&writer->handle.ring->control->head, wanted, memory_order_release);
+        tickets_hold(&writer->handle, first, first + wanted);
+        begin_tickets(writer, first, first + wanted);
         FAULT_POINT("ticket");
     }
     return writer->ticket++;
 }
 
-static void finish_call(Writer *writer) {
+/* Only a stream's newest row has an open link. */
+static void show_oldest_open(Writer *writer) {
+    u64 oldest = UINT64_MAX;
+    for (u32 index = 0; index < writer->stream_count; index++) oldest = MIN(oldest, writer->streams[index].newest - 1);
+    STORE(writer->handle.seat->oldest_open, oldest + 1, relaxed); /* by wrapping, 0 counts as the highest */
+}
+
+static inline void finish_call(Writer *writer) {
     mark_used_tickets(writer);
     writer->tickets_end = writer->ticket; /* any left would be stale by the next call */
     writer->rows_left = 0;
+    if (writer->handle.ring->episodic) show_oldest_open(writer);
+    tickets_drop(&writer->handle);
     work_done(&writer->handle);
 }
 
@@ -124,8 +136,10 @@ static void evict_if_chunks_are_lost(Writer *writer, u64 id) {
 }
 
 static inline bool is_protected(const Ring *ring, Row *row, u64 stamp) {
-    return is_id(stamp) &&
-           (ring->keeps_newest ? stamp >= newest_id(ring) : ring->back_pressure && is_awaited(ring, row));
+    if (!is_id(stamp)) return false;
+    /* Relaxed: a pin that comes too late only costs its reader another copy. */
+    if (ring->keeps_newest) return stamp >= newest_id(ring) || stamp == LOAD(ring->control->pinned, relaxed);
+    return ring->back_pressure && is_awaited(ring, row);
 }
 
 /* Takes tickets until one's slot is ours. A writer that was stopped and lapped finds newer rows, and moves on. */
@@ -148,17 +162,17 @@ static inline u64 claim(Writer *writer, bool *counted) {
                 record_wrap(ring);
             return id;
         }
-        if (tries % ring->capacity == 0) sched_yield(); /* more writers than slots: let one finish */
+        if (tries % ring->capacity == 0) yield_the_core(); /* more writers than slots: let one finish */
     }
     return 0;
 }
 
-static inline void write_header(const Writer *writer, Row *row, u32 tag, u32 stream, const float *priorities) {
+static inline void write_header(const Writer *writer, Row *row, u32 tag, u32 stream, const u32 *priorities) {
     /* Relaxed: slot_publish releases all of it. */
     const Ring *ring = writer->handle.ring;
     Word *words = priorities_of(ring, row);
     for (int tree = 0, trees = ring->tree_count; tree < trees; tree++)
-        STORE(words[tree], tagged(tag, bits_of(priorities[tree])), relaxed);
+        STORE(words[tree], tagged(tag, priorities[tree]), relaxed);
     STORE(row->hits, tagged(tag, 0), relaxed);
     STORE(row->writer, writer->label, relaxed);
     STORE(row->stream, writer->first_stream + stream, relaxed);
@@ -220,13 +234,16 @@ static bool end_episode(Writer *writer, u32 index, u64 flags) {
             writer->values[column] = ring->columns[column].has_next ? expected : NULL;
             if (ring->columns[column].has_next) expected += ring->columns[column].size;
         }
-        static const float none[MAX_TREES];
+        static const u32 none[MAX_TREES];
         Header header = {.stream = index, .priorities = none, .step = TAIL};
         u64 id = append(writer, &header, flags);
         if (id && ring->has_packed) evict_if_chunks_are_lost(writer, id);
         if (!id && flags) return false;
         /* A finished episode whose tail found no slot loses its last step; the next one starts clean. */
-        if (!id) stream->newest = 0;
+        if (!id) {
+            stream_link(&writer->handle, stream->newest, 0, 0);
+            stream->newest = 0;
+        }
     } else if (flags) {
         stream_link(&writer->handle, stream->newest, flags, OPEN | writer->handle.number);
     }
@@ -270,7 +287,7 @@ static u64 store_step(Writer *writer, const Rows *rows, size_t at, Header header
 
 /* store_row for the commonest case, with all that stays the same taken out of the loop: rows from `at` on, of one
  * stream, into consecutive slots of a plain ring. Returns how many, and stops at any slot that needs thought. */
-static size_t store_run(Writer *writer, const Rows *rows, size_t at, float *priorities, int64_t *ids) {
+static size_t store_run(Writer *writer, const Rows *rows, size_t at, u32 *priorities, int64_t *ids) {
     Handle handle = writer->handle;
     const Ring *ring = handle.ring;
     u64 first = next_ticket(writer), slot = slot_of(ring, first);
@@ -288,7 +305,7 @@ static size_t store_run(Writer *writer, const Rows *rows, size_t at, float *prio
             __builtin_prefetch((char *)row + ahead + line, 1);
         if (stamp) record_eviction(&handle, row, id);
         for (int tree = 0; tree < ring->tree_count; tree++)
-            if (rows->priorities[tree]) priorities[tree] = rows->priorities[tree][at];
+            if (rows->priorities[tree]) priorities[tree] = bits_of(rows->priorities[tree][at]);
         write_header(writer, row, tag, 0, priorities);
         for (int index = 0; index < columns; index++) {
             const Column *column = &ring->columns[index];
@@ -303,28 +320,27 @@ static size_t store_run(Writer *writer, const Rows *rows, size_t at, float *prio
     return done;
 }
 
-static Status take_room(Writer *writer, u64 rows, u64 spare, bool insists) {
-    u64 first, end;
-    Status status = reserve_room(&writer->handle, rows, spare, insists, &first, &end);
-    if (status != OK) return status;
-    writer->ticket = writer->unmarked = first;
-    writer->tickets_end = end;
-    return OK;
+static Status take_room(Writer *writer, u64 rows, u64 spare, bool insists, Effort *effort) {
+    Room *room = &writer->room;
+    room->rows = rows, room->spare = spare, room->insists = insists;
+    Status status = reserve_room(&writer->handle, room, effort);
+    if (status == OK) begin_tickets(writer, room->first, room->end);
+    return status;
 }
 
 Status writer_check(const Writer *writer, const Rows *rows, Gap *gap) { return admit(writer, rows, gap, &(Need){0}); }
 
-Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
+Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effort *effort) {
     Ring *ring = writer->handle.ring;
     u64 steps = steps_in(rows);
     Need need = {0};
     Status admitted = admit(writer, rows, gap, &need);
-    if (admitted == OK && need.rows) admitted = take_room(writer, need.rows, need.spare, false);
+    if (admitted == OK && need.rows) admitted = take_room(writer, need.rows, need.spare, false, effort);
     if (admitted != OK) return admitted;
     writer->rows_left = steps;
 
-    float priorities[MAX_TREES];
-    for (int tree = 0; tree < ring->tree_count; tree++) priorities[tree] = default_priority(ring, tree);
+    u32 priorities[MAX_TREES];
+    for (int tree = 0; tree < ring->tree_count; tree++) priorities[tree] = default_bits(ring, tree);
     bool is_plain =
         !(ring->episodic || ring->has_packed || ring->reservoir || ring->back_pressure || ring->keeps_newest) &&
         writer->stream_count == 1 && !rows->active;
@@ -342,7 +358,7 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
         ids[at] = -1;
         if (!rows->active || rows->active[at]) {
             for (int tree = 0; tree < ring->tree_count; tree++)
-                if (rows->priorities[tree]) priorities[tree] = rows->priorities[tree][at];
+                if (rows->priorities[tree]) priorities[tree] = bits_of(rows->priorities[tree][at]);
             u64 id;
             if (ring->episodic) {
                 id = store_step(writer, rows, at, header);
@@ -368,15 +384,16 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap) {
         if (highest) raise_default_priority(ring, tree, float_of(highest));
     }
     count(&writer->handle, ADDED, added);
+    pace_count_added(ring, added);
     return status;
 }
 
-Status writer_cut(Writer *writer, const bool *chosen) {
+Status writer_cut(Writer *writer, const bool *chosen, Effort *effort) {
     const Ring *ring = writer->handle.ring;
     u64 tails = 0;
     for (u32 index = 0; ring->back_pressure && ring->has_next && index < writer->stream_count; index++)
         tails += writer->streams[index].episode && (!chosen || chosen[index]);
-    Status status = tails ? take_room(writer, tails, 0, true) : OK;
+    Status status = tails ? take_room(writer, tails, 0, true, effort) : OK;
     if (status != OK) return status;
     for (u32 index = 0; index < writer->stream_count; index++)
         if (writer->streams[index].episode && (!chosen || chosen[index]) && !end_episode(writer, index, LAST | CUT))
@@ -387,9 +404,11 @@ Status writer_cut(Writer *writer, const bool *chosen) {
 
 void writer_close(Writer *writer) {
     /* Without room for a tail, the streams end as a dead writer's do. */
-    if (writer_cut(writer, NULL) != OK) stream_end_abandoned(&writer->handle);
-    for (u32 index = 0; index < writer->stream_count; index++)
-        stream_link(&writer->handle, writer->streams[index].newest, 0, 0);
+    bool is_cut = writer_cut(writer, NULL, ENDLESS_EFFORT) == OK;
+    for (Stream *stream = writer->streams; stream < writer->streams + writer->stream_count; stream++) {
+        if (!is_cut && stream->newest) stream_end_abandoned(&writer->handle, 1, stream->newest, stream->newest + 1);
+        stream_link(&writer->handle, stream->newest, 0, 0);
+    }
     handle_close(&writer->handle);
     writer_free(writer);
 }

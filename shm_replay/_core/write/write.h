@@ -1,7 +1,7 @@
 /* Storing rows. Nothing here waits for another process. */
 #pragma once
 
-#include "ring/handle.h"
+#include "write/room.h"
 
 /* Private to its writer. */
 typedef struct {
@@ -22,6 +22,7 @@ typedef struct {
     char *packed;                      /* one row's compressed values */
     u64 ticket, tickets_end, unmarked; /* tickets in hand, and the first one used but not yet marked dirty */
     u64 rows_left;                     /* how many tickets this call is sure to need */
+    Room room;
 } Writer;
 
 /* Row r belongs to stream r % stream_count. */
@@ -44,9 +45,9 @@ Status writer_check(const Writer *writer, const Rows *rows, Gap *gap);
 /* Fills in `ids`, with -1 for rows that are inactive or lose a reservoir's lottery.
  * On GAP nothing was stored, and `gap` says where it is; nor
  * was anything on any other status but NO_SLOT. */
-Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap);
+Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effort *effort);
 /* Cuts the open episodes of the chosen streams, or of all if `chosen` is null. */
-Status writer_cut(Writer *writer, const bool *chosen);
+Status writer_cut(Writer *writer, const bool *chosen, Effort *effort);
 /* Cuts and ends every stream, and gives up the seat. */
 void writer_close(Writer *writer);
 /* Frees private memory only, which is all that a forked child may do with its parent's writer. */

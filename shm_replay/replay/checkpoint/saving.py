@@ -158,7 +158,7 @@ def save(path: PathLike, stores: Sequence[Store], weights: Mapping[str, Weights]
                 "format": format.FORMAT,
                 "version": format.VERSION,
                 "buffers": {store.identity.name: _save_buffer(members, store, advance) for store in stores},
-                "weights": {name: _save_weights(members, name, each._copy_newest()) for name, each in weights.items()},
+                "weights": {name: _save_weights(members, name, each._copy_to_save()) for name, each in weights.items()},
             }
             archive.writestr(zipfile.ZipInfo(format.MANIFEST), json.dumps(manifest))
         size = file.tell()

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn, Self
 
@@ -10,21 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shm_replay._core import native
-from shm_replay.errors import Closed, InvalidInput, quoted
+from shm_replay.errors import Closed, InvalidInput
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import concatenate, select
+from shm_replay.replay.origin import which_tree
 from shm_replay.replay.priorities import unknown_tree
 from shm_replay.replay.read.listing import all_ids
-from shm_replay.replay.read.pipeline import EpisodePipeline, Pipeline, make_pipeline
+from shm_replay.replay.read.pipeline import MAX_BATCH_ROWS, EpisodePipeline, Pipeline, make_pipeline
 from shm_replay.replay.schema.values import conform_ids
 from shm_replay.replay.store import Store
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.windows import Transitions, Window
 from shm_replay.shm.liveness import is_stopped
-
-MAX_BATCH_ROWS = 1 << 24
-_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+from shm_replay.shm.shortages import shortage
 
 
 class ReadHandle(native.Reader):
@@ -57,7 +55,7 @@ class ReadHandle(native.Reader):
         pipeline = make_pipeline(store, window, fields, tree=self._tree)
         self._parts: tuple[Store, Pipeline] | None = store, pipeline
         self._cannot_take = self._why_not_take(pipeline)
-        self._most_rows = min(MAX_BATCH_ROWS, _MEMORY // pipeline.row_bytes)
+        self._most_rows = pipeline.most_rows
         if self._distinct:
             self._most_rows = min(self._most_rows, store.spec.capacity)
         super().__init__(
@@ -78,13 +76,8 @@ class ReadHandle(native.Reader):
                 raise unknown_tree(name, self._spec.trees, self._address)
             return trees.index(name)
         if len(trees) > 1 and not uniform:
-            raise self._which_tree()
+            raise which_tree(self._address, self._spec.trees)
         return 0 if len(trees) == 1 else -1
-
-    def _which_tree(self) -> InvalidInput:
-        return InvalidInput(
-            f"{self._address} has the priority trees {quoted(self._spec.trees)}. Choose one with reader(priority=...)."
-        )
 
     def sample(self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None) -> Batch:
         """Draw a batch, waiting until the buffer has `min_size` steps and something can be drawn.
@@ -98,31 +91,16 @@ class ReadHandle(native.Reader):
             beta = options.real(beta, "beta", 0)
         if timeout is not None:
             timeout = options.seconds(timeout)
-        if type(pipeline) is EpisodePipeline:
-            return self._sample_episodes(pipeline, batch_size, beta, timeout)
-        return pipeline.batch(self._sample(pipeline.core, batch_size, beta, timeout))
+        try:
+            return pipeline.batch(self._sample(pipeline.plan, batch_size, beta, timeout))
+        except MemoryError as error:
+            raise shortage(f"draw {batch_size:,} rows of {self._address}") from error
 
     def _batch_size_name(self) -> str:
         if self._most_rows == MAX_BATCH_ROWS:
             return "batch_size"
         limit = "the capacity, as replace=False" if self._most_rows == self._spec.capacity else "this machine's memory"
         return f"batch_size, which is limited by {limit},"
-
-    def _sample_episodes(self, pipeline: EpisodePipeline, size: int, beta: float, timeout: float | None) -> Batch:
-        waiter = self._new_waiter(timeout)
-        arrays = pipeline.copy(self._sample(pipeline.core, size, beta, timeout))
-        for tries in range(1, 2**62):
-            if len(arrays[-1]) == size:
-                break
-            # Some were evicted between being drawn and being copied.
-            if tries % 16 == 0:
-                waiter.pause(lambda: "episodes that stay stored for long enough to be copied")
-            if self._distinct or self._includes_newest:  # these are promises about the batch as a whole
-                arrays = pipeline.copy(self._sample(pipeline.core, size, beta, waiter.remaining()))
-            else:
-                more = pipeline.copy(self._sample(pipeline.core, size - len(arrays[-1]), beta, waiter.remaining()))
-                arrays = [np.concatenate(pair) for pair in zip(arrays, more, strict=True)]
-        return pipeline.batch(arrays)
 
     def take(self, count: int, *, at_least: int | None = None, timeout: float | None = None) -> Batch:
         """The `count` oldest windows that no learner has taken. They stay stored, and min_size is ignored.
@@ -138,28 +116,36 @@ class ReadHandle(native.Reader):
             raise InvalidInput(self._cannot_take)
         waiter = self._new_waiter(options.seconds(timeout))
         parts: list[Batch] = []
-        have = head_start = tries = 0
+        have = head_start = losses = 0
         try:
             while True:
-                tries += 1
-                found = self._find(pipeline.core, count - have, max(least - have, 0), head_start, waiter.remaining())
-                batch = pipeline.read(found)
+                wanted = count - have
+                found = self._find(pipeline.plan, wanted + head_start, max(least - have, 0), waiter.remaining())
+                batch = pipeline.read(found := found[-wanted:] if head_start else found)
                 # Under back-pressure, rows go only once they are taken, so a short batch means a rival.
                 is_contested = self._spec.back_pressure and batch.size < len(found)
-                won = not is_contested and self._mark(pipeline.core, batch.ids, waiter.remaining())
+                won = not is_contested and self._mark(pipeline.plan, batch.ids, waiter.remaining())
                 if won is not False:  # else another learner was first
-                    parts.append(batch if won is True else select(batch, won))
+                    parts.append(batch if won is True else select(batch, won > 0))
                     have += parts[-1].size
                     if parts[-1].size == len(found):
                         return concatenate(parts)
-                    head_start = 2 * head_start + len(found)  # writers evicted some as we copied them
-                if tries % 64 == 0:
-                    waiter.pause(lambda: "rows that stay stored for long enough to be taken")
-        except BaseException:
+                    # Writers evicted some as we copied them. If that goes on, we leave them the oldest.
+                    head_start = min(2 * head_start + len(found) * (losses > 0), self._spec.capacity // 2)
+                    losses += 1
+                waiter.retry(lambda: "rows that stay stored and untaken for long enough to be taken")
+        except BaseException as error:
             with contextlib.suppress(Closed):
                 for part in parts:
-                    self._unmark(pipeline.core, part.ids)
+                    self._unmark(pipeline.plan, part.ids)
+            if type(error) is MemoryError:
+                raise shortage(f"take {count:,} rows of {self._address}") from error
             raise
+
+    def _await_untaken(self, timeout: float | None) -> None:
+        """Wait until there is a row to take, and leave it."""
+        _, pipeline = self._parts or self._closed()
+        self._find(pipeline.plan, 1, 1, timeout)
 
     def _why_not_take(self, pipeline: Pipeline) -> str | None:
         spec, walk = self._spec, pipeline.walk

@@ -1,5 +1,6 @@
 """Pipelines run a plan in the core, and make batches of the arrays that it fills."""
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,35 +9,36 @@ from numpy.typing import NDArray
 from shm_replay._core import native
 from shm_replay.replay.batch import Batch, BatchFormat
 from shm_replay.replay.origin import origin_in
-from shm_replay.replay.read.plan import Output, Plan, make_plan
+from shm_replay.replay.read.plan import Draft, Output, draft_plan
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.paths import name_of, nest
 from shm_replay.replay.schema.values import Array, Target, conform
 from shm_replay.replay.store import Store
 from shm_replay.replay.windows import Episodes, Transitions, Window
+from shm_replay.shm.shortages import shortage
+
+MAX_BATCH_ROWS = 1 << 24
+_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class Pipeline:
-    """For windows of a fixed size, which the core draws and copies in one call."""
+    """Every read of one window's fields, whoever picks the rows."""
 
-    def __init__(self, store: Store, plan: Plan, tree: int) -> None:
-        self._store, self._outputs = store, plan.outputs
-        self._origin = origin_in(store, tree)
-        self._header = Output((), native.HEADER, native.AT_ANCHOR, Field("uint64", store.ring.row_layout()[0] // 8))
-        self.core, self.walk = self._compile(plan), plan.walk
-        pads = {name_of(output.path): output.field.pad for output in plan.outputs if output.where >= native.AT_EACH}
-        self._batch_format = BatchFormat(pads, plan.walk.get("time_major", False))
-        self._paths = [output.path for output in plan.outputs]
+    def __init__(self, store: Store, draft: Draft, tree: int) -> None:
+        self._outputs, self._origin, self.walk = draft.outputs, origin_in(store, tree), draft.walk
+        header = Output((), native.HEADER, native.AT_ANCHOR, Field("uint64", store.ring.row_layout()[0] // 8))
+        outputs = [output.for_core() for output in (*draft.outputs, *draft.helpers, header)]
+        self.plan = native.Plan(store.ring, outputs, **draft.walk)
+        pads = {name_of(output.path): output.field.pad for output in draft.outputs if output.where >= native.AT_EACH}
+        self._batch_format = BatchFormat(pads, draft.walk.get("time_major", False))
+        self._paths = [output.path for output in draft.outputs]
         self._names = [str(path[0]) for path in self._paths] if all(len(path) == 1 for path in self._paths) else None
-        positions = 1 if plan.walk.get("ragged") else plan.walk.get("before", 0) + plan.walk.get("after", 1)
+        positions = draft.walk.get("before", 0) + draft.walk.get("after", 1)
         self.row_bytes: int = sum(
             output.field.nbytes * (output.frames or 1) * (positions if output.where >= native.AT_EACH else 1)
-            for output in (*plan.outputs, self._header)
+            for output in (*draft.outputs, header)
         )
-
-    def _compile(self, plan: Plan) -> native.Plan:
-        outputs = [*plan.outputs, *plan.helpers, self._header]
-        return native.Plan(self._store.ring, [output.for_core() for output in outputs], **plan.walk)
+        self.most_rows = min(MAX_BATCH_ROWS, _MEMORY // self.row_bytes)
 
     def batch(self, arrays: list[Array]) -> Batch:
         """`arrays` are the outputs and the helpers, then the headers, ids and weights."""
@@ -46,78 +48,65 @@ class Pipeline:
 
     def read(self, ids: NDArray[np.int64]) -> Batch:
         """The windows of these ids that are complete, with weights of 1."""
-        while True:
-            arrays, count, _ = self.core.fetch(ids, 0, int(ids[0]) % 2**64 if len(ids) else 0)
-            if count == len(ids):
-                weights = np.empty(count, np.float32)
-                weights.fill(1)  # np.ones takes several times as long
-                return self.batch([*arrays, weights])
-            ids = arrays[-1][:count]  # again, so that the arrays are no larger than their rows, on any axis
+        try:
+            return self.batch(self.plan.read(ids))
+        except MemoryError as error:
+            raise shortage(f"read {len(ids):,} rows of {self._origin.address}") from error
 
 
 class HindsightPipeline(Pipeline):
-    """Relabels the first rows of each batch. Rows come in random order, so those are a random share."""
+    """The core chooses the rows and their goals. This puts the goals in, and recomputes all that follows from them."""
 
-    def __init__(self, store: Store, plan: Plan, tree: int, window: Transitions) -> None:
-        super().__init__(store, plan, tree)
+    def __init__(self, store: Store, draft: Draft, tree: int, window: Transitions) -> None:
+        super().__init__(store, draft, tree)
         assert window.hindsight is not None
-        self._hindsight, self._gamma = window.hindsight, window.gamma
-        schema = store.spec.schema
-        (desired,), (self._reward,) = (
-            schema.select([self._hindsight.desired], ""),
-            schema.select(window.reward, ""),
-        )
-        self._desired = desired.column
+        self._reward_function, self._gamma = window.hindsight.reward, window.gamma
+        (self._desired,) = store.spec.schema.select([window.hindsight.desired], "")
+        (self._reward,) = store.spec.schema.select(window.reward, "")
 
-    def _rewards(self, achieved: Array, is_real: Array, goals: Array) -> Array:
-        rows, steps = np.nonzero(is_real)
-        field = self._reward.field
-        target = Target(f'"{self._reward.name}"', "Hindsight.reward", np.dtype("float64"), field.shape, rows.shape)
-        rewards = np.zeros(is_real.shape + field.shape)
-        rewards[rows, steps] = conform(self._hindsight.reward(achieved[rows, steps], goals[rows]), target)
-        return np.tensordot(rewards, self._gamma ** np.arange(is_real.shape[1]), axes=(1, 0))
+    def _returns(self, achieved: Array, goals: Array, lengths: Array) -> Array:
+        """Of stretches of steps that lie end to end, each with one goal."""
+        shape = self._reward.field.shape
+        target = Target(f'"{self._reward.name}"', "Hindsight.reward", np.dtype("float64"), shape, achieved.shape[:1])
+        rewards = conform(self._reward_function(achieved, goals.repeat(lengths, axis=0)), target)
+        if len(rewards) == len(lengths):
+            return rewards
+        starts = lengths.cumsum() - lengths
+        discounts = (self._gamma ** np.arange(lengths.max()))[np.arange(len(rewards)) - starts.repeat(lengths)]
+        return np.add.reduceat(rewards * discounts.reshape(-1, *[1] * len(shape)), starts)
 
     def batch(self, arrays: list[Array]) -> Batch:
-        count = round(self._hindsight.share * len(arrays[-2]))
-        goals, achieved, is_real = (array[:count] for array in arrays[-6:-3])
-        for output, array in zip(self._outputs, arrays, strict=False):
-            column = output.source.column if output.source and output.what in (native.FIELD, native.REWARD_SUM) else -1
-            if output.path == ("relabelled",):
-                array[count:] = False
-            elif column == self._desired:
-                array[:count] = goals if output.frames is None else goals[:, None]
-            elif column == self._reward.column and count:
-                array[:count] = self._rewards(achieved, is_real, goals)
+        is_chosen = arrays[self._paths.index(("relabelled",))]
+        goals, achieved, is_real, *to_end = arrays[len(self._outputs) : -3]
+        chosen = is_chosen.nonzero()[0]
+        goals, is_real = goals[chosen], is_real[chosen]
+        for output, array in zip(self._outputs, arrays if len(chosen) else (), strict=False):
+            if output.what == native.TO_GO:
+                rest, lengths = to_end
+                array[chosen] = self._returns(rest[is_chosen.repeat(lengths)], goals, lengths[chosen])
+            elif output.source is None or output.what not in (native.FIELD, native.REWARD_SUM):
+                continue
+            elif output.source.column == self._desired.column:
+                array[chosen] = goals if output.frames is None else goals[:, None]
+            elif output.source.column == self._reward.column:
+                array[chosen] = self._returns(achieved[chosen][is_real], goals, is_real.sum(axis=1))
         return super().batch(arrays)
 
 
 class EpisodePipeline(Pipeline):
-    """How long episodes are is only known once they are drawn, so they are measured first and then copied."""
+    """The core puts episodes end to end, as the longest is only known once all are drawn."""
 
-    def __init__(self, store: Store, plan: Plan, tree: int, window: Episodes) -> None:
-        super().__init__(store, plan, tree)
+    def __init__(self, store: Store, draft: Draft, tree: int, window: Episodes) -> None:
+        super().__init__(store, draft, tree)
         self._window = window
         self._batch_format = BatchFormat(self._batch_format.pads, window.time_major, True, window.concatenate)
-        self._copying = self.core
-        self.core = self._compile(Plan([], plan.helpers, {**plan.walk, "ragged": False}))
-
-    def copy(self, measured: list[Array]) -> list[Array]:
-        """The steps, end to end, of those measured episodes that are still stored."""
-        lengths, _, ids, weights = measured
-        arrays, count, steps = self._copying.fetch(ids, int(lengths.sum()), 0)
-        if count < len(ids):
-            timed = [output.where == native.AT_EACH for output in self._outputs] + [False] * 3
-            arrays = [array[: steps if is_timed else count] for array, is_timed in zip(arrays, timed, strict=True)]
-            unique, first = np.unique(ids, return_index=True)
-            weights = weights[first[np.searchsorted(unique, arrays[-1])]]
-        return [*arrays, weights]
 
     def batch(self, arrays: list[Array]) -> Batch:
         if not self._window.concatenate:
             lengths = arrays[-4]
             is_real = np.arange(lengths.max(initial=0)) < lengths[:, None]
             for place, output in enumerate(self._outputs):
-                if output.where == native.AT_EACH:
+                if output.where == native.AT_REST:
                     arrays[place] = self._padded(arrays[place], is_real, output.field.pad)
         return super().batch(arrays)
 
@@ -129,10 +118,6 @@ class EpisodePipeline(Pipeline):
         by_episode[~is_real] = pad
         return padded
 
-    def read(self, ids: NDArray[np.int64]) -> Batch:
-        measured, count, _ = self.core.fetch(ids, 0, 0)
-        return self.batch(self.copy([*(array[:count] for array in measured), np.ones(count, np.float32)]))
-
 
 def make_pipeline(
     store: Store,
@@ -143,11 +128,11 @@ def make_pipeline(
     only_complete: bool = True,
 ) -> Pipeline:
     """Without `only_complete`, a step whose next values are not stored yet is read if they are not asked for."""
-    plan = make_plan(store.spec, window, fields, store.address)
+    draft = draft_plan(store.spec, window, fields, store.address)
     if not only_complete and window is None:
-        plan.walk["needs_next"] = any(output.source and output.source.is_next for output in plan.outputs)
+        draft.walk["needs_next"] = any(output.source and output.source.is_next for output in draft.outputs)
     if isinstance(window, Episodes):
-        return EpisodePipeline(store, plan, tree, window)
+        return EpisodePipeline(store, draft, tree, window)
     if isinstance(window, Transitions) and window.hindsight:
-        return HindsightPipeline(store, plan, tree, window)
-    return Pipeline(store, plan, tree)
+        return HindsightPipeline(store, draft, tree, window)
+    return Pipeline(store, draft, tree)

@@ -21,7 +21,7 @@ _GOALS = {"future": native.FUTURE_GOAL, "final": native.FINAL_GOAL, "episode": n
 
 @dataclass(frozen=True)
 class Output:
-    """One array of a batch. Output in gather.h is its twin."""
+    """One array of a batch. Output in read/plan.h is its twin."""
 
     path: Path
     what: int
@@ -52,9 +52,12 @@ class Output:
         )
 
 
+_LENGTHS = Output((), native.LENGTH, native.AT_ANCHOR, _INDEX)
+
+
 @dataclass
-class Plan:
-    """`walk` holds the keywords of native.Plan. `helpers` are copied too, but do not go into the batch."""
+class Draft:
+    """Of a native.Plan, whose keywords `walk` holds. `helpers` are copied too, but do not go into the batch."""
 
     outputs: list[Output] = dataclass_field(default_factory=list)
     helpers: list[Output] = dataclass_field(default_factory=list)
@@ -66,7 +69,7 @@ class _Planner:
         self.spec, self.schema, self.window, self.subject = spec, spec.schema, window, subject
         self.name = type(window).__name__
         self.stacked = self._stacked_columns()
-        self.plan = Plan(
+        self.draft = Draft(
             walk={
                 "needs_next": self.schema.has_next,
                 "frames": window.frame_stack or 1,
@@ -119,14 +122,14 @@ class _Planner:
         once = {leaf.column for leaf in self.select(first_only, "first_only")}
         # A field's next value comes straight after it, so that a compressed frame is unpacked once for both.
         for leaf in sorted(self.schema.leaves, key=lambda leaf: leaf.column):
-            self.plan.outputs.append(self.copy(leaf, native.AT_FIRST if leaf.column in once else where, prefix))
+            self.draft.outputs.append(self.copy(leaf, native.AT_FIRST if leaf.column in once else where, prefix))
         for column, (name, field) in enumerate(self.spec.annotations.items()):
             annotation = Leaf((name,), field, column)
-            self.plan.outputs.append(Output((*prefix, name), native.ANNOTATION, where, field, annotation))
-            self.plan.outputs.append(Output((*prefix, f"has_{name}"), native.HAS_ANNOTATION, where, _BOOL, annotation))
+            self.draft.outputs.append(Output((*prefix, name), native.ANNOTATION, where, field, annotation))
+            self.draft.outputs.append(Output((*prefix, f"has_{name}"), native.HAS_ANNOTATION, where, _BOOL, annotation))
 
     def add(self, name: str, what: int, where: int, field: Field) -> None:
-        self.plan.outputs.append(Output((name,), what, where, field))
+        self.draft.outputs.append(Output((name,), what, where, field))
 
     def add_shared_options(self, where: int) -> None:
         if self.window.position:
@@ -134,28 +137,28 @@ class _Planner:
             self.add("step", native.STEP, where, _INDEX)
         for leaf in self.select(self.window.reward, "reward") if self.window.to_go else ():
             path = (f"{leaf.path[0]}_to_go", *leaf.path[1:])
-            self.plan.outputs.append(self.summed(leaf, native.TO_GO, where, path))
+            self.draft.outputs.append(self.summed(leaf, native.TO_GO, where, path))
 
     def transitions(self, window: Transitions) -> None:
         needs_reward = window.n_step > 1 or window.reward != ("reward",)
         rewards = self.select(window.reward, "reward") if needs_reward else []
         self.add_steps(native.AT_ANCHOR)
-        for place, output in enumerate(self.plan.outputs):
+        for place, output in enumerate(self.draft.outputs):
             leaf = output.source
             if leaf is None or output.what not in (native.FIELD, native.TRUNCATED):
                 continue
             if leaf.is_next or leaf.name in ENDINGS:
-                self.plan.outputs[place] = replace(output, where=native.AT_LAST)
+                self.draft.outputs[place] = replace(output, where=native.AT_LAST)
             if leaf in rewards and window.n_step > 1:
-                self.plan.outputs[place] = self.summed(leaf, native.REWARD_SUM, native.AT_ANCHOR, leaf.path)
+                self.draft.outputs[place] = self.summed(leaf, native.REWARD_SUM, native.AT_ANCHOR, leaf.path)
         self.add("discount", native.DISCOUNT, native.AT_LAST, Field("float32"))
         self.add_shared_options(native.AT_ANCHOR)
-        self.plan.walk.update(after=window.n_step, needs_following=bool(window.next_action))
+        self.draft.walk.update(after=window.n_step, needs_following=bool(window.next_action))
         if window.next_action:
             for leaf in self.select("action" if window.next_action is True else window.next_action, "next_action"):
                 path = (f"next_{leaf.path[0]}", *leaf.path[1:])
                 field = Field(leaf.field.dtype, leaf.field.shape)
-                self.plan.outputs.append(Output(path, native.FIELD, native.AT_FOLLOWING, field, leaf))
+                self.draft.outputs.append(Output(path, native.FIELD, native.AT_FOLLOWING, field, leaf))
         if window.hindsight:
             self._hindsight(window.hindsight)
 
@@ -176,13 +179,18 @@ class _Planner:
                 f'Hindsight needs "{source.name}" of {self.subject} to have next=True and the shape of '
                 f'"{desired[0].name}", {desired[0].field.shape}. It is {source.field}.'
             )
-        self.add("relabelled", native.IS_REAL, native.AT_ANCHOR, _BOOL)
-        self.plan.helpers = [
+        self.add("relabelled", native.IS_CHOSEN, native.AT_ANCHOR, _BOOL)
+        self.draft.helpers = [
             Output((), native.FIELD, native.AT_GOAL, source.field, source),
             Output((), native.FIELD, native.AT_EACH, source.field, source),
             Output((), native.IS_REAL, native.AT_EACH, _BOOL),
         ]
-        self.plan.walk.update(to_end=True, goal=_GOALS[hindsight.strategy], from_start=hindsight.strategy == "episode")
+        if self.window.to_go:
+            self.draft.helpers += [Output((), native.FIELD, native.AT_REST, source.field, source), _LENGTHS]
+        strategy = hindsight.strategy
+        self.draft.walk.update(
+            to_end=True, goal=_GOALS[strategy], share=hindsight.share, from_start=strategy == "episode"
+        )
 
     def sequences(self, window: Sequences) -> None:
         self.add_steps(native.AT_EACH, first_only=window.first_only)
@@ -190,7 +198,7 @@ class _Planner:
         if window.cross_episodes:
             self.add("is_first", native.IS_FIRST, native.AT_EACH, _BOOL)
         self.add_shared_options(native.AT_EACH)
-        self.plan.walk.update(
+        self.draft.walk.update(
             before=window.burn_in,
             after=window.length,
             stride=window.stride,
@@ -200,27 +208,21 @@ class _Planner:
         )
 
     def episodes(self, window: Episodes) -> None:
-        self.add_steps(native.AT_EACH, first_only=window.first_only)
+        self.add_steps(native.AT_REST, first_only=window.first_only)
         if window.concatenate:
             self.add("lengths", native.LENGTH, native.AT_ANCHOR, _INDEX)
         else:
-            self.add("mask", native.IS_REAL, native.AT_EACH, _BOOL)
-        self.add_shared_options(native.AT_EACH)
-        self.plan.helpers = [Output((), native.LENGTH, native.AT_ANCHOR, _INDEX)]
-        self.plan.walk.update(
-            after=self.spec.capacity,
-            stride=EPISODE_STRIDE,
-            to_end=True,
-            skips_cut=not window.include_cut,
-            ragged=True,
-        )
+            self.add("mask", native.IS_REAL, native.AT_REST, _BOOL)
+        self.add_shared_options(native.AT_REST)
+        self.draft.helpers = [_LENGTHS]
+        self.draft.walk.update(stride=EPISODE_STRIDE, to_end=True, skips_cut=not window.include_cut)
 
     def neighbours(self, window: Neighbours) -> None:
         self.add_steps(native.AT_ANCHOR)
         self.add_steps(native.AT_OTHERS, prefix=("neighbours",))
         self.add("mask", native.IS_REAL, native.AT_OTHERS, _BOOL)
         self.add_shared_options(native.AT_ANCHOR)
-        self.plan.walk.update(
+        self.draft.walk.update(
             before=0 if window.side == "after" else window.distance,
             after=1 if window.side == "before" else 1 + window.distance,
         )
@@ -229,7 +231,7 @@ class _Planner:
         """Before fields are selected, so that a name means the same whichever are."""
         declared = {leaf.path[0] for leaf in self.schema.leaves}
         declared |= {name for annotation in self.spec.annotations for name in (annotation, f"has_{annotation}")}
-        for output in self.plan.outputs:
+        for output in self.draft.outputs:
             source, name = output.source, output.path[0]
             is_declared = source and (output.path == source.path or output.what == native.HAS_ANNOTATION)
             if name in declared and (not is_declared or output.where == native.AT_OTHERS):
@@ -239,8 +241,8 @@ class _Planner:
                 )
 
     def check_fit(self) -> None:
-        walk = self.plan.walk
-        if walk.get("ragged"):
+        walk = self.draft.walk
+        if isinstance(self.window, Episodes):
             return
         rows = walk.get("before", 0) + walk.get("after", 1) + walk["frames"] - 1
         rows += walk["needs_next"] or walk.get("needs_following", False)
@@ -260,14 +262,14 @@ class _Planner:
             )
 
         for name in names:
-            if not any(is_named(output, name) for output in self.plan.outputs):
-                known = [name_of(output.path) for output in self.plan.outputs]
+            if not any(is_named(output, name) for output in self.draft.outputs):
+                known = [name_of(output.path) for output in self.draft.outputs]
                 raise InvalidInput(
                     f'fields= names no field "{name}" of {self.subject}. {choices(name, known, "fields")}'
                 )
-        self.plan.outputs = [
+        self.draft.outputs = [
             output
-            for output in self.plan.outputs
+            for output in self.draft.outputs
             if output.source is None
             or output.what == native.TO_GO
             or output.where == native.AT_FOLLOWING
@@ -275,7 +277,7 @@ class _Planner:
         ]
 
 
-def make_plan(spec: BufferSpec, window: Window | None, fields: str | Sequence[str] | None, subject: str) -> Plan:
+def draft_plan(spec: BufferSpec, window: Window | None, fields: str | Sequence[str] | None, subject: str) -> Draft:
     if window is not None and not isinstance(window, Transitions | Sequences | Episodes | Neighbours):
         raise InvalidInput(
             f"a window is sr.Transitions(), sr.Sequences(n), sr.Episodes() or sr.Neighbours(n), but got {window!r}."
@@ -301,4 +303,4 @@ def make_plan(spec: BufferSpec, window: Window | None, fields: str | Sequence[st
     planner.check_fit()
     if fields is not None:
         planner.keep_only(fields)
-    return planner.plan
+    return planner.draft

@@ -1,0 +1,90 @@
+/* The arrays of a batch, as the pipeline fills them. */
+#include "bind/common.h"
+
+static PyObject *output_array(const PlanObject *self, int index, size_t rows, size_t steps) {
+    const Plan *plan = &self->plan;
+    const Output *output = &plan->outputs[index];
+    const Shape *trailing = &self->types[index].shape;
+    Shape shape;
+    shape.count = 1;
+    shape.sizes[0] = (npy_intp)(output->where == AT_REST ? steps : rows);
+    if (output->where == AT_EACH || output->where == AT_OTHERS) {
+        shape.count = 2;
+        shape.sizes[plan->time_major] = (npy_intp)rows;
+        shape.sizes[!plan->time_major] = (npy_intp)positions_of(plan, output);
+    }
+    for (int axis = 0; axis < trailing->count; axis++) shape.sizes[shape.count++] = trailing->sizes[axis];
+    return new_array(self->types[index].dtype, &shape);
+}
+
+/* It may be called without the GIL, and runs no Python code. */
+static bool grow(Filling *filling, size_t least, size_t likely) {
+    BatchArrays *batch = filling->owner;
+    const Plan *plan = &batch->plan->plan;
+    PyGILState_STATE state = PyGILState_Ensure();
+    /* Sizes that are alike from batch to batch can reuse memory. */
+    size_t as_before = batch->plan->steps_a_row * filling->gather.size;
+    size_t room = !filling->steps_room && as_before >= least ? as_before + as_before / 4 : likely;
+    bool has_grown = true;
+    for (int index = 0; has_grown && index < plan->output_count; index++) {
+        const Output *output = &plan->outputs[index];
+        if (output->where != AT_REST) continue;
+        PyObject *array = output_array(batch->plan, index, 0, room);
+        if (!(has_grown = array)) break;
+        char **data = &filling->gather.arrays[index];
+        *data = memcpy(PyArray_DATA((PyArrayObject *)array), *data, filling->steps * output->size * output->frames);
+        PyList_SetItem(batch->list, index, array);
+    }
+    if (has_grown) filling->steps_room = room;
+    PyErr_Clear(); /* the pipeline reports it */
+    PyGILState_Release(state);
+    return has_grown;
+}
+
+bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t rows, char **data) {
+    int count = plan->plan.output_count;
+    batch->plan = plan;
+    if (!(batch->list = PyList_New(count + 2))) return false;
+    for (int index = 0; index < count + 2; index++) {
+        PyObject *array = index < count ? output_array(plan, index, rows, 0)
+                                        : new_vector(index == count ? NPY_INT64 : NPY_FLOAT32, rows);
+        if (!array) return Py_DecRef(batch->list), false;
+        data[index] = PyArray_DATA((PyArrayObject *)array);
+        PyList_SetItem(batch->list, index, array);
+    }
+    batch->weights = (float *)data[count + 1];
+    bool is_open = filling_open(filling, &plan->plan, data, (u64 *)data[count], rows);
+    filling->grow = grow;
+    filling->owner = batch;
+    return is_open || (PyErr_NoMemory(), batch_close(batch, filling, false));
+}
+
+/* Contiguous, and a copy if a view would keep much memory for nothing. */
+static PyObject *shortened(PyObject *array, int axis, size_t length) {
+    size_t room = (size_t)PyArray_DIM((PyArrayObject *)array, axis);
+    if (length == room) return Py_NewRef(array);
+    PyObject *swapped = PyArray_SwapAxes((PyArrayObject *)array, 0, axis);
+    PyObject *part = swapped ? PySequence_GetSlice(swapped, 0, (Py_ssize_t)length) : NULL;
+    PyObject *view = part ? PyArray_SwapAxes((PyArrayObject *)part, 0, axis) : NULL;
+    Py_XDECREF(swapped);
+    Py_XDECREF(part);
+    if (!view || (!axis && length >= room / 2)) return view;
+    PyObject *copy = PyArray_NewCopy((PyArrayObject *)view, NPY_CORDER);
+    Py_DECREF(view);
+    return copy;
+}
+
+PyObject *batch_close(BatchArrays *batch, Filling *filling, bool is_done) {
+    const Plan *plan = &batch->plan->plan;
+    filling_close(filling);
+    bool has_spare_room = plan->is_ragged || filling->filled < filling->gather.size;
+    for (int index = 0; is_done && has_spare_room && index < plan->output_count + 2; index++) {
+        Where where = index < plan->output_count ? plan->outputs[index].where : AT_ANCHOR;
+        PyObject *array =
+            shortened(PyList_GetItem(batch->list, index), plan->time_major && (where == AT_EACH || where == AT_OTHERS),
+                      where == AT_REST ? filling->steps : filling->filled);
+        is_done = array && PyList_SetItem(batch->list, index, array) == 0;
+    }
+    if (is_done && filling->filled) batch->plan->steps_a_row = filling->steps / filling->filled + 1;
+    return is_done ? batch->list : (Py_DecRef(batch->list), NULL);
+}

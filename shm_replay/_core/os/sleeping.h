@@ -1,0 +1,34 @@
+/* What one process or thread sleeps on until another wakes it. Every sleep has an end. */
+#pragma once
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdbool.h>
+
+#include "os/clock.h"
+
+typedef sem_t Semaphore;
+
+/* Null with errno on failure. */
+static inline Semaphore *semaphore_open(const char *name) {
+    Semaphore *semaphore = sem_open(name, 0);
+    return semaphore == SEM_FAILED ? NULL : semaphore;
+}
+
+static inline void semaphore_close(Semaphore *semaphore) { sem_close(semaphore); }
+static inline void semaphore_post(Semaphore *semaphore) { sem_post(semaphore); }
+
+static inline void semaphore_wait(Semaphore *semaphore, long microseconds) {
+#if defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 30)
+    struct timespec until = time_after(CLOCK_MONOTONIC, microseconds);
+    sem_clockwait(semaphore, CLOCK_MONOTONIC, &until);
+#else
+    struct timespec until = time_after(CLOCK_REALTIME, microseconds);
+    sem_timedwait(semaphore, &until);
+#endif
+}
+
+static inline bool mutex_lock_within(pthread_mutex_t *mutex, long microseconds) {
+    struct timespec until = time_after(CLOCK_REALTIME, microseconds);
+    return pthread_mutex_timedlock(mutex, &until) == 0;
+}

@@ -1,0 +1,42 @@
+/* The pipeline under every read. Somebody picks a group of anchors. This walks their windows together, gathers the
+ * complete ones into the batch's next rows, and verifies them. One that fails is left out, and nothing starts over. */
+#pragma once
+
+#include "read/gather.h"
+#include "ring/effort.h"
+
+/* A batch in the making. */
+typedef struct Filling {
+    Gather gather;
+    u64 *ids;
+    size_t filled;            /* rows */
+    size_t steps, steps_room; /* along the axis of the outputs AT_REST */
+    /* Gives those outputs more room, and keeps what they hold. False if memory ran out. */
+    bool (*grow)(struct Filling *filling, size_t least, size_t likely);
+    void *owner;
+    size_t group;        /* how many anchors to bring at once, for their rows to stay in the cache */
+    u64 copying, useful; /* in the units of Effort: all copying, and all work on the windows that were kept */
+    u64 losses;          /* windows that went while they were copied, since one was last kept */
+    Memo *memos;
+    size_t memo_room;
+    Walker walker;
+} Filling;
+
+/* The arrays are the caller's. It must be closed even if this fails, which it only does for want of memory. */
+bool filling_open(Filling *filling, const Plan *plan, char **arrays, u64 *ids, size_t size);
+void filling_close(Filling *filling);
+/* The anchors were seen in their rows, and are no more than `group`, nor than the batch has room for. Returns a bit for
+ * each that was kept. Unless the plan is plain, the walker's walks say why the others were not. */
+u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count);
+/* Goes on with the ids from `*done` to `count`. */
+Status fill_given(Filling *filling, const u64 *ids, size_t count, size_t *done, Effort *effort);
+/* Once all rows are there. */
+void filling_finish(Filling *filling);
+
+/* Whether it is sure to take longer than the GIL is worth. */
+static inline bool is_long_work(const Plan *plan, size_t rows) {
+    return plan->window.to_end || plan->largest_packed || rows * plan->row_bytes > QUICK_WORK * BYTES_A_UNIT / 4;
+}
+
+static inline u64 work_of(const Filling *filling) { return filling->walker.hops + filling->copying; }
+static inline bool has_filling_failed(const Filling *filling) { return has_walker_failed(&filling->walker); }

@@ -1,0 +1,29 @@
+/* The words that a whole buffer shares. Those that different processes write often lie on lines of their own. */
+#pragma once
+
+#include "index/nodes.h"
+
+typedef struct {
+    alignas(128) Word head;   /* the next ticket */
+    Word offers, last_winner; /* see write/reservoir.c */
+    Word paced_added;         /* see pace.h */
+    alignas(128) Word chunk_head;
+    alignas(128) Word lock_owner;
+    _Atomic u32 lock_wanted;
+    u64 rebuilds;                                /* guarded by the lock; see index/index.c */
+    Word changes[MAX_TREES];                     /* see Tree */
+    alignas(128) _Atomic u32 highest[MAX_TREES]; /* float bits: the priority of a row that is given none */
+    alignas(128) Word highest_since[MAX_TREES];  /* the head when that was last given, or lowered */
+    alignas(128) Word origin;                    /* the ticket of the first slot that was used */
+    Word first_ticket;                           /* the first that a writer got: above the origin if rows were loaded */
+    Word seed;
+    _Atomic u32 closed, wrapped, seats_used;
+    Word highest_loaded, strays, most_strays; /* see count_strays in recover/snapshot.c */
+    alignas(128) Word serials;
+    _Atomic u32 writers, streams;
+    Word pinned;                             /* of weights: a row that is being copied, and is not to be evicted */
+    alignas(128) Word paced_used, asked_for; /* see pace.h */
+    Word takes, returns;                     /* how often rows were marked as taken, and how often given back */
+    Word starved_at;                         /* the head when a learner last found too little to take */
+    Word held_in;                            /* see write/room.h */
+} Control;

@@ -1,0 +1,14 @@
+/* A call that writes priorities or annotations to rows by their ids, and how far it has got. */
+#pragma once
+
+#include "ring/effort.h"
+#include "ring/handle.h"
+
+enum { ROWS_A_LOCK = 4096 };
+
+typedef struct {
+    const u64 *ids;
+    const void *values;
+    size_t count, done;
+    u64 applied; /* how many ids still named their row */
+} WriteBack;
