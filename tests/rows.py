@@ -23,7 +23,7 @@ def assert_frequencies(drawn, shares):
     assert len(counts) == len(shares)
     assert not counts[shares == 0].any()
     expected = shares[shares > 0] / shares.sum() * counts.sum()
-    assert stats.chisquare(counts[shares > 0], expected).pvalue > 1e-9, (counts, expected)
+    assert len(expected) == 1 or stats.chisquare(counts[shares > 0], expected).pvalue > 1e-9, (counts, expected)
 
 
 def play(writer, observations, *, rewards=None, end="terminated", **extra):

@@ -7,7 +7,7 @@ import shm_replay as sr
 from tests import selfchecking
 from tests.faults.victim import Victim
 from tests.processes import PATIENCE
-from tests.rows import EXACT, assert_frequencies
+from tests.rows import EXACT, STEP, assert_frequencies, play
 
 ROWS = selfchecking.fields(3)
 
@@ -56,6 +56,47 @@ def test_back_pressure_loses_no_row_and_no_slot_to_a_struck_writer(manager, chil
     assert sorted(taken) == [*range(30), *theirs]
     writer.extend(selfchecking.rows(np.arange(8), 3))
     assert reader.take(8, timeout=0)["number"].tolist() == numbers_of(buffer) == list(range(8))
+
+
+@pytest.mark.parametrize("point", ["ticket", "claim", "copy"])
+def test_rows_of_a_slow_writer_are_taken_and_drawn_though_their_slots_were_found_empty(manager, children, point):
+    buffer = manager.create("b", ROWS, capacity=5000)
+    reader, victim = buffer.reader(seed=0), Victim(children, "stop", (point, 1), add_rows, buffer.address, 100)
+    buffer.writer().extend(selfchecking.rows(np.array([7]), 3))
+    for _ in range(2):  # thousands of picks are rejected, so those slots are hidden
+        assert set(reader.sample(5000, timeout=0)["number"]) == {7}
+    assert reader.take(9, at_least=0)["number"].tolist() == [7]
+    victim.finish()
+    assert set(reader.sample(500, timeout=0)["number"]) == {7, 100, 101, 102, 103}
+    assert reader.take(9, at_least=0)["number"].tolist() == [100, 101, 102, 103]
+
+
+def open_many_streams(line, buffer):
+    writers = [buffer.writer() for _ in range(40)]
+    for number, writer in enumerate(writers):
+        writer.add(obs=-number, next_obs=0, action=0, reward=0, terminated=False, truncated=False)
+        play(writers[0], [0] * 500, end=None)
+        writer.add(obs=0, next_obs=0, action=0, reward=0, terminated=False, truncated=False)
+    line.send()
+    line.receive()
+
+
+def recover(sr, address):
+    buffer = sr.attach(address)
+    yield
+    buffer.reader().sample(1, timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("interrupted_sweep", [None, 1, 3])
+def test_one_sweep_ends_the_streams_of_many_dead_writers(manager, children, interrupted_sweep):
+    buffer = manager.create("b", STEP, capacity=30_000, episodic=True)
+    reader, sampler = buffer.reader(sr.Episodes(include_cut=True)), children.start(open_many_streams, buffer)
+    sampler.receive()
+    sampler.kill()
+    if interrupted_sweep:
+        Victim(children, "kill", ("sweep", interrupted_sweep), recover, buffer.address)
+    assert reader.take(40, timeout=PATIENCE)["obs"][:, 0].tolist() == list(range(0, -40, -1))
+    assert sr.Inspector(buffer).stats()["cuts"] == 40
 
 
 def take_two_episodes(sr, address):

@@ -81,6 +81,19 @@ def test_the_newest_whole_version_stays(script, how):
             assert (np.diff(lap(weights, known)) == 1).all(), "a slot is passed over"
 
 
+@pytest.mark.parametrize("has_dead_reader", [False, True])
+def test_a_slow_reader_is_not_outrun_for_ever(has_dead_reader):
+    with published(1) as (weights, children, known):
+        if has_dead_reader:  # whose pin makes the slow one lose its first copy
+            Victim(children, "kill", ("gather", 1), read, weights.address)
+        wanted = weights.publish(arrays(7))
+        victim = Victim(children, "stop", ("gather", 1), read, weights.address)
+        for value in range(200, 220):
+            known[newest := weights.publish(arrays(value))] = value
+        assert victim.finish() == [(newest, 219) if has_dead_reader else (wanted, 7)]
+        assert (np.diff(lap(weights, known)) == 1).all(), "the pin was not given back"
+
+
 @pytest.mark.parametrize("how", ["kill", "stop"])
 def test_the_first_publish_which_lays_out_the_memory(how):
     with published(0) as (weights, children, _):

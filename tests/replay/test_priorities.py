@@ -86,6 +86,24 @@ def test_the_default_can_follow_the_highest_stored(manager):
     assert stored_priorities(buffer)[-1] == 1
 
 
+@pytest.mark.parametrize("kind", ["flat", "episodic", "strided"])
+def test_a_spike_ends_though_some_row_that_inherited_it_is_never_updated(manager, kind):
+    episodic = kind != "flat"
+    buffer = manager.create("b", X, capacity=40, episodic=episodic, priority=sr.Prioritized(default="stored"))
+    writer, reader = buffer.writer(), buffer.reader(sr.Sequences(2, stride=2) if kind == "strided" else None)
+    endings = {"terminated": False, "truncated": False} if episodic else {}
+    given = [writer.add(x=0, priority=1e6, **endings), writer.add(x=0, **endings)]
+    assert stored_priorities(buffer) == [1e6, 1e6]
+    for _ in range(3 * buffer.capacity):
+        given.append(writer.add(x=0, **endings))
+        reader.update_priorities(reader.read(given[-3:-1]), 0.5)  # the learner is always one step behind
+    assert stored_priorities(buffer)[-1] == 1
+    reader.update_priorities(given[-2:-1], 7)
+    reader.update_priorities(given[-4:-3], 0.5)
+    writer.add(x=0, **endings)
+    assert stored_priorities(buffer)[-1] == 7
+
+
 def test_zero_mass_is_never_drawn(manager):
     buffer, ids = filled(manager, [0, 1, 0])
     reader = buffer.reader(seed=0)
@@ -230,7 +248,8 @@ def test_include_the_newest(manager):
     batch = reader.sample(10_000, beta=1)
     assert (batch.ids[-1], batch["x"][-1], batch.weights[-1]) == (ids[-1], 4, 0.25)
     assert_frequencies(batch["x"][:-1], [0, 1, 1, 1, 4])
-    assert reader.sample(1).ids == ids[-1]
+    alone = reader.sample(1, beta=1)
+    assert (alone.ids, alone.weights) == (ids[-1], 0.25)
 
 
 @pytest.mark.parametrize("tree", [None, EXACT])

@@ -62,6 +62,41 @@ def test_finished_episodes_are_taken_with_all_their_steps(manager):
     assert (buffer.reader().take(5, at_least=0).size, stats(buffer)["taken"]) == (0, 6)
 
 
+@pytest.mark.parametrize("has_next", [False, True])
+@pytest.mark.parametrize(("length", "stride"), [(8, 8), (8, 5), (30, 30)])
+def test_strided_sequences_that_cross_episodes_bring_every_step(manager, length, stride, has_next):
+    buffer = manager.create("b", {"t": sr.Field("int64", next=has_next)}, capacity=200, episodic=True)
+    reader, t = buffer.reader(sr.Sequences(length, stride=stride, cross_episodes=True)), np.arange(65)
+    with buffer.writer() as writer:
+        writer.extend(t=t, terminated=t % 13 == 12, truncated=t < 0, **({"next_t": t + 1} if has_next else {}))
+    anchors = [reader.take(1, timeout=0)["t"][0, 0] for _ in t[t % 13 % stride == 0]]
+    assert anchors == t[t % 13 % stride == 0].tolist()
+    assert (reader.take(1, at_least=0).size, stats(buffer)["taken"]) == (0, 65)
+
+
+def test_steps_that_wait_for_their_episodes_end_come_in_order_once_it_has(manager):
+    buffer = manager.create("b", STEP, capacity=64, episodic=True)
+    slow, quick, reader = buffer.writer(), buffer.writer(), buffer.reader(sr.Transitions(to_go=True))
+    for start in range(0, 9, 3):
+        play(slow, range(start, start + 4), end=None)
+        play(quick, [100 + start, 0])
+        assert reader.take(20, at_least=0)["obs"].tolist() == [100 + start]
+    play(quick, [200, 0])
+    play(slow, [9, 10])
+    assert reader.take(4, timeout=0)["obs"].tolist() == [0, 1, 2, 3]
+    assert reader.take(20, at_least=0)["obs"].tolist() == [4, 5, 6, 7, 8, 200, 9]
+
+
+def test_an_episode_that_is_passed_over_counts_all_its_steps_as_missed(manager):
+    buffer = manager.create("b", STEP, capacity=32, episodic=True, back_pressure="episodes")
+    writer = buffer.writer()
+    play(writer, range(6), end=None)
+    writer.end_episode()
+    play(writer, range(4))
+    assert buffer.reader(sr.Episodes()).take(2, at_least=1)["obs"].tolist() == [[0, 1, 2]]
+    assert (stats(buffer)["missed"], stats(buffer)["taken"]) == (5, 3)
+
+
 def test_marks_survive_a_checkpoint(manager, tmp_path):
     buffer = manager.create("b", X, capacity=4, back_pressure="steps")
     buffer.writer().extend(x=np.arange(4))

@@ -155,6 +155,9 @@ def goals(manager):
     return buffer
 
 
+GOALS = "obs/achieved_goal", "obs/desired_goal"
+
+
 def reached(achieved, goal):
     return (achieved == goal).all(axis=-1) - 1.0
 
@@ -182,6 +185,36 @@ def test_hindsight_with_n_step_and_stacks(goals):
     batch = everything(goals, window)
     assert batch["reward"].tolist() == [-1.75, -1.5, -1, 0] * 2
     assert batch["obs/desired_goal"][:, :, 0].tolist() == [[4, 4]] * 4 + [[14, 14]] * 4
+
+
+@pytest.mark.parametrize("fields", [None, "obs"])
+def test_hindsight_recomputes_the_return_to_the_end(goals, fields):
+    window = sr.Transitions(2, gamma=0.5, to_go=True, hindsight=sr.Hindsight(reached, share=0.5))
+    batch = goals.reader(window, seed=0, fields=fields).sample(500)
+    for place, goal, to_go in zip(*(batch[name].ravel() for name in (*GOALS, "reward_to_go")), strict=True):
+        reaches = np.arange(place + 1, place // 10 * 10 + 5)
+        assert to_go == ((reaches == goal) - 1.0) @ 0.5 ** np.arange(len(reaches))
+    assert batch["relabelled"].sum() == 250
+
+
+@pytest.mark.parametrize("size", [1, 5])
+def test_hindsight_relabels_every_place_in_a_batch_as_often(goals, size):
+    reader = goals.reader(sr.Transitions(hindsight=sr.Hindsight(reached, share=0.3)), seed=0, include_newest=True)
+    random, ids = np.random.default_rng(0), reader.ids()
+    drawn = np.array([reader.sample(size)["relabelled"] for _ in range(2000)])
+    assert set(drawn.sum(axis=1)) == {int(0.3 * size), int(0.3 * size) + 1}
+    for place in drawn.T:
+        assert_frequencies(place.astype(int), [7, 3])
+    if size > 1:
+        last = [reader.read(random.choice(ids, size))["relabelled"][-1] for _ in range(2000)]
+        assert_frequencies(np.array(last, int), [7, 3])
+
+
+def test_the_newest_row_of_a_draw_by_episodes_is_of_a_finished_one(buffer):
+    writer = buffer.writer()
+    ids = play(writer, range(3))
+    play(writer, range(10, 20), end=None)
+    assert buffer.reader(sr.Transitions(episode_first=True), include_newest=True).sample(2).ids[-1] == ids[-1]
 
 
 def test_include_the_newest_complete_window(buffer):

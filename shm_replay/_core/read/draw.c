@@ -249,11 +249,11 @@ static Status judge_group(Reader *reader, Draw *draw, Effort *effort) {
 /* The newest row. */
 
 static bool could_be_newest(Reader *reader, Draw *draw, u64 id) {
-    Walker *walker = &draw->filling.walker;
     float mass = reader->tree < 0 ? 1 : index_mass(reader->handle.ring, reader->tree, id);
-    if (!(mass > 0) || idmap_get(&draw->progress.chosen, id) ||
-        walk_alone(walker, &draw->filling.gather.plan->window, id)->verdict != COMPLETE)
-        return false;
+    if (!(mass > 0) || idmap_get(&draw->progress.chosen, id)) return false;
+    Window window = draw->filling.gather.plan->window;
+    if (reader->episode_first) window.from_start = window.to_end = true;
+    if (walk_alone(&draw->filling.walker, &window, id)->verdict != COMPLETE) return false;
     if (reader->distinct) idmap_put(&draw->progress.chosen, id, 1);
     draw->progress.newest.id = id;
     draw->progress.newest.mass = mass;
@@ -299,9 +299,11 @@ static Status draw_rows(Reader *reader, Draw *draw, Effort *effort) {
     Status status = OK;
     while (status == OK && draw->filling.filled < draw->filling.gather.size) {
         if (is_spent(effort, 0)) return AGAIN;
+        if (reader->tree >= 0 && !only_looks(reader) && !(draw->progress.least < INFINITY))
+            status = pick(reader, draw, effort); /* even if the newest is the only row, as its weight needs that */
         /* Without replacement the newest is found first, so that no other pick can take it. */
-        if (ends_with_newest(reader, draw) && !draw->progress.newest.id &&
-            (reader->distinct || !picks_missing(reader, draw)))
+        else if (ends_with_newest(reader, draw) && !draw->progress.newest.id &&
+                 (reader->distinct || !picks_missing(reader, draw)))
             status = find_newest(reader, draw, effort);
         else if (!picks_missing(reader, draw))
             status = keep_newest(draw, effort);
