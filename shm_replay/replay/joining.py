@@ -206,7 +206,10 @@ def select(batch: Batch, chosen: NDArray[np.bool_]) -> Batch:
     arrays = nest((path, rows_of(name_of(path), array)) for path, array in leaves_of(batch._arrays).items())
     whole = _rows([batch], arrays, lambda arrays: np.asarray(arrays[0][chosen]))
     masks = pieces([len(headers) for headers, _ in batch._headers])
-    whole._headers = [(headers[mask], origin) for (headers, origin), mask in zip(batch._headers, masks, strict=True)]
+    kept = [(headers[mask], origin) for (headers, origin), mask in zip(batch._headers, masks, strict=True)]
+    # One empty entry names a buffer. With more, a batch that is split and joined over and over would double each time.
+    empty = {origin: (headers, origin) for headers, origin in kept if not len(headers)}
+    whole._headers = [each for each in kept if len(each[0])] + list(empty.values())
     if not isinstance(batch, Combined):
         return whole
     parts = map(select, batch.parts, pieces([part.size for part in batch.parts]))

@@ -81,6 +81,19 @@ def test_a_timeout_loses_no_taken_row(manager):
     assert fresh == [[0], [1], [2, 3, 4, 5], [6, 7, 8, 9, 10, 11]]
 
 
+def test_rows_that_are_held_through_many_timeouts_do_not_grow(manager):
+    def pickled_after(timeouts):
+        buffer = filled(manager, range(4), f"b{timeouts}", min_size=5)
+        mix = MixIn(buffer.reader(), replay_ratio=0.5)
+        for size in [8, 2] * timeouts:
+            with pytest.raises(sr.Timeout):
+                mix.sample(size, timeout=0)
+        buffer.writer().add(x=4)
+        return len(pickle.dumps(mix.sample(8)))
+
+    assert pickled_after(9) < 2 * pickled_after(1)
+
+
 @pytest.mark.parametrize("bad", [{"batch_size": 0}, {"batch_size": 2**40}, {"beta": -1}, {"timeout": -1}])
 def test_a_refused_call_takes_nothing(manager, bad):
     reader = filled(manager, range(4)).reader()
