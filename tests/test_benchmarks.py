@@ -98,7 +98,7 @@ def test_every_public_name_is_measured_for_cliffs_or_cannot_have_one():
 
 def test_the_docs_list_the_calls_that_may_be_linear():
     section = (ROOT / "docs/performance.md").read_text().split("\n## Cliffs\n")[1].split("\n## ")[0]
-    axes = {"An episode's length": "length", "The rows stored": "rows"}
+    axes = {"An episode's length": "length", "The rows stored": "rows", "A full reservoir's rows": "reservoir"}
     listed = {
         axes[axis]: re.findall("`(.+?)`", cell) for axis, cell in re.findall(r"^\| (.+) \| (`.+) \|", section, re.M)
     }

@@ -10,11 +10,15 @@ LINEAR = {
         "LambdaReturns.recompute",
         "ValueDrift.cache_new",
     ],
+    "reservoir": ["Inspector.tail"],
 }
 
 
 def linear_in(name: str) -> str | None:
-    return next((axis for axis, words in LINEAR.items() if any(word in name for word in words)), None)
+    axis = next((axis for axis, words in LINEAR.items() if any(word in name for word in words)), None)
+    if axis == "reservoir":
+        return "rows" if "reservoir" in name else None
+    return axis
 
 
 # Patterns for whole names in tests/public.txt, without their packages.
