@@ -28,6 +28,9 @@ class Step:
     reward: float
     priority: float
     note: float | None = None
+    others: dict = field(default_factory=dict)  # the values of any further fields
+    is_taken: bool = False
+    is_displaced: bool = False  # evicted out of turn, by a reservoir or under back-pressure
 
     @property
     def is_last(self):
@@ -45,6 +48,7 @@ class Model:
         self.oldest_row = 0  # raised further when a byte budget evicts
         self.steps = {}
         self.highest = 1.0
+        self._forgets = True
 
     def _use_row(self):
         self.rows += 1
@@ -62,6 +66,7 @@ class Model:
         self.highest = max(self.highest, priority)
         if end:
             self.finish(stream, end)
+        return step
 
     def finish(self, stream, end="cut"):
         if stream and stream[-1] is not CLOSED and not stream[-1].end:
@@ -73,8 +78,19 @@ class Model:
         self.finish(stream)
         stream.append(CLOSED)
 
+    def abandon(self, stream):
+        """As when its writer dies. A step that lacks its next values stays stored, but leaves its episode."""
+        if stream and not stream[-1].end:
+            stream[-1].end = "cut"
+            if self.has_next:
+                stream[-1].steps.pop()
+        stream.append(CLOSED)
+
+    def holds(self, step):
+        return step.row >= self.oldest_row and not step.is_displaced
+
     def stored(self):
-        return [step for step in self.steps.values() if step.row >= self.oldest_row]
+        return [step for step in self.steps.values() if self.holds(step)]
 
     def update(self, ids, priorities):
         stored = {step.id: step for step in self.stored()}
@@ -89,7 +105,7 @@ class Model:
     # Windows. Each method raises Incomplete if it needs a step that is evicted or not yet written.
 
     def _need(self, step):
-        if step.row < self.oldest_row:
+        if self._forgets and not self.holds(step):
             raise Incomplete
         return step
 
@@ -116,6 +132,7 @@ class Model:
             "truncated": step.is_last and step.episode.end != "terminated",
             "note": step.note or 0,
             "has_note": step.note is not None,
+            **step.others,
         }
         if self.has_next:
             values["next_obs"] = self._frames(step, window, 1)
@@ -166,7 +183,21 @@ class Model:
             if not following and not last["terminated"]:
                 raise Incomplete
             values["next_action"] = -following[0].obs if following else 0
+        if window.hindsight:
+            self._need(self._goal_steps(step, window)[0])
         return values
+
+    def _goal_steps(self, step, window):
+        if not step.episode.end:
+            raise Incomplete
+        return step.episode.steps[{"future": step.index, "final": -1, "episode": 0}[window.hindsight.strategy] :]
+
+    def relabelled(self, step, window, goal):
+        """The sums of rewards that change when hindsight gives a step this goal."""
+        assert goal in [each.next_obs for each in self._goal_steps(step, window)]
+        later = step.episode.steps[step.index :]
+        terms = [window.hindsight.reward(each.next_obs, goal) * window.gamma**k for k, each in enumerate(later)]
+        return {"reward": sum(terms[: window.n_step])} | ({"reward_to_go": sum(terms)} if window.to_go else {})
 
     def _around(self, step, before, after, crosses):
         earlier, later = self._run(step, before, -1, crosses), self._run(step, after, 1, crosses)
@@ -194,22 +225,35 @@ class Model:
         values = self._fields(step, window) | self._extras(step, window) | {"mask": around.pop("mask")}
         return values | {f"neighbours/{name}": value for name, value in around.items()}
 
-    def windows(self, window):
-        """What each step that can be drawn gives, by id."""
+    def window(self, step, window, *, ever=False):
+        """What a step gives, or None if it cannot be drawn. ever: as if nothing had been evicted."""
         cut = {
+            type(None): lambda step, _: self._fields(step, sr.Transitions()),
             sr.Transitions: self._transition,
             sr.Sequences: self._sequence,
             sr.Episodes: self._episode,
             sr.Neighbours: self._neighbours,
         }[type(window)]
-        complete = {}
-        for step in self.stored():
-            self._anchor = step
-            try:
-                complete[step.id] = cut(step, window)
-            except Incomplete:
-                continue
-        return complete
+        self._anchor, self._forgets = step, not ever
+        try:
+            return cut(step, window) if step in step.episode.steps else None
+        except Incomplete:
+            return None
+
+    def windows(self, window):
+        """What each step that can be drawn gives, by id."""
+        return {step.id: values for step in self.stored() if (values := self.window(step, window))}
+
+    def take(self, window, among=None):
+        """Takes the oldest complete window. Returns its step, its values, and how many steps it stands for."""
+        for step in self.stored() if among is None else among:
+            if not step.is_taken and (values := self.window(step, window)):
+                span = len(step.episode.steps) if isinstance(window, sr.Episodes) else getattr(window, "stride", 1)
+                own = step.episode.steps[step.index : step.index + span]
+                for each in own:
+                    each.is_taken = True
+                return step, values, len(own)
+        return None
 
 
 CLOSED = Episode([], end="cut")  # stands at the end of a stream whose writer has closed
