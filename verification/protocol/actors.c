@@ -4,6 +4,7 @@
 #include "index/index.h"
 #include "ring/annotation.h"
 #include "ring/random.h"
+#include "recover/reap.h"
 #include "recover/snapshot.h"
 #include "test.h"
 #include "write/write.h"
@@ -30,12 +31,14 @@ static void add_rows(Actor *actor, Writer *writer, u64 *counters) {
     const float *priorities[MAX_TREES] = {given}; /* the second tree gets the default */
     Rows rows = {.count = total, .values = values, .next_values = next_values, .priorities = priorities};
     Gap gap;
-    CHECK(writer_add(writer, &rows, ids, &gap) == OK);
+    CHECK(writer_add(writer, &rows, ids, &gap, ENDLESS_EFFORT) == OK);
     happened(ROWS, total);
 
     if (random_below(&actor->random, 4)) return;
     for (size_t at = 0; at < total; at++) given[at] *= 2;
-    happened(SUGGESTIONS, index_suggest(&writer->handle, (u64 *)ids, priorities, total));
+    WriteBack back = {.ids = (u64 *)ids, .values = priorities, .count = total};
+    CHECK(index_suggest(&writer->handle, &back, ENDLESS_EFFORT) == OK);
+    happened(SUGGESTIONS, back.applied);
 }
 
 void be_writer(Actor *actor) {
@@ -46,17 +49,18 @@ void be_writer(Actor *actor) {
         for (u64 stream = 0; stream < STREAMS; stream++) counters[stream] = (writer.first_stream + stream + 1) << 32;
         while (!is_over() && random_below(&actor->random, 200)) {
             add_rows(actor, &writer, counters);
-            if (actor->ring.episodic && !random_below(&actor->random, 16)) CHECK(writer_cut(&writer, NULL) == OK);
+            if (actor->ring.episodic && !random_below(&actor->random, 16))
+                CHECK(writer_cut(&writer, NULL, ENDLESS_EFFORT) == OK);
         }
         writer_close(&writer);
     }
 }
 
 typedef struct {
-    u64 ids[BATCH], numbers[BATCH], steps[BATCH], lengths[BATCH];
+    u64 ids[BATCH], numbers[BATCH], steps[BATCH];
     Frame frames[BATCH], stacks[BATCH][2], next_frames[BATCH];
     Note annotations[BATCH];
-    float weights[BATCH], rewards[BATCH];
+    float weights[BATCH], rewards[BATCH], discounts[BATCH];
     bool has_annotation[BATCH], truncated[BATCH];
 } Batch;
 
@@ -85,8 +89,8 @@ static Output *ask(Request *request, What what, Where where, const Column *colum
 /* Without annotations, a flat ring that is not compressed is read by the plain path. */
 static void plan_batch(Request *request, const Ring *ring, Batch *batch, bool with_notes) {
     const Column *columns = ring->columns;
-    request->plan =
-        (Plan){.ring = ring, .window = {.after = 1, .frames = 1, .stride = 1}, .gamma = 1, .outputs = request->outputs};
+    request->plan = (Plan){
+        .ring = ring, .window = {.after = 1, .frames = 1, .stride = 1}, .gamma = 0.5, .outputs = request->outputs};
     ask(request, FIELD, AT_ANCHOR, &columns[NUMBER], batch->numbers, sizeof(u64));
     ask(request, FIELD, AT_ANCHOR, &columns[FRAME], batch->frames, sizeof(Frame));
     if (with_notes) {
@@ -97,7 +101,7 @@ static void plan_batch(Request *request, const Ring *ring, Batch *batch, bool wi
         request->plan.window = (Window){.after = WINDOW_STEPS, .frames = 2, .stride = 1, .needs_next = ring->has_next};
         ask(request, FIELD, AT_ANCHOR, &columns[FRAME], batch->stacks, sizeof(Frame))->frames = 2;
         ask(request, STEP, AT_ANCHOR, NULL, batch->steps, sizeof(u64));
-        ask(request, LENGTH, AT_ANCHOR, NULL, batch->lengths, sizeof(u64));
+        ask(request, DISCOUNT, AT_ANCHOR, NULL, batch->discounts, sizeof(float));
         ask(request, REWARD_SUM, AT_ANCHOR, &columns[REWARD], batch->rewards, sizeof(float));
         ask(request, TRUNCATED, AT_LAST, &columns[TRUNCATED_FLAG], batch->truncated, 1);
     }
@@ -106,7 +110,10 @@ static void plan_batch(Request *request, const Ring *ring, Batch *batch, bool wi
 }
 
 static void check_window(const Ring *ring, const Batch *batch, size_t at) {
-    u64 number = batch->numbers[at], length = batch->lengths[at], last = number + length - 1;
+    u64 number = batch->numbers[at];
+    float discount = batch->discounts[at]; /* halved by each step, and 0 after a terminal one */
+    u64 length = discount ? (u64)-ilogbf(discount) : EPISODE_STEPS - number % EPISODE_STEPS, last = number + length - 1;
+    CHECK(length >= 1 && length <= WINDOW_STEPS && !discount == is_terminal(last));
     CHECK(batch->steps[at] <= number % EPISODE_STEPS);
     CHECK(is_frame(&batch->stacks[at][0], frame_of(number - !!batch->steps[at])));
     CHECK(is_frame(&batch->stacks[at][1], frame_of(number)));
@@ -114,7 +121,7 @@ static void check_window(const Ring *ring, const Batch *batch, size_t at) {
     CHECK(!(is_terminal(last) && batch->truncated[at]));
     CHECK(number / EPISODE_STEPS == last / EPISODE_STEPS);
     float sum = 0;
-    for (u64 step = number; step <= last; step++) sum += reward_of(step);
+    for (u64 step = last; step >= number; step--) sum = reward_of(step) + sum / 2;
     CHECK(batch->rewards[at] == sum);
     CHECK(!ring->has_next || is_frame(&batch->next_frames[at], next_frame_of(last)));
 }
@@ -125,9 +132,12 @@ static bool sample(Reader *reader, Batch *batch, bool with_notes) {
     Request request;
     plan_batch(&request, ring, batch, with_notes);
     Draw draw;
-    CHECK(draw_open(&draw, &request.plan, request.arrays, batch->ids, batch->weights, BATCH));
-    Status status = draw_batch(reader, &draw, 0.4, true);
+    CHECK(filling_open(&draw.filling, &request.plan, request.arrays, batch->ids, BATCH));
+    CHECK(draw_open(&draw, batch->weights));
+    Status status = draw_batch(reader, &draw, 0.4, &(Effort){.may_take_long = true});
     draw_close(&draw);
+    filling_close(&draw.filling);
+    sieve_close(&reader->sieve); /* it serves one window and one tree */
     CHECK(status == OK || status == AGAIN || status == TOO_FEW || status == NO_WINDOW || status == LOCKED);
     for (size_t at = 0; status == OK && at < BATCH; at++) {
         u64 number = batch->numbers[at];
@@ -148,10 +158,11 @@ static void write_back(Actor *actor, Reader *reader, Batch *batch) {
         priorities[at] = 2 * priority_of(batch->numbers[at]);
         batch->annotations[at] = note_of(batch->numbers[at], random_bits(&actor->random));
     }
-    u64 applied;
-    if (index_update(&reader->handle, MAX(reader->tree, 0), batch->ids, priorities, BATCH, true, &applied) == OK)
-        happened(UPDATES, applied);
-    annotations_write(&reader->handle, batch->ids, (const char *[]){(char *)batch->annotations}, BATCH, true, &applied);
+    WriteBack back = {.ids = batch->ids, .values = priorities, .count = BATCH};
+    index_update(&reader->handle, MAX(reader->tree, 0), &back, &(Folding){0}, ENDLESS_EFFORT);
+    happened(UPDATES, back.applied);
+    back = (WriteBack){.ids = batch->ids, .values = (const char *[]){(char *)batch->annotations}, .count = BATCH};
+    annotations_write(&reader->handle, &back, ENDLESS_EFFORT);
 }
 
 /* The oldest rows, which are the next to be overwritten, as a checkpoint copies them. */
@@ -192,7 +203,7 @@ void be_learner(Actor *actor) {
     while (!is_over()) {
         Batch batch;
         reader.tree = (int)random_below(&actor->random, (u64)ring->tree_count + 1) - 1;
-        if (!random_below(&actor->random, 16)) reap_the_dead(ring);
+        if (!random_below(&actor->random, 16)) reap_the_dead(ring, ENDLESS_EFFORT);
         if (!random_below(&actor->random, 4)) save_some(ring);
         if (!sample(&reader, &batch, random_below(&actor->random, 2))) {
             usleep(50);

@@ -59,7 +59,7 @@ void audit(Ring *ring) {
         steps++;
     }
     CHECK(steps == claimed && steps == steps_stored(ring));
-    CHECK(index_enter(&handle, true) == OK);
+    CHECK(index_enter(&handle, &(Folding){0}, ENDLESS_EFFORT) == OK);
     for (int tree = 0; tree < ring->tree_count; tree++) audit_tree(ring, tree);
     lock_release(&handle);
     handle_close(&handle);
