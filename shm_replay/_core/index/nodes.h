@@ -23,7 +23,8 @@ typedef struct {
     u64 count[MAX_LEVELS];
     Node *nodes[MAX_LEVELS];
     float *peaks[MAX_LEVELS];
-    /* The leaves that were changed last, in a circle, and how many there ever were. Null in a private tree. */
+    /* The leaves that were changed last, in a circle, and how many there ever were. Null in a private tree.
+     * None is logged until the first sieve counts from 1. */
     u32 *changed;
     u64 changed_room;
     Word *changes; /* relaxed: without the lock it is only read for an estimate */

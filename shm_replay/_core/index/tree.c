@@ -49,7 +49,7 @@ static void log_changes(Tree *tree, const u32 *slots, size_t count) {
 }
 
 void tree_refresh(Tree *tree, u32 *changed, size_t count) {
-    if (tree->changed) log_changes(tree, changed, count);
+    if (tree->changes && LOAD(*tree->changes, relaxed)) log_changes(tree, changed, count);
     for (int level = 0; level + 1 < tree->levels; level++) {
         if (count >= tree->count[level]) { /* near the root, it is less work to do every node once */
             count = tree->count[level];

@@ -145,6 +145,7 @@ static inline void read_leaf(Sieve *sieve, u32 leaf, Node *node) {
 static bool read_log(Sieve *sieve) {
     const Tree *tree = &sieve->ring->trees[sieve->tree];
     u64 changes = LOAD(*tree->changes, relaxed), seen = sieve->changes_seen; /* under the lock */
+    if (!changes) STORE(*tree->changes, changes = 1, relaxed);
     sieve->changes_seen = changes;
     if (seen == UINT64_MAX) return true; /* all its leaves are new */
     if (changes - seen > tree->changed_room) return sieve->stale.count = 0, touch_tickets(sieve, 0, false), false;

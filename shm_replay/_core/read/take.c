@@ -25,7 +25,7 @@ typedef enum { LOOK, MARK, UNMARK } Deed;
 
 /* Goes along a window's own steps after the anchor. Returns how many it has with the anchor, or 0 if it finds one taken
  * when it only looks. */
-static u64 visit_own_steps(const Ring *ring, const Window *window, u64 id, Deed deed) {
+static inline u64 visit_own_steps(const Ring *ring, const Window *window, u64 id, Deed deed) {
     u64 steps = 1, most = window->stride == FIRST_STEP_ONLY ? UINT64_MAX : MIN(window->after, window->stride);
     for (LinkValues links; steps < most && read_links(row_of(ring, id), id, &links); steps++) {
         if (links.next & LAST || successor_in(links.next) <= id) break;
@@ -102,27 +102,31 @@ static void pass_over(Search *search, const Walk *walk) {
     announce_marks(ring);
 }
 
-/* Adds the slot's window to those found if it can be taken. True if the ticket needs another look later. */
-static bool examine(Search *search, u64 ticket) {
-    const Ring *ring = search->handle->ring;
+/* EARLY if its ticket needs another look later. */
+static Verdict judge_window(Search *search, Row *row, u64 id) {
     const Window *window = search->finding->window;
+    const IdMap *tips = &search->walker.tips;
+    LinkValues links;
+    if (!read_links(row, id, &links) || !is_on_stride(links.step, window->stride)) return NEVER;
+    if (idmap_get(tips, links.episode)) return NEVER; /* reopen_finished will come back to it */
+    if (idmap_get(&search->early, links.episode)) return EARLY;
+    const Walk *walk = walk_alone(&search->walker, window, id);
+    if (walk->verdict == EARLY && idmap_get(tips, links.episode)) return NEVER;
+    if (walk->verdict == EARLY || walk->verdict == LOST) return idmap_put(&search->early, links.episode, 1), EARLY;
+    if (walk->verdict == COMPLETE && visit_own_steps(search->handle->ring, window, id, LOOK)) return COMPLETE;
+    return pass_over(search, walk), NEVER;
+}
+
+/* Adds the slot's window to those found if it can be taken. True if the ticket needs another look later. */
+static inline bool examine(Search *search, u64 ticket) {
+    const Ring *ring = search->handle->ring;
     Row *row = row_of(ring, ticket);
     bool may_come;
     u64 id = stamp_under(ring, ticket, &search->settled, &may_come);
     if (!is_id(id) || id > ticket || is_taken(row)) return may_come;
-    if (ring->episodic) {
-        LinkValues links;
-        if (!read_links(row, id, &links) || !is_on_stride(links.step, window->stride)) return may_come;
-        if (idmap_get(&search->walker.tips, links.episode)) return may_come;
-        if (idmap_get(&search->early, links.episode)) return true;
-        const Walk *walk = walk_alone(&search->walker, window, id);
-        if (walk->verdict == EARLY && idmap_get(&search->walker.tips, links.episode)) return may_come;
-        if (walk->verdict == EARLY || walk->verdict == LOST) return idmap_put(&search->early, links.episode, 1), true;
-        if (walk->verdict == NEVER || !visit_own_steps(ring, window, id, LOOK))
-            return pass_over(search, walk), may_come;
-    }
-    search->finding->ids[search->finding->found++] = id;
-    return true;
+    Verdict verdict = ring->episodic ? judge_window(search, row, id) : COMPLETE;
+    if (verdict == COMPLETE) search->finding->ids[search->finding->found++] = id;
+    return verdict != NEVER || may_come;
 }
 
 static int by_value(const void *a, const void *b) {
@@ -187,7 +191,7 @@ static bool begin_search(Handle *handle, Taker *taker, Finding *finding) {
     return reopen_finished(handle->ring, taker, finding->window);
 }
 
-static bool goes_on(Search *search, Effort *effort) {
+static inline bool goes_on(Search *search, Effort *effort) {
     u64 work = 1 + search->walker.hops;
     search->walker.hops = 0;
     return search->finding->found < search->finding->wanted && !is_spent(effort, work);
