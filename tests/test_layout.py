@@ -26,16 +26,6 @@ LAYERS = [
     {"errors"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
-STILL_TO_MEND = {
-    "integrations.torch._tensors uses _mapped of replay",
-    "integrations.torch._tensors uses _rows of debug or replay",
-    "launch.remote.sampler.Sampler and replay.source.Sampler have one name",
-    "recipes.agents uses _closed of replay",
-    "recipes.delayed uses _prepare of replay",
-    "recipes.mixing uses _members of replay",
-    "recipes.recurrent.layout and replay.layout have one name",
-    "recipes.recurrent.writing._Episodes and replay.windows.Episodes have one name",
-}
 
 
 def breaches(modules):
@@ -49,7 +39,7 @@ def breaches(modules):
 
 
 def test_the_package_keeps_its_shape():
-    assert breaches(shape.read_modules(PACKAGE)) == STILL_TO_MEND
+    assert not breaches(shape.read_modules(PACKAGE))
 
 
 SOUND = {

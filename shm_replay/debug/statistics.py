@@ -19,13 +19,13 @@ class FieldStatistics:
     """Of all elements of an array's rows. NaN and infinities are counted, and left out of the rest."""
 
     def __init__(self) -> None:
-        self._count = self._nan = self._inf = self._rows = 0
+        self._count = self._nan = self._inf = self._row_count = 0
         self._mean = self._squares = 0.0
         self._low: Any = math.inf
         self._high: Any = -math.inf
 
     def add(self, rows: Array) -> None:
-        self._rows += len(rows)
+        self._row_count += len(rows)
         values = rows.reshape(-1)
         if values.dtype.kind in "fc" and not (finite := np.isfinite(values)).all():
             nan = int(np.isnan(values).sum())
@@ -50,7 +50,7 @@ class FieldStatistics:
     def summary(self) -> dict[str, Any]:
         figures = {"min": self._low, "max": self._high, "mean": self._mean}
         figures["std"] = math.sqrt(self._squares / max(self._count, 1))
-        return {"rows": self._rows, **(figures if self._count else dict.fromkeys(figures))} | {
+        return {"rows": self._row_count, **(figures if self._count else dict.fromkeys(figures))} | {
             "nan": self._nan,
             "inf": self._inf,
         }

@@ -10,7 +10,7 @@ from shm_replay.recipes.joint import joint_dataset
 from shm_replay.recipes.lockstep import Lockstep
 from shm_replay.recipes.mixing import MixIn, Mixture
 from shm_replay.recipes.normalizer import Normalizer
-from shm_replay.recipes.recurrent.layout import recurrent_fields
+from shm_replay.recipes.recurrent.policies import recurrent_fields
 from shm_replay.recipes.recurrent.reading import RecurrentReader
 from shm_replay.recipes.recurrent.writing import RecurrentWriter
 from shm_replay.recipes.returns import LambdaReturns

@@ -3,8 +3,9 @@
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
+from shm_replay.closing import Closing
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay.schema.fields import ENDINGS, Schema
 from shm_replay.replay.schema.values import is_set
@@ -15,13 +16,13 @@ Step = Mapping[Any, Row]  # by agent, which is anything hashable
 PreparedStep = Mapping[Any, Prepared]
 
 
-class AgentWriter(ABC):
+class AgentWriter(ABC, Closing):
     """Takes steps as {agent: row}, and stores all of a step or none of it.
 
-    `_form_of`, `_foresee` and `_prepare` are all that a stage in front of it needs.
+    `_form_of`, `_foresee` and `_prepare_step` are all that a stage in front of it needs.
     """
 
-    _closed = False
+    _is_closed = False
 
     @abstractmethod
     def add(self, rows: Step, /) -> object: ...
@@ -41,14 +42,8 @@ class AgentWriter(ABC):
         """Refuse now what would be refused of this step later, whatever is stored before it."""
 
     @abstractmethod
-    def _prepare(self, rows: Step) -> Callable[[], object]:
+    def _prepare_step(self, rows: Step) -> Callable[[], object]:
         """Refuse the next step, or return what stores it. If a wait ends that, calling it again stores the rest."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def schema_of(writer: AgentWriter, agent: Hashable) -> Schema | None:
@@ -58,7 +53,7 @@ def schema_of(writer: AgentWriter, agent: Hashable) -> Schema | None:
 
 
 def is_closed(writer: AgentWriter) -> bool:
-    return writer._closed
+    return writer._is_closed
 
 
 def unknown(noun: str, given: object, known: Iterable[object], remedy: str = "") -> InvalidInput:

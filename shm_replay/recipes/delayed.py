@@ -156,7 +156,7 @@ class DelayedRewards(AgentWriter):
 
     def add(self, rows: Step, /) -> int:
         """Take one step as {agent: row}, and return how many steps were released."""
-        return self._prepare(rows)()
+        return self._prepare_step(rows)()
 
     def extend(self, rows: Step, /) -> int:
         """As `add`, with the same number of consecutive steps on a leading axis of every value."""
@@ -165,7 +165,7 @@ class DelayedRewards(AgentWriter):
         steps = self._copied(rows, "extend", (count,))
         return self._plan({agent: each.step(time) for agent, each in steps.items()} for time in range(count))()
 
-    def _prepare(self, rows: Step) -> Callable[[], int]:
+    def _prepare_step(self, rows: Step) -> Callable[[], int]:
         self._check_open()
         return self._plan([self._copied(check_step(rows, "add"), "add", ())])
 
@@ -224,7 +224,7 @@ class DelayedRewards(AgentWriter):
         count = len(self._due)
         while self._due:
             try:
-                self._store_first = self._store_first or self._to._prepare(self._due[0])
+                self._store_first = self._store_first or self._to._prepare_step(self._due[0])
                 self._store_first()
             except InvalidInput:
                 self._drop_first()  # by a Copy rule; it would be refused for ever
@@ -247,11 +247,11 @@ class DelayedRewards(AgentWriter):
 
     def close(self) -> None:
         """Release the steps that are held, and close what they go to."""
-        if not self._closed:
-            self._closed = True
+        if not self._is_closed:
+            self._is_closed = True
             with self._to:
                 self._flush()
 
     def _check_open(self) -> None:
-        if self._closed:
+        if self._is_closed:
             raise Closed("this DelayedRewards is closed. Make another.")

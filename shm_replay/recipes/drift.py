@@ -1,9 +1,8 @@
 """How far value estimates move between one draw of a step and the next."""
 
-from typing import Self
-
 import numpy as np
 
+from shm_replay.closing import Closing
 from shm_replay.errors import InvalidInput
 from shm_replay.recipes.steps import ValueFunction, float_annotation, values_of
 from shm_replay.replay import options
@@ -15,7 +14,7 @@ from shm_replay.replay.schema.values import Array
 from shm_replay.replay.windows import Transitions
 
 
-class ValueDrift:
+class ValueDrift(Closing):
     """Caches `value(batch)` for each step in an annotation, and makes a histogram of cached minus current.
 
     `counts` and `sums` have `bins` entries. `edges` are even on [-limit, limit]; a bin includes its left edge,
@@ -73,9 +72,3 @@ class ValueDrift:
     def close(self) -> None:
         self._steps.close()
         self._cache.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -9,10 +9,10 @@ from shm_replay.recipes.agents import policy_list
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import give_back
-from shm_replay.replay.source import Sampler
+from shm_replay.replay.source import Drawable
 from shm_replay.replay.waiting import Waiter
 
-S = TypeVar("S", bound=Sampler[Batch])
+S = TypeVar("S", bound=Drawable[Batch])
 
 
 class Independent(Generic[S]):

@@ -149,7 +149,7 @@ class Lockstep(AgentWriter):
 
     def add(self, rows: Step, /, *, priority: Any = None) -> int:
         """Store {agent: row} as one row, and return its id. Agents that are left out are not present."""
-        return self._prepare(rows, priority)()
+        return self._prepare_step(rows, priority)()
 
     def extend(self, rows: Step, /, *, priority: Any = None) -> Array:
         """As `add`, with the same number of consecutive steps on a leading axis of every value."""
@@ -158,7 +158,7 @@ class Lockstep(AgentWriter):
         row = self._joint(rows, "extend", (count,))
         return np.full(count, -1) if row is None else self._writer.extend(row, priority=priority)
 
-    def _prepare(self, rows: Step, priority: Any = None) -> Callable[[], int]:
+    def _prepare_step(self, rows: Step, priority: Any = None) -> Callable[[], int]:
         self._check_open()
         if (row := self._joint(check_step(rows, "add"), "add", ())) is None:
             return lambda: -1
@@ -246,7 +246,7 @@ class Lockstep(AgentWriter):
     @property
     def closed(self) -> bool:
         """Whether close() was called, on this or on its reader."""
-        return self._closed or ("reader" in vars(self) and self.reader.closed)
+        return self._is_closed or ("reader" in vars(self) and self.reader.closed)
 
     def end_episode(self) -> None:
         """Cut the open episode, if the buffer is episodic."""
@@ -255,13 +255,13 @@ class Lockstep(AgentWriter):
             self._writer.end_episode()
 
     def close(self) -> None:
-        self._closed = True
+        self._is_closed = True
         for name in ("_writer", "reader"):
             if name in vars(self):  # opened on first use
                 vars(self)[name].close()
 
     def _check_open(self) -> None:
-        if self._closed:
+        if self._is_closed:
             raise Closed(f"this Lockstep of {self._buffer.address} is closed. Make another.")
 
 

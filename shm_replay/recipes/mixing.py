@@ -53,7 +53,7 @@ class _Scheme:
     _forks = 0
 
     def _start(self, members: list[Member], seed: int | None) -> None:
-        self._members, self._forks_before = members, _Scheme._forks
+        self._drawn_from, self._forks_before = members, _Scheme._forks
         self._random = random.Random(options.random_state(seed)).random
         self._held: list[Batch] = []  # taken by a call that then failed. Unmarked, they could be evicted unseen.
         _Scheme._all.add(self)
@@ -69,16 +69,16 @@ class _Scheme:
             scheme._held = []
 
     def _reseeded(self, seed: int) -> Self:
-        own, *seeds = np.random.SeedSequence(seed).generate_state(1 + len(self._members), np.uint64).tolist()
+        own, *seeds = np.random.SeedSequence(seed).generate_state(1 + len(self._drawn_from), np.uint64).tolist()
         other = copy.copy(self)
-        other._start(list(map(Member.reseeded, self._members, seeds)), own)
+        other._start(list(map(Member.reseeded, self._drawn_from, seeds)), own)
         other._held = self._held
         return other
 
     @property
     def closed(self) -> bool:
         """Whether any of its sources is. They remain the caller's to close."""
-        return any(member.source.closed for member in self._members)
+        return any(member.source.closed for member in self._drawn_from)
 
 
 os.register_at_fork(before=_Scheme._count_fork, after_in_child=_Scheme._part_from_parent)
@@ -105,7 +105,7 @@ class MixIn(_Scheme):
 
         It waits for a fresh row, and for the buffer's min_size. If that fails, the next call has the rows it took.
         """
-        (member,), ratio = self._members, self._ratio
+        (member,), ratio = self._drawn_from, self._ratio
         if type(batch_size) is not int or not 0 < batch_size <= (self._most_rows or batch_size):
             batch_size = options.whole(batch_size, self._size_name, 1, self._most_rows)
         if type(beta) is not float or not 0 <= beta < math.inf:
@@ -154,11 +154,11 @@ class MixIn(_Scheme):
 
     def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
         """As the reader's, for fresh and replayed rows alike."""
-        return int(self._members[0].source.update_priorities(ids, priorities, **_limit(timeout)))
+        return int(self._drawn_from[0].source.update_priorities(ids, priorities, **_limit(timeout)))
 
     def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
         """As the reader's."""
-        return int(_annotating(self._members[0])(ids, **_limit(timeout), **values))
+        return int(_annotating(self._drawn_from[0])(ids, **_limit(timeout), **values))
 
 
 def _annotating(member: Member) -> Any:
@@ -239,7 +239,7 @@ class Mixture(_Scheme):
         parts: list[Any] = []
         start = 0
         try:
-            for member, bound in zip(self._members, self._bounds, strict=True):
+            for member, bound in zip(self._drawn_from, self._bounds, strict=True):
                 end = min(int(batch_size * bound + offset), batch_size)
                 if end == start:
                     parts.append(member.nothing)
@@ -291,7 +291,7 @@ class Mixture(_Scheme):
         )
 
     def _innermost(self) -> Iterator[Member]:
-        for member in self._members:
+        for member in self._drawn_from:
             yield from member.source._innermost() if type(member.source) is Mixture else [member]
 
     def _routes(self, given: Any, verb: str) -> tuple[Array, list[_Route]]:
@@ -313,7 +313,7 @@ class Mixture(_Scheme):
         if member is not None and type(member.source) is Mixture:
             yield from member.source._split(batch, own)
         elif member is None and isinstance(batch, Combined):
-            members = self._members if is_mixture(batch) else [None] * len(batch.parts)
+            members = self._drawn_from if is_mixture(batch) else [None] * len(batch.parts)
             if len(members) != len(batch.parts):
                 raise LookupError(f"it has {len(batch.parts)} parts, and this Mixture {len(members)} sources")
             source = batch.source
@@ -349,7 +349,7 @@ def _addresses(origins: list[Origin]) -> str:
 
 @example_of.register
 def _(scheme: _Scheme) -> Batch | None:
-    if not all(member.is_known for member in scheme._members):
+    if not all(member.is_known for member in scheme._drawn_from):
         return None
-    parts: Any = tuple(member.nothing for member in scheme._members) * (2 if isinstance(scheme, MixIn) else 1)
+    parts: Any = tuple(member.nothing for member in scheme._drawn_from) * (2 if isinstance(scheme, MixIn) else 1)
     return Combined(concatenate(parts), parts, isinstance(scheme, Mixture))

@@ -1,10 +1,9 @@
 """Returns that learners compute and store beside the steps."""
 
-from typing import Self
-
 import numpy as np
 from numpy.typing import NDArray
 
+from shm_replay.closing import Closing
 from shm_replay.errors import InvalidInput
 from shm_replay.recipes.steps import ValueFunction, float_annotation, values_of
 from shm_replay.replay import options
@@ -37,7 +36,7 @@ def _reaches_its_end(episodes: Array, steps: Array, ends: Array) -> NDArray[np.b
     return np.asarray(ends[last] & (steps[last] - steps == last - np.arange(len(steps))))
 
 
-class LambdaReturns:
+class LambdaReturns(Closing):
     """Keeps L[t] = r[t] + gamma * ((1 - lam) * V(s[t+1]) + lam * L[t+1]) in an annotation, for finished episodes.
 
     At a terminal step L = r; at a truncated or cut one L = r + gamma * V(the final observation).
@@ -119,9 +118,3 @@ class LambdaReturns:
     def close(self) -> None:
         self._steps.close()
         self._headers.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -234,13 +234,13 @@ class Routing(AgentWriter):
         priority: a mapping of some agents to their rows' priorities, or one for all.
         Fields given by name are single-agent data, whose agent is None.
         """
-        return self._prepare(rows, "add", priority, fields)()
+        return self._prepare_step(rows, "add", priority, fields)()
 
     def extend(self, rows: Step | None = None, /, *, priority: Any = None, **fields: Any) -> dict[Any, Any]:
         """As `add`, with consecutive rows on a leading axis. Agents may have different numbers of them."""
-        return self._prepare(rows, "extend", priority, fields)()
+        return self._prepare_step(rows, "extend", priority, fields)()
 
-    def _prepare(
+    def _prepare_step(
         self, rows: Step | None, verb: str = "add", priority: Any = None, fields: Row | None = None
     ) -> Callable[[], dict[Any, Any]]:
         self._check_open()
@@ -314,10 +314,10 @@ class Routing(AgentWriter):
 
     def close(self) -> None:
         """Cut the open episodes and close the writers."""
-        self._closed = True
+        self._is_closed = True
         for writer in (*self._writers.values(), *self._copy_writers.values()):
             writer.close()
 
     def _check_open(self) -> None:
-        if self._closed:
+        if self._is_closed:
             raise Closed("this Routing is closed. Make another.")

@@ -84,7 +84,7 @@ def check_alike(batches: Sequence[Batch], user: str) -> None:
         raise InvalidInput(f"{user} got windows whose time axes differ. Read every buffer through the same window.")
 
 
-def _rows(batches: Sequence[Any], arrays: dict[str, Any], join: Callable[[list[Array]], Array]) -> Batch:
+def _batch_of(batches: Sequence[Any], arrays: dict[str, Any], join: Callable[[list[Array]], Array]) -> Batch:
     """`join` makes one of the batches' ids, and likewise of all else that they have for each row."""
     form = batches[0]._format
     ids, weights = join([batch.ids for batch in batches]), join([batch.weights for batch in batches])
@@ -156,10 +156,10 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     filled = [batch for batch in batches if len(batch.ids)] or batches
     first = filled[0]
     if len(filled) == 1:
-        whole = _rows(filled, first._arrays, lambda arrays: arrays[0])
+        whole = _batch_of(filled, first._arrays, lambda arrays: arrays[0])
     else:
         try:
-            whole = _rows(filled, _joined([batch._arrays for batch in filled], "", first._format), _stacked)
+            whole = _batch_of(filled, _joined([batch._arrays for batch in filled], "", first._format), _stacked)
         except LookupError:
             found = " and ".join(str(sorted(leaves_by_name(batch))) for batch in filled)
             raise InvalidInput(
@@ -187,7 +187,7 @@ def side_by_side(batches: Sequence[Batch], *, as_lists: bool) -> Batch:
     arrays: dict[Any, Any] = {path: [leaves[path] for leaves in each] for path in each[0]}
     if not as_lists:
         arrays = {path: _by_features(name_of(path), bodies, batches[0]._format) for path, bodies in arrays.items()}
-    whole = _rows(batches, nest(arrays.items()), np.column_stack)
+    whole = _batch_of(batches, nest(arrays.items()), np.column_stack)
     whole._headers = _headers(batches)
     return whole
 
@@ -204,7 +204,7 @@ def select(batch: Batch, chosen: NDArray[np.bool_]) -> Batch:
         return np.split(chosen, np.cumsum(sizes)[:-1]) if sizes else []
 
     arrays = nest((path, rows_of(name_of(path), array)) for path, array in leaves_of(batch._arrays).items())
-    whole = _rows([batch], arrays, lambda arrays: np.asarray(arrays[0][chosen]))
+    whole = _batch_of([batch], arrays, lambda arrays: np.asarray(arrays[0][chosen]))
     masks = pieces([len(headers) for headers, _ in batch._headers])
     kept = [(headers[mask], origin) for (headers, origin), mask in zip(batch._headers, masks, strict=True)]
     # One empty entry names a buffer. With more, a batch that is split and joined over and over would double each time.
@@ -219,7 +219,7 @@ def select(batch: Batch, chosen: NDArray[np.bool_]) -> Batch:
 def stand_in(batch: Batch) -> Batch:
     """No rows, of no buffer, laid out as this batch's are."""
     nothing = select(batch, np.zeros(batch.size, bool))
-    return _rows([nothing], nothing._arrays, lambda arrays: arrays[0])
+    return _batch_of([nothing], nothing._arrays, lambda arrays: arrays[0])
 
 
 def parted(batch: Batch, source: Array, count: int) -> Combined:

@@ -11,7 +11,7 @@ from shm_replay.replay.read.reader import Reader
 Drawn_co = TypeVar("Drawn_co", covariant=True)
 
 
-class Sampler(Protocol[Drawn_co]):
+class Drawable(Protocol[Drawn_co]):
     """All that is needed of a source where nothing is written back."""
 
     def sample(self, batch_size: int, *, beta: float, timeout: float | None) -> Drawn_co: ...

@@ -17,6 +17,7 @@ from shm_replay.shm.segment import Segment, damaged
 from shm_replay.shm.shortages import SHORTAGES, explaining_shortages, shortage
 
 COUNTERS = native.COUNTERS
+MAX_HANDLES = native.MAX_SEATS
 AWAITED = {
     native.TOO_FEW: "min_size",
     native.NO_WINDOW: "a window",

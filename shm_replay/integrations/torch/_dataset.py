@@ -19,9 +19,8 @@ from shm_replay.integrations.torch._tensors import TensorBatch
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.source import Source, example_of, reseeded
+from shm_replay.replay.store import MAX_HANDLES
 from shm_replay.replay.windows import Window
-
-_MOST_WORKERS = 1024  # a buffer has no more readers
 
 
 class ReplayDataset(IterableDataset[TensorBatch]):
@@ -69,7 +68,7 @@ class ReplayDataset(IterableDataset[TensorBatch]):
         self._entropy = options.random_state(seed)
         self._rank = _rank()  # a spawned worker is in no process group
         # Each worker's passes. They are shared, because a DataLoader makes new workers for each pass.
-        self._passes = torch.zeros(_MOST_WORKERS, dtype=torch.int64, device="cpu")
+        self._passes = torch.zeros(MAX_HANDLES, dtype=torch.int64, device="cpu")
         self._passes.share_memory_()  # type: ignore[no-untyped-call]
 
     def __iter__(self) -> Iterator[TensorBatch]:

@@ -6,7 +6,7 @@ from typing import Any
 from shm_replay.errors import InvalidInput
 from shm_replay.integrations.torch._tensors import to_tensors
 from shm_replay.replay import options
-from shm_replay.replay.source import Sampler
+from shm_replay.replay.source import Drawable
 
 Beta = float | Callable[[int], float]
 Transform = Callable[[Any], Mapping[str, Any]]
@@ -20,7 +20,7 @@ class Drawing:
         self._beta = beta if callable(beta) else options.real(beta, "beta", 0)
         self._transform = transform
 
-    def sample(self, source: Sampler[Mapping[str, Any]], number: int, timeout: float | None) -> Mapping[str, Any]:
+    def sample(self, source: Drawable[Mapping[str, Any]], number: int, timeout: float | None) -> Mapping[str, Any]:
         beta = self._beta(number) if callable(self._beta) else self._beta
         return source.sample(self._batch_size, beta=beta, timeout=timeout)
 

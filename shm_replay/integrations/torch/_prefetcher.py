@@ -14,17 +14,18 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from shm_replay.closing import Closing
 from shm_replay.errors import Closed, InvalidInput
 from shm_replay.integrations.torch._drawing import Beta, Drawing, Transform
 from shm_replay.integrations.torch._tensors import Device, TensorBatch, as_device, map_tensors
 from shm_replay.replay import options
-from shm_replay.replay.source import Sampler
+from shm_replay.replay.source import Drawable
 from shm_replay.replay.waiting import Waiter, watcher
 
 _POLL = 0.05  # how soon the learner notices that the thread has ended
 
 
-class Prefetcher:
+class Prefetcher(Closing):
     """An endless iterator of `TensorBatch`es, which a thread draws from `reader`, which is any source.
 
     device: where the batches go. For CUDA they pass through pinned memory, on a stream of their own.
@@ -36,7 +37,7 @@ class Prefetcher:
 
     def __init__(
         self,
-        reader: Sampler[Mapping[str, Any]],
+        reader: Drawable[Mapping[str, Any]],
         batch_size: int,
         *,
         device: Device = None,
@@ -77,16 +78,10 @@ class Prefetcher:
         """Stop the thread, and drop the batches drawn ahead. The reader remains the caller's to close."""
         self._thread.finish()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
 
 class _Thread(threading.Thread):
     def __init__(
-        self, source: Sampler[Mapping[str, Any]], drawing: Drawing, device: torch.device | None, ahead: int
+        self, source: Drawable[Mapping[str, Any]], drawing: Drawing, device: torch.device | None, ahead: int
     ) -> None:
         super().__init__(name="shm_replay prefetcher", daemon=True)
         self._source, self._drawing, self._device = source, drawing, device

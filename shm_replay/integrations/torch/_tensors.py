@@ -56,9 +56,9 @@ class TensorBatch(dict[str, Any]):
     def to(self, device: Device, *, non_blocking: bool = False) -> Self:
         """The same batch on another device."""
         target = as_device(device)
-        return self._mapped(lambda tensor: tensor.to(target, non_blocking=non_blocking))
+        return self._with_each(lambda tensor: tensor.to(target, non_blocking=non_blocking))
 
-    def _mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+    def _with_each(self, function: Callable[[Tensor], Tensor]) -> Self:
         result = copy.copy(self)
         vars(result).pop("parts", None)
         result.update({name: map_tensors(function, node) for name, node in self.items()})
@@ -96,7 +96,7 @@ def map_tensors(function: Callable[[Tensor], Tensor], node: Any) -> Any:
     if isinstance(node, Tensor):
         return function(node)
     if isinstance(node, TensorBatch):
-        return node._mapped(function)
+        return node._with_each(function)
     if isinstance(node, dict):
         return {name: map_tensors(function, child) for name, child in node.items()}
     return _like(node, [map_tensors(function, child) for child in node]) if isinstance(node, tuple | list) else node

@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
+from shm_replay.closing import Closing
 from shm_replay.errors import InvalidInput
-from shm_replay.recipes.recurrent.layout import layout_of, unknown_policy
 from shm_replay.recipes.recurrent.moments import RewardMoments
+from shm_replay.recipes.recurrent.policies import layout_of, unknown_policy
 from shm_replay.replay import options, recycled
 from shm_replay.replay.batch import Batch, BatchFormat, RecurrentBatch, recurrent_format, with_arrays
 from shm_replay.replay.buffer import Buffer
@@ -27,7 +28,7 @@ def _contiguous(view: Array) -> Array:
     return result
 
 
-class RecurrentReader:
+class RecurrentReader(Closing):
     """Draws episodes from a buffer with the fields of `recurrent_fields`. All policies get the same episodes.
 
     policies: return, and copy, only these.
@@ -121,12 +122,6 @@ class RecurrentReader:
     def close(self) -> None:
         self._reader.close()
         self._moments.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 @reader_behind.register

@@ -2,19 +2,20 @@
 
 import reprlib
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shm_replay.closing import Closing
 from shm_replay.errors import InvalidInput, choices, quoted
-from shm_replay.recipes.recurrent.layout import Policy, Series, layout_of, unknown_policy
 from shm_replay.recipes.recurrent.moments import moments_of
+from shm_replay.recipes.recurrent.policies import Policy, Series, layout_of, unknown_policy
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.schema.values import Array, Target, as_array, conform
 
 
-class _Episodes:
+class _PolicyEpisodes:
     """One policy's part of one call. `dones_env` says how many episodes there are, and how long each is."""
 
     def __init__(self, name: str, policy: Policy, given: object, steps: int, address: str) -> None:
@@ -130,7 +131,7 @@ class _Episodes:
         return rows
 
 
-class RecurrentWriter:
+class RecurrentWriter(Closing):
     """Pads episodes and stores each as one row of a buffer with the fields of `recurrent_fields`.
 
     timeout: as for `Buffer.writer`.
@@ -160,7 +161,7 @@ class RecurrentWriter:
                 f"extend() got nothing for {quoted(missing)} of {self._address}. An episode needs every policy."
             )
         parts = {
-            name: _Episodes(name, policy, episodes[name], self._steps, self._address)
+            name: _PolicyEpisodes(name, policy, episodes[name], self._steps, self._address)
             for name, policy in self._policies.items()
         }
         lengths = {name: part.lengths.tolist() for name, part in parts.items()}
@@ -177,9 +178,3 @@ class RecurrentWriter:
 
     def close(self) -> None:
         self._writer.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -69,7 +69,7 @@ class _BlockCopier:
         row_type, annotation_type = self._live.dtype, format.annotation_dtype(spec)
         room = min(max(format.BLOCK_BYTES // (row_type.itemsize + annotation_type.itemsize), 1), spec.capacity)
         worst_row = sum(native.packed_room(leaf.field.nbytes) for leaf in spec.schema.columns if leaf.field.compress)
-        self._rows, self._annotations = np.empty(room, row_type), np.empty(room, annotation_type)
+        self._block_rows, self._annotations = np.empty(room, row_type), np.empty(room, annotation_type)
         self._packed = np.empty(worst_row and format.BLOCK_BYTES + worst_row, np.uint8)
         # Writers can lap a small ring while we are off the processor. Nothing is written yet, so start again.
         for _ in range(_STARTS):
@@ -86,9 +86,9 @@ class _BlockCopier:
 
     def _copy(self) -> dict[str, Array]:
         self._ticket, count, packed_size = native.copy_block(
-            self._ring, self._ticket, self._end, self._rows, self._annotations, self._packed
+            self._ring, self._ticket, self._end, self._block_rows, self._annotations, self._packed
         )
-        parts = {"rows": convert(self._rows[:count], self._live, self.layout)} | (
+        parts = {"rows": convert(self._block_rows[:count], self._live, self.layout)} | (
             {"annotations": self._annotations[:count]} if self._spec.annotations else {}
         )
         return parts | ({"packed": self._packed[:packed_size]} if len(self._packed) else {})
@@ -96,7 +96,7 @@ class _BlockCopier:
     def blocks(self) -> Iterator[dict[str, Array]]:
         """Each block's arrays are reused for the next."""
         yield self._first_block
-        head, lead = self._end, len(self._rows)
+        head, lead = self._end, len(self._block_rows)
         can_be_overtaken = self._spec.eviction == "fifo" and not self._spec.back_pressure
         while self._ticket < head:
             # Behind the writers every row is already gone. Get ahead of them, by more each time they overtake us.
