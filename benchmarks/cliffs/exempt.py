@@ -5,6 +5,7 @@ LINEAR = {
     "length": ["to_go", "episode_first", "hindsight"],
     "rows": [
         "Inspector.highest",
+        "Inspector.sample, prioritized",
         "Inspector.check",
         "LambdaReturns.update",
         "LambdaReturns.recompute",

@@ -58,6 +58,21 @@ def test_back_pressure_loses_no_row_and_no_slot_to_a_struck_writer(manager, chil
     assert reader.take(8, timeout=0)["number"].tolist() == numbers_of(buffer) == list(range(8))
 
 
+def test_a_writer_that_looks_past_a_stopped_ones_room_leaves_it_alone(manager, children):
+    buffer = manager.create("b", ROWS, capacity=8, back_pressure="steps")
+    writer, reader = buffer.writer(timeout=0), buffer.reader()
+    victim = Victim(children, "stop", ("reserve", 1), add_rows, buffer.address, 100)
+    writer.extend(selfchecking.rows(np.arange(4), 3))
+    assert reader.take(8, at_least=0).size == 4
+    writer.extend(selfchecking.rows(np.arange(4, 8), 3))
+    with pytest.raises(sr.Timeout):
+        reader.take(8, timeout=0)
+    with pytest.raises(sr.Timeout):
+        writer.extend(selfchecking.rows(np.arange(8, 9), 3))
+    victim.finish()
+    assert reader.take(8, timeout=0)["number"].tolist() == [100, 101, 102, 103, 4, 5, 6, 7]
+
+
 @pytest.mark.parametrize("point", ["ticket", "claim", "copy"])
 def test_rows_of_a_slow_writer_are_taken_and_drawn_though_their_slots_were_found_empty(manager, children, point):
     buffer = manager.create("b", ROWS, capacity=5000)

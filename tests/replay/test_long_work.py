@@ -60,7 +60,8 @@ def test_reading_all_rows_beside_a_writer_leaves_out_only_those_that_went(manage
     writer.kill()
     assert (batch["x"] == batch.ids - first).all()
     assert (np.diff(batch.ids) > 0).all()
-    assert np.isin(np.intersect1d(ids, reader.ids()), batch.ids).all()
+    still_stored = ids[ids >= reader.ids()[0]]
+    assert (batch.ids[len(batch.ids) - len(still_stored) :] == still_stored).all()
 
 
 @pytest.mark.parametrize("time_major", [False, True])
@@ -84,6 +85,27 @@ def test_episodes_that_are_far_longer_than_the_first_ones_drawn_still_fit(manage
         batch = reader.read(firsts[chosen])
         assert batch["lengths"].tolist() == lengths[chosen]
         assert (batch["obs"] == np.concatenate([np.arange(length) for length in lengths[chosen]])).all()
+
+
+def test_reading_all_ids_as_episodes_asks_for_no_more_memory_than_they_need(manager):
+    buffer = manager.create("b", {"x": sr.Field("uint8", 1000)}, capacity=100_000, episodic=True)
+    steps = np.arange(buffer.capacity)
+    buffer.writer().extend(
+        x=np.zeros((len(steps), 1000), "u1"), terminated=steps % 25_000 == 24_999, truncated=steps < 0
+    )
+    reader = buffer.reader(sr.Episodes(concatenate=True))
+    assert [len(reader.read(reader.ids())["x"]) for _ in range(2)] == [buffer.capacity] * 2
+
+
+def test_a_large_backlog_that_was_found_is_taken_in_order(manager):
+    buffer = manager.create("b", X, capacity=1000)
+    writer, reader, taken = buffer.writer(), buffer.reader(), []
+    for start in range(0, 3000, 600):
+        writer.extend(x=np.arange(start, start + 600))
+        with pytest.raises(sr.Timeout):
+            reader.take(1000, timeout=0)
+        taken += [x for _ in range(80) for x in reader.take(7, timeout=0)["x"]]
+    assert taken == list(range(2800))
 
 
 @pytest.mark.parametrize("default", ["seen", "stored"])

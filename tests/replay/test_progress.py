@@ -7,6 +7,7 @@ import pytest
 
 import shm_replay as sr
 from shm_replay.recipes import MixIn
+from tests.processes import PATIENCE
 from tests.rows import STEP, X, play
 
 
@@ -54,15 +55,25 @@ def test_min_size_gives_way_when_back_pressure_holds_the_writers_below_it(manage
     assert reader.sample(1, timeout=0).size == 1
 
 
-def test_a_process_that_never_takes_stays_within_the_rate_limit(manager):
+def take_one(line, buffer):
+    reader = buffer.reader()
+    line.send(reader.take(1).size)
+    line.receive()
+
+
+def test_the_rate_limit_gives_way_to_a_process_that_has_not_taken_yet_unless_another_one_takes(manager, children):
     buffer = manager.create("b", X, capacity=10, back_pressure="steps", rate_limit=sr.RateLimit(1, 20))
     writer, reader = buffer.writer(timeout=0), buffer.reader()
     writer.extend(x=np.arange(10))
+    taker = children.start(take_one, buffer)
+    taker.receive()
     with pytest.raises(sr.Timeout):
-        writer.add(x=10)
+        writer.extend(x=[10, 11])
     reader.sample(20, timeout=0)
     with pytest.raises(sr.Timeout, match="samplers"):
         reader.sample(20, timeout=0)
+    taker.kill()
+    assert reader.sample(20, timeout=PATIENCE).size == 20
 
 
 @pytest.mark.parametrize("how", ["sample", "take"])

@@ -17,26 +17,29 @@ static PyObject *output_array(const PlanObject *self, int index, size_t rows, si
     return new_array(self->types[index].dtype, &shape);
 }
 
-/* It may be called without the GIL, and runs no Python code. */
-static bool grow(Filling *filling, size_t least, size_t likely) {
-    BatchArrays *batch = filling->owner;
+static bool make_room(BatchArrays *batch, Filling *filling, size_t room) {
     const Plan *plan = &batch->plan->plan;
-    PyGILState_STATE state = PyGILState_Ensure();
-    /* Sizes that are alike from batch to batch can reuse memory. */
-    size_t as_before = batch->plan->steps_a_row * filling->gather.size;
-    size_t room = !filling->steps_room && as_before >= least ? as_before + as_before / 4 : likely;
-    bool has_grown = true;
-    for (int index = 0; has_grown && index < plan->output_count; index++) {
+    for (int index = 0; index < plan->output_count; index++) {
         const Output *output = &plan->outputs[index];
         if (output->where != AT_REST) continue;
         PyObject *array = output_array(batch->plan, index, 0, room);
-        if (!(has_grown = array)) break;
+        if (!array) return PyErr_Clear(), false; /* the pipeline reports it */
         char **data = &filling->gather.arrays[index];
         *data = memcpy(PyArray_DATA((PyArrayObject *)array), *data, filling->steps * output->size * output->frames);
         PyList_SetItem(batch->list, index, array);
     }
-    if (has_grown) filling->steps_room = room;
-    PyErr_Clear(); /* the pipeline reports it */
+    filling->steps_room = room;
+    return true;
+}
+
+/* It may be called without the GIL, and runs no Python code. */
+static bool grow(Filling *filling, size_t least, size_t likely) {
+    BatchArrays *batch = filling->owner;
+    PyGILState_STATE state = PyGILState_Ensure();
+    /* Sizes that are alike from batch to batch can reuse memory. */
+    size_t before = batch->plan->last_size == filling->gather.size ? batch->plan->last_steps : 0;
+    bool has_grown =
+        make_room(batch, filling, before >= least ? before + before / 4 : likely) || make_room(batch, filling, least);
     PyGILState_Release(state);
     return has_grown;
 }
@@ -85,6 +88,6 @@ PyObject *batch_close(BatchArrays *batch, Filling *filling, bool is_done) {
                       where == AT_REST ? filling->steps : filling->filled);
         is_done = array && PyList_SetItem(batch->list, index, array) == 0;
     }
-    if (is_done && filling->filled) batch->plan->steps_a_row = filling->steps / filling->filled + 1;
+    if (is_done) batch->plan->last_size = filling->gather.size, batch->plan->last_steps = filling->steps;
     return is_done ? batch->list : (Py_DecRef(batch->list), NULL);
 }

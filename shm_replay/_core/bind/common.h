@@ -56,7 +56,7 @@ typedef struct {
     RingObject *ring;
     Plan plan;
     OutputType *types;
-    size_t steps_a_row; /* in its last batch, along the axis of the outputs AT_REST */
+    size_t last_size, last_steps; /* of its last batch; the second is along the axis of the outputs AT_REST */
 } PlanObject;
 
 /* The start of a writer and of a reader. */

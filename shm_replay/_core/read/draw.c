@@ -22,9 +22,15 @@ bool draw_open(Draw *draw, float *weights) {
     return (draw->picks = malloc(draw->pick_room * sizeof(Pick)));
 }
 
+static void forget_progress(Draw *draw) {
+    idmap_clear(&draw->progress.chosen);
+    idmap_clear(&draw->progress.newest.incomplete);
+    draw->progress = (typeof(draw->progress)){0};
+}
+
 void draw_close(Draw *draw) {
     free(draw->picks);
-    idmap_clear(&draw->progress.chosen);
+    forget_progress(draw);
 }
 
 static bool only_looks(const Reader *reader) { return !reader->handle.seat; }
@@ -201,7 +207,8 @@ static u64 choose_steps(Reader *reader, Draw *draw, Sieve *sieve, Anchors *ancho
         if (steps && window->needs_following && !(walk->stops[steps - 1].step & TERMINAL))
             steps -= MIN(steps, window->after);
         if (!steps) {
-            if (walk->verdict == COMPLETE) walk->verdict = NEVER, walk->alike_from = walk->alike_to = walk->anchor_id;
+            if (walk->verdict == COMPLETE)
+                walk->verdict = NEVER, walk->alike_from = walk->alike_to = walk->anchor_id, walk->alike_before = 0;
             if (sieve) sieve_reject(sieve, anchors->picks[at]->slot, walk);
             continue;
         }
@@ -248,12 +255,27 @@ static Status judge_group(Reader *reader, Draw *draw, Effort *effort) {
 
 /* The newest row. */
 
+/* For a search from newer rows to older ones. `incomplete` has, for some episodes, 1 + the earliest step that is known
+ * to have no window. */
+static bool has_window(Walker *walker, const Window *window, u64 id, IdMap *incomplete) {
+    LinkValues links;
+    Row *row = row_of(walker->ring, id);
+    if (!walker->ring->episodic) return holds(row, id);
+    if (!read_links(row, id, &links) || !is_on_stride(links.step, window->stride)) return false;
+    u64 step = links.step & VALUE_BITS, known = idmap_get(incomplete, links.episode);
+    if (known && step + 1 >= known) return false;
+    const Walk *walk = walk_alone(walker, window, id);
+    if (walk->verdict != COMPLETE && walk->alike_before)
+        idmap_put(incomplete, links.episode, 1 + step - MIN(step, walk->alike_before));
+    return walk->verdict == COMPLETE;
+}
+
 static bool could_be_newest(Reader *reader, Draw *draw, u64 id) {
     float mass = reader->tree < 0 ? 1 : index_mass(reader->handle.ring, reader->tree, id);
     if (!(mass > 0) || idmap_get(&draw->progress.chosen, id)) return false;
     Window window = draw->filling.gather.plan->window;
     if (reader->episode_first) window.from_start = window.to_end = true;
-    if (walk_alone(&draw->filling.walker, &window, id)->verdict != COMPLETE) return false;
+    if (!has_window(&draw->filling.walker, &window, id, &draw->progress.newest.incomplete)) return false;
     if (reader->distinct) idmap_put(&draw->progress.chosen, id, 1);
     draw->progress.newest.id = id;
     draw->progress.newest.mass = mass;
@@ -267,11 +289,13 @@ static Status find_newest(Reader *reader, Draw *draw, Effort *effort) {
     Control *control = ring->control; /* relaxed: the walk checks each row */
     typeof(draw->progress.newest) *newest = &draw->progress.newest;
     if (!newest->searched) {
+        idmap_clear(&newest->incomplete);
         if (ring->reservoir && could_be_newest(reader, draw, LOAD(control->last_winner, relaxed))) return OK;
         newest->head = LOAD(control->head, relaxed);
     }
     for (u64 span = ring_span(ring, newest->head); newest->searched < 2 * span;) {
         bool takes_any = newest->searched >= span;
+        if (newest->searched == span) idmap_clear(&newest->incomplete);
         u64 ticket = newest->head - 1 - (newest->searched++ - takes_any * span), hops = draw->filling.walker.hops;
         u64 id = LOAD(row_of(ring, ticket)->stamp, relaxed);
         bool is_in_order = id >= ticket || ticket < LOAD(control->first_ticket, relaxed);
@@ -321,30 +345,28 @@ static void begin(Reader *reader, Draw *draw) {
     draw->progress.has_begun = true;
     draw->progress.is_probe = reader->is_starved;
     draw->progress.first_random = reader->random;
+    draw->progress.first_waste = reader->waste;
     draw->progress.least = INFINITY;
     if (draw->filling.gather.plan->goal) draw->filling.gather.seed = random_bits(&reader->random);
 }
 
 /* How long a reader had to wait must not change what its seed draws. So a try that finds nothing is undone, and so is
- * the probe that first finds something again, with any sieve that was only made to keep the polls between them cheap.
+ * the probe that first finds something again, with the sieve that kept the polls between them cheap.
  */
 static void undo(Reader *reader, Draw *draw) {
     reader->random = draw->progress.first_random;
-    idmap_clear(&draw->progress.chosen);
-    draw->progress = (typeof(draw->progress)){0};
+    reader->waste = draw->progress.first_waste;
+    forget_progress(draw);
     draw->filling.filled = draw->filling.steps = 0;
 }
 
-static void drop_sieve(Reader *reader) {
-    sieve_close(&reader->sieve);
-    reader->has_sieve_served = false;
-    reader->waste = 0;
-}
-
 static Status draw_from_seed(Reader *reader, Draw *draw, Effort *effort) {
+    /* Another thread has drawn since our last piece, and its draws must not come again. */
+    if (reader->random != draw->progress.last_random) draw->progress.first_random = reader->random;
     for (;;) {
         if (!draw->progress.has_begun) begin(reader, draw);
         Status status = draw_rows(reader, draw, effort);
+        draw->progress.last_random = reader->random;
         if (status == NO_WINDOW) {
             idmap_clear(&draw->filling.walker.tips); /* those episodes may end while we wait */
             draw->progress.uses_sieve = false;
@@ -355,7 +377,7 @@ static Status draw_from_seed(Reader *reader, Draw *draw, Effort *effort) {
         if (status != OK || !draw->progress.is_probe) return status;
         undo(reader, draw);
         reader->is_starved = false;
-        if (!reader->has_sieve_served) drop_sieve(reader);
+        sieve_close(&reader->sieve);
     }
 }
 
@@ -402,7 +424,7 @@ Status draw_batch(Reader *reader, Draw *draw, double beta, Effort *effort) {
     filling_finish(&draw->filling);
     weigh(reader, draw, beta);
     if (!only_looks(reader)) draw_count(reader, draw->filling.ids, draw->filling.filled);
-    reader->has_sieve_served |= draw->progress.uses_sieve;
-    if (draw->progress.is_sieve_idle && !reader->waste) drop_sieve(reader);
+
+    if (draw->progress.is_sieve_idle && !reader->waste) sieve_close(&reader->sieve);
     return OK;
 }

@@ -19,7 +19,7 @@ typedef struct {
     bool is_starved; /* its last try found nothing to draw */
     u64 waste;       /* the work lost on rejected picks, less an allowance for each that was kept */
     Sieve sieve;
-    bool has_sieve_served;
+
 } Reader;
 
 /* One call of sample. It keeps its progress when it has to stop and wait. */
@@ -29,7 +29,7 @@ typedef struct {
     size_t pick_room;
     struct {
         bool has_begun, is_probe;
-        u64 first_random;
+        u64 first_random, first_waste, last_random; /* the reader's, when we began and when we last stopped */
         size_t pick_count, judged;
         u64 rounds;
         bool uses_sieve, is_sieve_idle;
@@ -40,6 +40,7 @@ typedef struct {
         struct {
             u64 id, head, searched;
             float mass;
+            IdMap incomplete;
         } newest;
     } progress;
     Filling filling;

@@ -71,7 +71,7 @@ static size_t place_windows(Filling *filling, Walk *walk, const Walk *end, Place
     if (steps > filling->steps_room) {
         /* The rows to come are taken to be somewhat longer than those so far. Room that is not used costs nothing. */
         size_t rows = filling->filled + count, to_come = steps / rows * (filling->gather.size - rows);
-        to_come = MIN(to_come + to_come / 4, 64 * steps);
+        to_come = MIN(to_come + to_come / 4, 8 * steps);
         if (!filling->grow(filling, steps, steps + to_come)) return filling->walker.has_failed = true, 0;
         filling->gather.in_bulk = filling->steps_room * plan->step_bytes >= LEAST_BULK_BATCH;
     }

@@ -75,10 +75,13 @@ static bool follow_tip(Sieve *sieve, EarlyRows *rows) {
     while (!(tip.next & (OPEN | LAST)) && !(tip.step & TAIL)) {
         u64 id = successor_in(tip.next);
         if (id <= rows->tip || !read_links(row_of(ring, id), id, &next)) break;
-        if (!sieve->window->to_end) { /* so one more step completes one more window */
+        if (!sieve->window->to_end) {
             if (!read_links(row_of(ring, rows->first), rows->first, &first) || first.episode != tip.episode) break;
-            set_shown(sieve, slot_of(ring, rows->first), true);
-            rows->first = successor_in(first.next);
+            /* One more step completes at most one more window. */
+            if ((next.step & VALUE_BITS) - (first.step & VALUE_BITS) + 1 >= sieve->window->after) {
+                set_shown(sieve, slot_of(ring, rows->first), true);
+                rows->first = successor_in(first.next);
+            }
         }
         set_shown(sieve, slot_of(ring, rows->tip = id), false);
         tip = next;
@@ -221,16 +224,28 @@ static u64 hide_off_stride(Sieve *sieve, u64 start) {
     return count;
 }
 
+/* Up to so many steps of its episode before `*first`, which moves to the earliest. Returns how many. */
+static u64 hide_before(Sieve *sieve, u64 *first, u64 most) {
+    LinkValues links;
+    u64 count = 0;
+    for (u64 id = *first; read_links(row_of(sieve->ring, id), id, &links); id = links.previous) {
+        set_shown(sieve, slot_of(sieve->ring, *first = id), false);
+        if (count++ == most || !(links.step & VALUE_BITS) || links.previous >= id) break;
+    }
+    return count;
+}
+
 u64 sieve_reject(Sieve *sieve, u32 slot, const Walk *walk) {
     const Ring *ring = sieve->ring;
     u64 work = 0;
     if (slot >= ring->capacity || !is_shown(sieve, slot)) return 0;
-    if (walk && walk->verdict == EARLY) {
-        sieve->has_failed |= !APPEND(sieve->early, (EarlyRows){walk->alike_from, walk->alike_to, walk->tip_is_last});
-        sieve->has_new_early = true;
-    }
     if (walk && (walk->verdict == EARLY || walk->verdict == NEVER)) {
-        work = set_stretch(sieve, walk->alike_from, walk->alike_to, false);
+        u64 first = walk->alike_from;
+        work = set_stretch(sieve, first, walk->alike_to, false) + hide_before(sieve, &first, walk->alike_before);
+        if (walk->verdict == EARLY) {
+            sieve->has_failed |= !APPEND(sieve->early, (EarlyRows){first, walk->alike_to, walk->tip_is_last});
+            sieve->has_new_early = true;
+        }
     } else if (!walk && !ring->reservoir) {                   /* whose slots get new rows without new tickets */
         u64 stamp = LOAD(row_at(ring, slot)->stamp, relaxed); /* which both check */
         work = !stamp ? hide_empty_slots(sieve, slot) : ring->episodic ? hide_off_stride(sieve, stamp) : 0;

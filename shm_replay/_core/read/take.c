@@ -90,31 +90,35 @@ typedef struct {
     Handle *handle;
     Finding *finding;
     IdMap early; /* episodes with a window that is, so that their later ones need no walk, and do not overtake it */
+    IdMap never; /* for some episodes, the last of a stretch of steps that were found to have no window */
     u64 settled;
     Walker walker;
 } Search;
 
 /* This window will never be whole, and must not hold the writers up for ever. */
-static void pass_over(Search *search, const Walk *walk) {
-    Ring *ring = search->handle->ring;
-    if (!ring->back_pressure || !set_mark(ring, walk->anchor_id, true)) return;
-    count(search->handle, MISSED, ring->back_pressure == FOR_EPISODES ? walk->count : 1);
-    announce_marks(ring);
+static Verdict pass_over(Handle *handle, u64 id, u64 steps) {
+    if (!handle->ring->back_pressure || !set_mark(handle->ring, id, true)) return NEVER;
+    count(handle, MISSED, steps);
+    announce_marks(handle->ring);
+    return NEVER;
 }
 
 /* EARLY if its ticket needs another look later. */
-static Verdict judge_window(Search *search, Row *row, u64 id) {
+static Verdict judge_window(Search *search, Row *row, u64 id, bool is_in_order) {
     const Window *window = search->finding->window;
     const IdMap *tips = &search->walker.tips;
     LinkValues links;
     if (!read_links(row, id, &links) || !is_on_stride(links.step, window->stride)) return NEVER;
     if (idmap_get(tips, links.episode)) return NEVER; /* reopen_finished will come back to it */
     if (idmap_get(&search->early, links.episode)) return EARLY;
+    if (is_in_order && id <= idmap_get(&search->never, links.episode)) return pass_over(search->handle, id, 1);
     const Walk *walk = walk_alone(&search->walker, window, id);
     if (walk->verdict == EARLY && idmap_get(tips, links.episode)) return NEVER;
     if (walk->verdict == EARLY || walk->verdict == LOST) return idmap_put(&search->early, links.episode, 1), EARLY;
     if (walk->verdict == COMPLETE && visit_own_steps(search->handle->ring, window, id, LOOK)) return COMPLETE;
-    return pass_over(search, walk), NEVER;
+    if (walk->verdict == NEVER && walk->alike_to > id && is_in_order)
+        idmap_put(&search->never, links.episode, walk->alike_to);
+    return pass_over(search->handle, id, search->handle->ring->back_pressure == FOR_EPISODES ? walk->count : 1);
 }
 
 /* Adds the slot's window to those found if it can be taken. True if the ticket needs another look later. */
@@ -124,7 +128,7 @@ static inline bool examine(Search *search, u64 ticket) {
     bool may_come;
     u64 id = stamp_under(ring, ticket, &search->settled, &may_come);
     if (!is_id(id) || id > ticket || is_taken(row)) return may_come;
-    Verdict verdict = ring->episodic ? judge_window(search, row, id) : COMPLETE;
+    Verdict verdict = ring->episodic ? judge_window(search, row, id, id == ticket) : COMPLETE;
     if (verdict == COMPLETE) search->finding->ids[search->finding->found++] = id;
     return verdict != NEVER || may_come;
 }
@@ -142,6 +146,12 @@ static size_t sort_unique(u64 *values, size_t count) {
     for (size_t at = kept = 1; at < count; at++)
         if (values[at] != values[kept - 1]) values[kept++] = values[at];
     return kept;
+}
+
+static void close_up(Taker *taker) {
+    taker->pending.count -= taker->dropped;
+    memmove(taker->pending.items, taker->pending.items + taker->dropped, taker->pending.count * sizeof(u64));
+    taker->dropped = 0;
 }
 
 /* Moves the tip on, and says whether its episode is still unfinished. */
@@ -171,6 +181,7 @@ static bool reopen_finished(const Ring *ring, Taker *taker, const Window *window
         finished++;
     }
     if (!finished) return true;
+    if (taker->dropped) close_up(taker);
     taker->pending.count = sort_unique(taker->pending.items, taker->pending.count);
     IdMap open = {0};
     for (IdEntry *entry = tips->entries; entry < tips->entries + tips->room; entry++)
@@ -202,16 +213,17 @@ static Status search_on(Search *search, Taker *taker, Effort *effort) {
     Finding *finding = search->finding;
     /* A ticket that has been lapped is dropped: its slot comes up again under the later one. */
     u64 oldest = finding->head - ring_span(ring, finding->head), *pending = taker->pending.items;
-    size_t kept = 0, at = 0;
+    size_t first = taker->dropped, kept = first, at = first;
     for (; at < taker->pending.count && pending[at] < finding->cursor; at++)
         if (pending[at] >= oldest) pending[kept++] = pending[at];
     for (; at < taker->pending.count && goes_on(search, effort); at++) {
         finding->cursor = pending[at] + 1;
         if (examine(search, pending[at])) pending[kept++] = pending[at];
     }
+    /* Those that were kept move up to the rest, which may be far more. */
     size_t left = taker->pending.count - at;
-    if (left && kept < at) memmove(pending + kept, pending + at, left * sizeof *pending);
-    taker->pending.count = kept + left;
+    if (kept < at) memmove(pending + (taker->dropped += at - kept), pending + first, (kept - first) * sizeof *pending);
+    if (2 * taker->dropped > taker->pending.count) close_up(taker);
 
     for (taker->next = MAX(taker->next, oldest); !left && taker->next < finding->head && goes_on(search, effort);) {
         __builtin_prefetch(row_of(ring, taker->next + 8));
@@ -225,7 +237,7 @@ Status take_find(Handle *handle, Taker *taker, Finding *finding, Effort *effort)
     Ring *ring = handle->ring;
     u64 added = pace_added(ring);
     Search search;
-    search.handle = handle, search.finding = finding, search.early = (IdMap){0}, search.settled = 0;
+    search.handle = handle, search.finding = finding, search.early = search.never = (IdMap){0}, search.settled = 0;
     walker_open(&search.walker, ring);
     Status status = finding->head || begin_search(handle, taker, finding) ? OK : NO_MEMORY;
     search.walker.tips = taker->tips;
@@ -234,6 +246,7 @@ Status take_find(Handle *handle, Taker *taker, Finding *finding, Effort *effort)
     taker->tips = search.walker.tips;
     search.walker.tips = (IdMap){0};
     idmap_clear(&search.early);
+    idmap_clear(&search.never);
     walker_close(&search.walker);
     if (status == NO_MEMORY) taker_close(taker);
     if (status != OK) return status;

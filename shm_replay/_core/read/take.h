@@ -13,6 +13,7 @@
 typedef struct {
     u64 next;             /* the first ticket not looked at */
     LIST_OF(u64) pending; /* earlier tickets that have, or may yet have, a row to take; in order */
+    size_t dropped;       /* so many of the list's first items are no longer in it */
     IdMap tips;           /* of the episodes whose steps are not among those, as they wait for its end */
     u64 returns;          /* Control.returns when the search last began from the oldest row */
 } Taker;

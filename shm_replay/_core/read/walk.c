@@ -30,6 +30,15 @@ static bool fail(Walk *walk, Verdict verdict) {
     walk->alike_from = MIN(walk->anchor_id, newest_stop(walk)->id);
     walk->alike_to = MAX(walk->anchor_id, newest_stop(walk)->id);
     walk->tip_is_last = newest_stop(walk)->link & LAST;
+    walk->alike_before = 0;
+    return false;
+}
+
+/* On the way forward, it also stops the earlier windows that reach as far. */
+static bool fail_ahead(Walk *walk, const Window *window, Verdict verdict) {
+    fail(walk, verdict);
+    bool all_reach = window->to_end && !window->crosses && verdict == EARLY;
+    walk->alike_before = all_reach ? UINT64_MAX : window->after - MIN(walk->length + 1, window->after);
     return false;
 }
 
@@ -56,7 +65,7 @@ static bool stop_short(Walker *walker, Walk *walk, const Window *window) {
     if (stop->link & OPEN) {
         if (window->to_end && !(stop->step & TAIL) && !(stop->link & LAST))
             idmap_put(&walker->tips, walk->episode, stop->id);
-        return fail(walk, EARLY);
+        return fail_ahead(walk, window, EARLY);
     }
     /* A dead writer's heir may have ended the episode at the step before, since we passed that. */
     bool has_changed = stop->id != walk->anchor_id && LOAD(links_of(stop[-1].row)->next, relaxed) != stop[-1].link;
@@ -68,10 +77,10 @@ static inline bool go_on(Walker *walker, Walk *walk, const Window *window) {
     return walk->next_id > newest_stop(walk)->id || stop_short(walker, walk, window);
 }
 
-static bool is_known_open(const Walker *walker, Walk *walk) {
+static bool is_known_open(const Walker *walker, Walk *walk, const Window *window) {
     u64 tip = idmap_get(&walker->tips, walk->episode);
     if (tip < newest_stop(walk)->id) return false;
-    fail(walk, EARLY);
+    fail_ahead(walk, window, EARLY);
     walk->alike_to = tip;
     walk->tip_is_last = false;
     return true;
@@ -116,10 +125,11 @@ static inline bool go_beyond(Walker *walker, Walk *walk, const Window *window) {
     walk->count = walk->last + 1;
     const Stop *last = newest_stop(walk);
     bool has_ended = last->link & LAST;
-    if (window->full && walk->length < window->after) return fail(walk, NEVER);
+    if (window->full && walk->length < window->after) return fail_ahead(walk, window, NEVER);
     if (window->needs_following && has_ended && !(last->step & TERMINAL)) return fail(walk, NEVER);
     walk->stage = window->to_end ? GOING_TO_END : DONE;
-    if (window->to_end) return (has_ended || !is_known_open(walker, walk)) && approach_end(walker, walk, window);
+    if (window->to_end)
+        return (has_ended || !is_known_open(walker, walk, window)) && approach_end(walker, walk, window);
     return (window->needs_next || (window->needs_following && !has_ended)) && go_on(walker, walk, window);
 }
 
@@ -169,6 +179,7 @@ static inline void begin(Walker *walker, Walk *walk, const Window *window, Row *
     walk->verdict = COMPLETE;
     walk->count = walk->first = walk->anchor = walk->last = walk->length = 0;
     walk->padding = window->before;
+    walk->alike_before = 0;
     walk->anchor_id = id;
     if (!walker->ring->episodic) {
         walk->stops[0] = (Stop){.row = row, .id = id};
@@ -180,7 +191,7 @@ static inline void begin(Walker *walker, Walk *walk, const Window *window, Row *
             (window->from_start && !holds(row_of(walker->ring, walk->episode), walk->episode)))
             fail(walk, NEVER);
         else if (window->to_end)
-            is_known_open(walker, walk);
+            is_known_open(walker, walk, window);
     }
 }
 

@@ -29,6 +29,7 @@ typedef struct {
     /* The stream's rows from the one to the other share a verdict of NEVER or EARLY. If it is EARLY, the second is the
      * stream's tip, and may have ended its episode already. */
     u64 alike_from, alike_to;
+    u64 alike_before; /* so do this many steps before the first, as far as its episode has them */
     bool tip_is_last;
 
     enum { GOING_BACK, STACKING, STEPPING, AT_TAIL, AT_NEXT_EPISODE, GOING_TO_END, DONE } stage;

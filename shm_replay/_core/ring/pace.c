@@ -15,19 +15,24 @@ Status pace_writer(const Ring *ring, u64 steps) {
                : TOO_EARLY;
 }
 
-static bool is_in_taking_process(const Handle *handle) {
+/* Whether the next take may well be one that this process only comes to after its draw. */
+static bool may_be_the_taker(const Handle *handle) {
     u32 pid = LOAD(handle->seat->pid, relaxed);
-    for (Seat *seat = handle->ring->seats, *end = seat + seats_used(handle->ring); seat < end; seat++)
-        if (LOAD(seat->takes, relaxed) && LOAD(seat->pid, relaxed) == pid) return true;
-    return false;
+    bool has_other_taker = false;
+    for (Seat *seat = handle->ring->seats, *end = seat + seats_used(handle->ring); seat < end; seat++) {
+        if (!LOAD(seat->takes, relaxed)) continue;
+        if (LOAD(seat->pid, relaxed) == pid) return true;
+        has_other_taker = true;
+    }
+    return !has_other_taker;
 }
 
 Status pace_reader(const Handle *handle, u64 rows) {
     const Ring *ring = handle->ring;
     if ((double)rows > ring->tolerance) return TOO_LARGE;
     if (lead(ring, pace_added(ring)) - (double)rows >= -ring->tolerance) return OK;
-    /* The writers that it would wait for are waiting for its next take. */
-    return is_writer_held(ring) && is_in_taking_process(handle) ? OK : TOO_EARLY;
+    /* The writers that it would wait for are waiting for a take. */
+    return is_writer_held(ring) && may_be_the_taker(handle) ? OK : TOO_EARLY;
 }
 
 void pace_ask_for_more(Ring *ring, u64 added) {

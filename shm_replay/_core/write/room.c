@@ -96,6 +96,7 @@ static Status find_room(Handle *handle, Room *room, bool may_take_long, u64 stat
         if (search.kept.has_failed) status = NO_MEMORY;
         idmap_clear(&search.kept);
         if (status == OK) {
+            room->settled = search.settled;
             tickets_expect(handle, head);
             if (SWAP_IF(control->head, head, room->end)) return OK;
             tickets_drop(handle);

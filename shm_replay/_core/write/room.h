@@ -9,7 +9,8 @@
 typedef struct {
     u64 rows, spare; /* the free slots that it needs, and how many more must lie beyond them */
     bool insists;    /* on searching the whole ring */
-    u64 first, end;  /* the tickets that it got */
+    u64 first, end;  /* the tickets that it got, ... */
+    u64 settled;     /* ... and what tickets_settled said then, if it was asked */
     struct {
         u64 state, slots, until;
     } in_vain; /* a long search that failed, which a poll need not repeat */
@@ -17,6 +18,12 @@ typedef struct {
 
 /* Whether back-pressure protects this row, which was seen to be published. */
 bool is_awaited(const Ring *ring, Row *row);
+
+/* Whether the search passed over this ticket's slot as another writer's, who had reserved it a lap earlier. */
+static inline bool is_spoken_for(const Ring *ring, const Room *room, u64 ticket, u64 stamp) {
+    u64 earlier = ticket - ring->capacity;
+    return room->settled && ticket < room->end && earlier >= room->settled && !(is_id(stamp) && stamp >= earlier);
+}
 
 /* Takes the tickets. Otherwise NO_ROOM, which is worth waiting out, or NEVER_FITS, which is not. AGAIN only if the
  * effort may not take long. */

@@ -149,7 +149,8 @@ static inline u64 claim(Writer *writer, bool *counted) {
         u64 id = next_ticket(writer), slot = slot_of(ring, id);
         Row *row = row_at(ring, slot);
         u64 stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
-        bool free = may_replace(ring, stamp, id) && !is_protected(ring, row, stamp);
+        bool free = may_replace(ring, stamp, id) && !is_protected(ring, row, stamp) &&
+                    !is_spoken_for(ring, &writer->room, id, stamp);
         if (free && ring->has_packed) {
             free = store_chunks(writer, id);
             stamp = LOAD(row->stamp, acquire); /* making room may have evicted this very row */
