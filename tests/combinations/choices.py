@@ -103,6 +103,15 @@ class Combination:
     def readers(self):
         return [(each, leaf) for each in self.learners for leaf in each.source.walk() if not leaf.members]
 
+    def mix_in_sizes(self, buffer):
+        """The learner's batch size for each mix-in that takes from this buffer."""
+        return [
+            each.size
+            for each in self.learners
+            for source in each.source.walk()
+            if source.mixes_in and source.members[0].bare.buffer == buffer
+        ]
+
     def takers(self):
         """Each window that something is taken through, with that buffer's settings."""
         takers = [(each.window, self.buffers[index]) for each in self.learners for index in each.taken_from()]
@@ -115,8 +124,10 @@ class Combination:
 
 
 class Chooser:
-    def __init__(self, rng):
-        self.rng = rng
+    """is_tense: make deadlocks likely, with back-pressure, a high min_size, and only a mix-in to make room."""
+
+    def __init__(self, rng, is_tense):
+        self.rng, self.is_tense = rng, is_tense
 
     def one(self, *choices):
         return self.rng.choice(choices)
@@ -172,7 +183,7 @@ class Chooser:
             capacity=0,
             priority=priority,
             reservoir=self.chance(0.05 if self.episodic else 0.3),
-            back_pressure=self.one(*[suitable] * 4, "steps", "episodes") if self.chance(0.5) else None,
+            back_pressure=self.one(*[suitable] * 4, "steps", "episodes") if self.is_tense or self.chance(0.4) else None,
             rate_limit=(self.one(0.5, 1, 2, 2, 4, 8), self.one(8, 8, 16, 40)) if self.chance(0.4) else None,
             min_size=0,
             budget_rows=self.layout != "recurrent" and self.chance(0.25),
@@ -182,11 +193,11 @@ class Chooser:
         """Little more than the docs ask for: an episode from every stream, and a call."""
         least = streams * (LONGEST_EPISODE + 1) + 8
         settings.capacity = least + self.one(0, 1, 5, 12)
-        settings.min_size = self.one(0, 1, 1, 9, settings.capacity)
+        settings.min_size = settings.capacity if self.is_tense else self.one(0, 1, 1, 9, settings.capacity)
         settings.budget_rows = self.one(least, 2 * settings.capacity) if settings.budget_rows else None
 
     def writing(self, index):
-        steps = self.one(None, None, 1, 2)
+        steps = 2 if self.is_tense else self.one(None, None, 1, 2)
         if self.layout == "recurrent":
             return Writing("recurrent", [index], steps or 1)
         delay = self.one(0, 0, 1, 2)
@@ -230,14 +241,15 @@ class Chooser:
 
     def learners(self, window):
         """All that take from a buffer do so through one window."""
+        verbs = [self.one(*["sample"] * 5, "take", "take", "prefetch", "dataset")]
+        verbs += [self.one("sample", "take")] * (not self.is_tense and self.chance(0.5))
         learners = []
-        for verb in (
-            self.one(*["sample"] * 5, "take", "take", "prefetch", "dataset"),
-            self.one("", "", "sample", "take"),
-        ):
-            if verb:
-                source = self.leaf(window) if verb == "take" else self.source(window, self.one(0, 1, 2, 3))
-                learners.append(self.learning(window, verb, source))
+        for verb in verbs:
+            source = self.leaf(window) if verb == "take" else self.source(window, self.one(0, 1, 2, 3))
+            if self.is_tense and verb != "take":
+                mix_in = Drawing("mix_in", {"replay_ratio": self.one(0.5, 0.66)}, (self.leaf(window),))
+                source = self.one(mix_in, mix_in, Drawing("mixture", {"shares": [1, 1]}, (mix_in, source)))
+            learners.append(self.learning(window, verb, source))
         if self.layout != "recurrent" and self.chance(0.01):
             unlike = Drawing("reader", {}, buffer=0), Drawing("reader", {"fields": ["reward"]}, buffer=0)
             learners.append(self.learning(window, "sample", Drawing("mixture", {"shares": [1, 1]}, unlike)))

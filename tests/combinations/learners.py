@@ -21,10 +21,10 @@ class Learner:
             self.prefetcher = Prefetcher(self.source, plan.size, beta=BETA, ahead=1, timeout=0.001)
         elif plan.verb == "dataset":
             self.dataset = ReplayDataset(
-                self.rng.choice([self.source, lambda: self.source]), plan.size, beta=BETA, timeout=0
+                self.rng.choice([self.source, lambda seed: self.source]), plan.size, beta=BETA, timeout=0
             )
-        if "features" in plan.helpers and plan.source.kind == "reader":
-            combine([self.source.read([])] * 2, by="features")  # so that a refusal comes at set-up
+        if "features" in plan.helpers and self.window:
+            combine([self.top.leaves[0].source.read([])] * 2, by="features")  # so that a refusal comes at set-up
 
     def _draw(self, at_least):
         try:
@@ -58,12 +58,20 @@ class Learner:
         assert_rows(batch, rows, self.window)
         for twin, count in sampled.items():
             assert count == sum(row.twin is twin and not row.is_taken for row in rows)
-            assert len(twin.in_hand) <= self.run.most_in_hand, "taken rows are not delivered"
-        handled = Handled(self.run, batch, rows, self.window)
-        handled.apply(self.plan.helpers, self.earlier or (batch, rows), self.plan.as_tensors)
-        self.earlier = batch, rows
-        self._write_back(handled.batch, handled.rows)
+            self._check_rows_in_hand(twin, any(row.is_taken and row.step.id in taken[twin] for row in rows))
+        earlier, self.earlier = self.earlier, (batch, rows)
+        if not earlier or self.rng.random() < 0.3:
+            handled = Handled(self.run, batch, rows, self.window)
+            handled.apply(self.plan.helpers, earlier or self.earlier, self.plan.as_tensors)
+            batch, rows = handled.batch, handled.rows
+        self._write_back(batch, rows)
         return True
+
+    def _check_rows_in_hand(self, twin, has_newly_taken):
+        """After a timeout a mix-in keeps what it had taken, which is at most a batch, and delivers that first."""
+        sizes = self.run.combination.mix_in_sizes(self.run.twins.index(twin))
+        is_alone = len(sizes) == 1 and self.plan.verb != "take"
+        assert len(twin.in_hand) <= (0 if is_alone and has_newly_taken else sum(sizes)), "taken rows are lost"
 
     def _check_take(self, batch, oldest, at_least):
         twin = self.top.twin

@@ -143,7 +143,7 @@ REFUSALS = {f"{one} with {other}": refusal for one, others in TABLE.items() for 
 @functools.cache
 def combination_for(seed, refused=None):
     """The seed's first combination that the table allows, or that just this entry refuses."""
-    chooser = Chooser(random.Random(f"{seed} {refused}"))
+    chooser = Chooser(random.Random(f"{seed} {refused}"), is_tense=seed % 5 == 4 and not refused)
     for _ in range(200_000):
         combination = chooser.combination()
         if (not refused or REFUSALS[refused].applies(combination)) and not any(

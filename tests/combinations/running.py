@@ -28,9 +28,6 @@ class Run:
         self.manager, self.combination, self.rng = manager, combination, random.Random(seed)
         self.numbers = itertools.count(1)
         self.twins, self.samplers, self.learners = [], [], []
-        self.most_in_hand = sum(
-            each.size for each in combination.learners for one in each.source.walk() if one.mixes_in
-        )
 
     def set_up(self):
         """Up to each one's first call."""
@@ -83,7 +80,7 @@ class Run:
             calls = range(1 + min(rounds // 4, 32))
             stuck = [each for each in sharing_with([party], other) if not all(each.attempt() for _ in calls)]
             if stuck and rounds % 4 == 3:
-                for each in other + sharing_with(stuck, own):
+                for each in other + sharing_with(stuck, own) * len(calls):
                     if each is not party:
                         each.attempt()
             is_patient = time.monotonic() < deadline if self.combination.prefetches else rounds < MOST_ROUNDS

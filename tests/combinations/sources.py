@@ -96,16 +96,16 @@ class Leaf:
 
         return self.rows(batch, once, is_taken=True)
 
-    def has_mass(self, step):
+    def can_draw(self, step):
+        if self.is_episode_first:
+            return step.episode.end and step.episode.steps and self.twin.model.holds(step.episode.steps[0])
         return not self.is_prioritized or self.twin.has_mass(step)
 
-    def can_draw(self, step):
-        is_whole = step.episode.end and step.episode.steps and self.twin.model.holds(step.episode.steps[0])
-        return is_whole if self.is_episode_first else self.has_mass(step)
-
-    def complete(self):
+    def drawable(self):
         """Newest first."""
-        return (step for step in self.twin.stored[::-1] if self.twin.model.window(step, self.window))
+        return (
+            step for step in self.twin.stored[::-1] if self.can_draw(step) and self.twin.model.window(step, self.window)
+        )
 
     def sampled(self, batch, size):
         twin, is_late = self.twin, self.combination.prefetches
@@ -116,9 +116,9 @@ class Leaf:
             assert len({row.step for row in rows}) == len(rows)
         if rows and not is_late:
             assert twin.has_min_size or (twin.settings.back_pressure and twin.has_held_a_writer)
-            assert all(self.can_draw(row.step) for row in rows[: -1 if "include_newest" in self.options else None])
+            assert all(self.can_draw(row.step) for row in rows)
             if "include_newest" in self.options and not twin.settings.back_pressure:
-                assert rows[-1].step is next(filter(self.has_mass, self.complete()))
+                assert rows[-1].step is next(self.drawable())
             np.testing.assert_allclose(np.asarray(batch.weights), self._weights([row.step for row in rows]), rtol=1e-5)
         return rows
 
@@ -134,11 +134,7 @@ class Leaf:
         if (limit and twin.lead - size < -limit[1]) or not twin.has_min_size:
             return True
         # Under back-pressure, a row can outlive the later ones that its window needs.
-        sure = [
-            step
-            for step in filter(self.can_draw, self.complete())
-            if not (twin.settings.back_pressure and step.is_taken)
-        ]
+        sure = [step for step in self.drawable() if not (twin.settings.back_pressure and step.is_taken)]
         return len(sure) < (size if "replace" in self.options else 1)
 
 

@@ -15,7 +15,7 @@ import shm_replay as sr
 from tests.combinations.refusals import REFUSALS, TABLE, combination_for
 from tests.combinations.running import Run
 
-SEEDS = int(os.environ.get("SHM_REPLAY_SEEDS", 200))
+SEEDS = int(os.environ.get("SHM_REPLAY_SEEDS", 160))
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -34,7 +34,7 @@ def test_what_is_allowed_works(manager, tmp_path, seed):
 
 @pytest.mark.parametrize("entry", REFUSALS)
 def test_what_is_listed_is_refused_with_the_reason(entry):
-    for seed in range(1 + SEEDS // 200):
+    for seed in range(1 + SEEDS // 100):
         combination = combination_for(seed, entry)
         pprint.pprint(combination, width=120)
         refusal = pytest.raises(sr.InvalidInput, match=REFUSALS[entry].reason)

@@ -71,6 +71,8 @@ class Twin:
         new, inherited = [], []
         for move in moves:
             row_id, priority = found.get(move.obs, (move.id, None))
+            if move.priority:
+                self._see(move.priority)
             if priority is None and self.settings.reservoir:
                 continue
             assert move.id in (None, row_id)
@@ -106,9 +108,12 @@ class Twin:
     # Priorities
 
     def _give(self, step, priority):
-        step.priority, self.default_at_most = priority, max(self.default_at_most, priority)
+        step.priority = priority
         self.given.add(step.id)
-        self.default_since[priority] = self.counts["added"]
+        self._see(priority)
+
+    def _see(self, priority):
+        self.default_at_most, self.default_since[priority] = max(self.default_at_most, priority), self.counts["added"]
 
     def _inherit(self, step, priority, added):
         if priority != self.last_default:
