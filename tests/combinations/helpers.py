@@ -7,7 +7,8 @@ import numpy as np
 import shm_replay as sr
 from shm_replay import recipes
 from shm_replay.integrations.torch import to_tensors
-from tests.combinations.layouts import MOVE_FIELDS, MOVES, assert_arrays, has_time_axis, stacked
+from tests.combinations.layouts import MOVE_FIELDS, MOVES, assert_arrays, has_time_axis
+from tests.combinations.sources import arrays_for
 
 
 class Handled:
@@ -15,7 +16,7 @@ class Handled:
 
     def __init__(self, run, batch, rows, window):
         self.run, self.batch, self.rows, self.window = run, batch, rows, window
-        self.arrays = stacked([row.values for row in rows], window)
+        self.arrays = arrays_for(batch, rows, window)
         self.move = MOVE_FIELDS.get(run.combination.layout)
 
     def apply(self, helpers, earlier, as_tensors):
@@ -40,7 +41,7 @@ class Handled:
 
     def join_rows(self, batch, rows):
         self.batch, self.rows = recipes.combine([batch, self.batch]), rows + self.rows
-        self.arrays = stacked([row.values for row in self.rows], self.window)
+        self.arrays = arrays_for(self.batch, self.rows, self.window)
 
     def side_by_side(self, by):
         self.batch = recipes.combine([self.batch] * 2, by=by)

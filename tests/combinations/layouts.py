@@ -65,7 +65,7 @@ def pad_of(name):
     return PAD if name.startswith(("obs", "next_obs")) else -1 if name in ("episode", "step") else 0
 
 
-def stacked(rows, window):
+def stacked(rows, window, least_steps):
     """The arrays of a batch of these rows."""
     arrays, is_concatenated = {}, getattr(window, "concatenate", False)
     for name in rows[0]:
@@ -79,7 +79,7 @@ def stacked(rows, window):
         elif is_concatenated:
             arrays[name] = np.concatenate(each)
         else:
-            padded = np.full((len(each), max(map(len, each)), *each[0].shape[1:]), pad_of(name), float)
+            padded = np.full((len(each), max(least_steps, *map(len, each)), *each[0].shape[1:]), pad_of(name), float)
             for place, one in enumerate(each):
                 padded[place, : len(one)] = one
             arrays[name] = padded.swapaxes(0, 1) if getattr(window, "time_major", False) else padded

@@ -38,10 +38,17 @@ def is_rounded(count, mean):
     return math.floor(mean - 1e-9) <= count <= math.ceil(mean + 1e-9)
 
 
+def arrays_for(batch, rows, window):
+    """Episodes that a mix-in has kept for a later batch may keep the padding of those that were taken with them."""
+    may_be_wider = isinstance(window, sr.Episodes) and "mask" in batch and any(row.is_taken for row in rows)
+    steps = batch["mask"].shape[0 if window.time_major else 1] if may_be_wider else 0
+    return stacked([row.values for row in rows], window, steps)
+
+
 def assert_rows(batch, rows, window):
     assert np.asarray(batch.ids).tolist() == [row.step.id for row in rows]
     if rows:
-        assert_arrays(batch, stacked([row.values for row in rows], window))
+        assert_arrays(batch, arrays_for(batch, rows, window))
 
 
 class Leaf:
@@ -117,7 +124,7 @@ class Leaf:
         if rows and not is_late:
             assert twin.has_min_size or (twin.settings.back_pressure and twin.has_held_a_writer)
             assert all(self.can_draw(row.step) for row in rows)
-            if "include_newest" in self.options and not twin.settings.back_pressure:
+            if "include_newest" in self.options and twin.knows_its_newest:
                 assert rows[-1].step is next(self.drawable())
             np.testing.assert_allclose(np.asarray(batch.weights), self._weights([row.step for row in rows]), rtol=1e-5)
         return rows

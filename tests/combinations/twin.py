@@ -45,6 +45,7 @@ class Twin:
         )  # and, in a flat buffer, those that inherited it within a lap of its becoming the default
         self.default_at_most, self.last_default, self.default_since = 1.0, None, {}
         self.in_hand = {}  # by id, the values of rows that are taken but not yet delivered, as a mix-in's can be
+        self.knows_its_newest = not settings.back_pressure  # not if rows lie out of order
         self.forgiven = 0  # of the rate limit's lead, by a load
         self.has_held_a_writer = self.has_starved_a_learner = False
 
@@ -180,6 +181,8 @@ class Twin:
         for stream in streams:
             self.model.abandon(stream.episodes)
         self.in_hand.clear()
+        self.knows_its_newest &= not self.settings.reservoir
+        self.last_default, self.default_since = None, {}
         for step in self.stored:  # a checkpoint does not say which priorities were inherited
             self.handed_on.add(step.id)
             self.default_at_most = max(self.default_at_most, step.priority)
