@@ -73,7 +73,7 @@ def staged(setup: Setup, case: Case, least_rows: int) -> Iterator[Stage]:
         else:
             fill = held
     if setup.learning_starts_full:
-        options["min_size"] = int(case.rows * 0.98)  # the ends of episodes take rows too
+        options["min_size"] = int(case.rows * 0.9)  # the ends of episodes take rows too
     with sr.Manager() as manager, tempfile.TemporaryDirectory() as folder:
         if setup.loaded:
             with sr.Manager() as earlier:

@@ -23,6 +23,11 @@ def spec_of(buffer: Buffer) -> BufferSpec:
     return buffer._spec
 
 
+def store_read_by(reader: Reader) -> Store:
+    store, _ = reader._parts or reader._closed()
+    return store
+
+
 def pipeline_of(reader: Reader) -> Pipeline:
     _, pipeline = reader._parts or reader._closed()
     return pipeline

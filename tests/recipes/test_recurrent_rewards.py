@@ -1,9 +1,11 @@
+import importlib
 from itertools import count
 
 import numpy as np
 import pytest
 
 from shm_replay.recipes import RecurrentReader, RecurrentWriter
+from tests.faults.victim import Victim
 from tests.processes import PATIENCE
 from tests.recipes.episodes import create, episodes
 
@@ -65,7 +67,7 @@ def test_the_stats_follow_what_is_stored(manager, capacity, eviction):
         assert_exact(reader, buffer)
 
 
-def test_a_batch_looks_only_at_the_ends_of_the_ring(manager, monkeypatch):
+def test_a_batch_reads_only_the_new_episodes(manager, monkeypatch):
     buffer = create(manager, SOLO, capacity=2000)
     writer, reader = RecurrentWriter(buffer), RecurrentReader(buffer, normalize_rewards=True)
     writer.extend(episodes([4] * 1990, policies=SOLO))
@@ -73,22 +75,27 @@ def test_a_batch_looks_only_at_the_ends_of_the_ring(manager, monkeypatch):
     rows, sizes = reader._moments._reader, []
     read = rows.read
     monkeypatch.setattr(rows, "read", lambda ids: sizes.append(len(ids)) or read(ids))
-    monkeypatch.setattr(rows, "ids", lambda: pytest.fail("all ids were listed"))
     for seed in range(20):
         writer.extend(episodes([3, 4], policies=SOLO, seed=seed))
         reader.sample(8, timeout=0)
-    assert max(sizes) < 50
-    assert sum(sizes) < 20 * 50
+    assert sizes == [2] * 20
     assert_exact(reader, buffer)
 
 
-def test_a_row_that_was_finished_late_is_found(manager):
-    buffer = create(manager, capacity=200)
-    ids = RecurrentWriter(buffer).extend(episodes([4] * 200))
-    reader = RecurrentReader(buffer)
-    reader.reward_stats()
-    reader._moments._remove([int(ids[100])])  # as if its writer had been stopped while the others went on
+def write_one(sr, address):
+    writer = importlib.import_module("shm_replay.recipes").RecurrentWriter(sr.attach(address))
+    yield
+    writer.extend(episodes([3], seed=99))
+
+
+def test_a_row_that_was_finished_late_is_found(manager, children):
+    buffer = create(manager, capacity=500)
+    reader, victim = RecurrentReader(buffer), Victim(children, "stop", ("copy", 1), write_one, buffer.address)
+    RecurrentWriter(buffer).extend(episodes([4] * 400))
+    before = reader.reward_stats()
+    victim.finish()
     assert_exact(reader, buffer)
+    assert reader.reward_stats() != before
 
 
 def write(line, buffer, seed):

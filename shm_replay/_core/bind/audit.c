@@ -68,29 +68,11 @@ static PyObject *scan_links_function(PyObject *Py_UNUSED(module), PyObject *args
     return array;
 }
 
-static PyObject *scan_episode_function(PyObject *Py_UNUSED(module), PyObject *args) {
-    RingObject *object;
-    unsigned long long id;
-    if (!PyArg_ParseTuple(args, "O!K", ring_type, &object, &id) || !check_mapped(object, false)) return NULL;
-    u64 *ids = NULL;
-    size_t room = 0, count = 1024;
-    do { /* the episode may grow between two walks */
-        free(ids);
-        if (!(ids = malloc((room = 2 * count) * sizeof *ids))) return PyErr_NoMemory();
-        WITHOUT_GIL_IF(room > 4096, count = scan_episode(&object->ring, id, ids, room));
-    } while (count > room);
-    PyObject *array = new_vector(NPY_INT64, count);
-    if (array) memcpy(PyArray_DATA((PyArrayObject *)array), ids, count * sizeof *ids);
-    free(ids);
-    return array;
-}
-
 PyMethodDef audit_functions[] = {
     {"audit", audit_function, METH_VARARGS, NULL},
     {"is_being_written", is_being_written_function, METH_VARARGS, NULL},
     {"scan_slots", scan_slots_function, METH_VARARGS, NULL},
     {"scan_steps", scan_steps_function, METH_VARARGS, NULL},
     {"scan_links", scan_links_function, METH_VARARGS, NULL},
-    {"scan_episode", scan_episode_function, METH_VARARGS, NULL},
     {0},
 };

@@ -7,6 +7,7 @@
 #include "lz4/lz4.h"
 #include "ring/random.h"
 #include "ring/slot.h"
+#include "ring/tickets.h"
 
 #define MAX_COLUMN_SIZE ((size_t)1 << 36)
 
@@ -169,6 +170,10 @@ static PyObject *ring_extent(RingObject *self, PyObject *Py_UNUSED(unused)) {
     return Py_BuildValue("KKKK", MIN(head, VALUE_BITS), span, MIN(first, VALUE_BITS), MIN(strays, span));
 }
 
+static PyObject *ring_settled(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    return check_mapped(self, false) ? PyLong_FromUnsignedLongLong(tickets_settled(&self->ring)) : NULL;
+}
+
 static PyObject *ring_seats(RingObject *self, PyObject *Py_UNUSED(unused)) {
     if (!check_mapped(self, false)) return NULL;
     const Ring *ring = &self->ring;
@@ -283,6 +288,7 @@ static PyMethodDef methods[] = {
     {"pin", METHOD(ring_pin), METH_VARARGS, NULL},
     {"lock_holder", METHOD(ring_lock_holder), METH_NOARGS, NULL},
     {"extent", METHOD(ring_extent), METH_NOARGS, NULL},
+    {"settled", METHOD(ring_settled), METH_NOARGS, NULL},
     {"regions", METHOD(ring_regions), METH_NOARGS, NULL},
     {"header_layout", METHOD(ring_header_layout), METH_NOARGS, NULL},
     {"row_layout", METHOD(ring_row_layout), METH_NOARGS, NULL},

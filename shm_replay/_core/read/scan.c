@@ -50,15 +50,3 @@ size_t scan_links(const Ring *ring, u64 id, bool forwards, u64 *ids, size_t room
     }
     return count;
 }
-
-size_t scan_episode(const Ring *ring, u64 id, u64 *ids, size_t room) {
-    LinkValues hop, other;
-    if (!ring->episodic || !read_step(ring, id, &hop)) return 0;
-    while (hop.previous < id && read_step(ring, hop.previous, &other) && other.episode == hop.episode)
-        id = hop.previous, hop = other;
-    for (size_t count = 0;; id = hop.next, hop = other) {
-        if (count < room) ids[count] = id;
-        count++;
-        if (hop.next <= id || !read_step(ring, hop.next, &other) || other.episode != hop.episode) return count;
-    }
-}

@@ -9,5 +9,3 @@ void scan_slots(const Ring *ring, int64_t *tickets, size_t count);
 size_t scan_steps(const Ring *ring, u64 first, size_t count, int64_t *ids);
 /* Up to `room` steps that follow or precede the step `id` in its episode, nearest first. Returns how many. */
 size_t scan_links(const Ring *ring, u64 id, bool forwards, u64 *ids, size_t room);
-/* The stored steps of the episode that has the step `id`, in order. Returns how many, and fills in up to `room`. */
-size_t scan_episode(const Ring *ring, u64 id, u64 *ids, size_t room);

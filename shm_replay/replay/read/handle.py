@@ -3,12 +3,13 @@
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shm_replay._core import native
+from shm_replay.closing import Closing
 from shm_replay.errors import Closed, InvalidInput
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
@@ -25,7 +26,7 @@ from shm_replay.shm.liveness import is_stopped
 from shm_replay.shm.shortages import shortage
 
 
-class ReadHandle(native.Reader):
+class ReadHandle(native.Reader, Closing):
     """Draws, takes and reads batches through one window."""
 
     def __init__(
@@ -180,12 +181,6 @@ class ReadHandle(native.Reader):
         """Give up the handle. A call that another thread is waiting in ends in Closed."""
         self._close()
         self._parts = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __reduce__(self) -> NoReturn:
         raise InvalidInput("a Reader cannot be pickled. Send the Buffer, and call its reader() in the other process.")
