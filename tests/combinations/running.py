@@ -72,14 +72,19 @@ class Run:
     def insist(self, party):
         """While it waits, the other side goes on. Its rivals do so only if they must, so that they cannot starve it."""
         own, other = (self.samplers, self.learners) if party in self.samplers else (self.learners, self.samplers)
-        deadline = time.monotonic() + PATIENCE
+        deadline, helpful = time.monotonic() + PATIENCE, sharing_with([party], other)
+        moved_in = dict.fromkeys(helpful, 0)
         for rounds in itertools.count():
             if party.attempt():
                 return
             # Ever further, since a Mixture that times out has used up samples of a rate limit.
             calls = range(1 + min(rounds // 4, 32))
-            stuck = [each for each in sharing_with([party], other) if not all(each.attempt() for _ in calls)]
-            if stuck and rounds % 4 == 3:
+            for each in helpful:
+                for _ in calls:
+                    if not each.attempt():
+                        break
+                    moved_in[each] = rounds
+            if stuck := [each for each in helpful if rounds - moved_in[each] >= 3]:
                 for each in other + sharing_with(stuck, own) * len(calls):
                     if each is not party:
                         each.attempt()
