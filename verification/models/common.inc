@@ -1,12 +1,18 @@
 /* What the models share. A d_step is one access to shared memory, with the private work around it.
  *
  * Each model lists its checks as `NAME, (promise: where it is in the C)`. With -DWITHOUT=NAME that check is
- * left out, and the promise must then break. */
+ * left out, and the promise must then break. A check may name the cast of processes that shows it, and -DCAST=number
+ * searches only that one. */
 
 #ifndef WITHOUT
 #define WITHOUT 0
 #endif
 #define KEEPS(check) (WITHOUT != check)
+#ifdef CAST
+#define PLAYS(cast) (CAST == cast)
+#else
+#define PLAYS(cast) true
+#endif
 
 /* Through a variable, so that the verifier's report has the promise's name. -DONLY=name watches just that one. */
 #ifdef ONLY
