@@ -32,12 +32,15 @@ bool keep_values(PreparedObject *self, bool copies) {
     for (int index = 0; index < self->call.form->input_count; index++) {
         Held *held = &self->held[index];
         const char **data = data_of(&self->call, index);
-        if (held->owner || *data == held->scalar) continue;
-        held->owner = copies ? copy_array(&self->call.form->inputs[index], held->given) : Py_NewRef(held->given);
-        if (!held->owner) return false;
-        *data = PyArray_DATA((PyArrayObject *)held->owner);
+        if (!held->owner && *data != held->small) {
+            if (!copies) continue;
+            size_t size = size_of(&self->call, index) * self->call.rows.count;
+            char *room = find_room(held, size);
+            if (!room) return false;
+            *data = memcpy(room, *data, size);
+        }
+        Py_CLEAR(held->given);
     }
-    Py_CLEAR(self->call.kept);
     return true;
 }
 

@@ -1,50 +1,53 @@
 #include "bind/rows.h"
 
-/* A nested row, or one with a field too many or too few, goes to the subclass's flatten. */
+/* Has the subclass find the values, or say what is wrong with the row. */
+static bool flatten(Call *call, PyObject *row, PyObject *const *values, PyObject *names) {
+    PyObject *fields = PyDict_New();
+    for (Py_ssize_t at = 0; fields && names && at < Py_SIZE(names); at++)
+        if (PyDict_SetItem(fields, PyTuple_GetItem(names, at), values[at]) < 0) Py_CLEAR(fields);
+    for (int index = 0; index < call->form->input_count; index++) held_clear(&call->held[index]);
+    if (!fields) return false;
+    PyObject *list =
+        PyObject_CallMethod((PyObject *)call->form, "flatten", "OsON", call->subject, call->verb, row, fields);
+    for (int index = 0; list && index < call->form->input_count; index++)
+        if (!(call->held[index].given = Py_XNewRef(PyList_GetItem(list, index)))) Py_CLEAR(list);
+    Py_XDECREF(list);
+    return list;
+}
+
 bool find_values(Call *call, PyObject *const *args, Py_ssize_t count, PyObject *names) {
     const FormObject *form = call->form;
-    Held *held = call->held;
-    Py_ssize_t keywords = names ? PyTuple_Size(names) : 0, found = 0, unknown = 0;
-    for (Py_ssize_t at = 0; at < keywords; at++) {
-        PyObject *name = PyTuple_GetItem(names, at), *value = args[count + at], *entry;
-        long place = at; /* keywords mostly come in the schema's order */
-        if (at >= form->input_count || form->inputs[at].key != name)
-            place = (entry = PyDict_GetItem(form->places, name)) ? PyLong_AsLong(entry) : form->input_count;
-        if (place == PRIORITY_OPTION)
-            call->priority = value;
-        else if (place == ACTIVE_OPTION)
-            call->active = value;
-        else if (place >= 0 && place < form->input_count)
-            held[place].given = value, found++;
-        else
-            unknown++;
-    }
     /* Several values by position are no mapping, and flatten says so of the ellipsis that stands for them. */
     PyObject *row = count > 1 ? Py_Ellipsis : count ? args[0] : Py_None;
-    if (row == Py_None && !unknown && found == form->input_count) return true;
-
-    if (form->flat && !found && !unknown && PyDict_CheckExact(row) && PyDict_Size(row) == form->input_count) {
-        /* A copy, as another thread may change the dict while we are without the GIL. */
-        if (!(call->kept = PyDict_Copy(row))) return false;
-        while (found < form->input_count && (held[found].given = PyDict_GetItem(call->kept, form->inputs[found].key)))
-            found++;
-        if (found == form->input_count) return true;
-        Py_CLEAR(call->kept);
+    int found = row == Py_None ? 0 : take_parts(&form->row, row, call->held);
+    for (Py_ssize_t at = 0; names && at < Py_SIZE(names); at++) {
+        PyObject *name = PyTuple_GetItem(names, at), *value = args[count + at], *entry;
+        long place = nest_place(&form->row, name, at);
+        if (place < 0) place = (entry = PyDict_GetItem(form->keywords, name)) ? PyLong_AsLong(entry) : LONG_MAX;
+        if (place == PRIORITY_OPTION) {
+            call->priority = value;
+        } else if (place == ACTIVE_OPTION) {
+            call->active = value;
+        } else if (found >= 0) {
+            bool is_field = place >= 0 && place < form->row.part_count;
+            int taken = is_field ? take_values(&form->row.parts[place], value, call->held) : -1;
+            found = taken < 0 ? -1 : found + taken;
+        }
     }
-    PyObject *fields = PyDict_New();
-    for (Py_ssize_t at = 0; fields && at < keywords; at++)
-        if (PyDict_SetItem(fields, PyTuple_GetItem(names, at), args[count + at]) < 0) Py_CLEAR(fields);
-    if (!fields) return false;
-    call->kept = PyObject_CallMethod((PyObject *)form, "flatten", "OsON", call->subject, call->verb, row, fields);
-    for (int index = 0; call->kept && index < form->input_count; index++)
-        if (!(held[index].given = PyList_GetItem(call->kept, index))) return false;
-    return call->kept;
+    return found == form->input_count || flatten(call, row, args + count, names);
+}
+
+PyObject *active_array(const Call *call) {
+    if (!call->rows.active) Py_RETURN_NONE;
+    PyObject *array = PyArray_SimpleNew(call->leading.count, call->leading.sizes, NPY_BOOL);
+    if (array) memcpy(PyArray_DATA((PyArrayObject *)array), call->rows.active, call->rows.count);
+    return array;
 }
 
 /* Has the subclass convert a value (or refuse it). `index` is that of an input, or ACTIVE_OPTION. */
 static PyObject *convert(const Call *call, int index, PyObject *value) {
-    return PyObject_CallMethod((PyObject *)call->form, "convert", "OsiONO", call->subject, call->verb, index, value,
-                               shape_tuple(&call->leading), call->kept_active ? call->kept_active : Py_None);
+    return PyObject_CallMethod((PyObject *)call->form, "convert", "OsiONN", call->subject, call->verb, index, value,
+                               shape_tuple(&call->leading), active_array(call));
 }
 
 bool conversion_failed(void) {
@@ -53,7 +56,7 @@ bool conversion_failed(void) {
 }
 
 bool find_time_axis(Call *call) {
-    Py_ssize_t length = PyObject_Length(call->held[0].given);
+    Py_ssize_t length = length_of(call->held[0].given);
     call_add_axis(call, length);
     if (length >= 0) return true;
     PyErr_Clear();
@@ -61,28 +64,27 @@ bool find_time_axis(Call *call) {
     return conversion_failed();
 }
 
-static bool read_active(Call *call) {
-    PyObject *active = exact_array(call->active, NPY_BOOL, &call->leading, NULL)
-                           ? Py_NewRef(call->active)
-                           : convert(call, ACTIVE_OPTION, call->active);
-    call->kept_active = active;
-    return (active && (call->rows.active = (const bool *)exact_array(active, NPY_BOOL, &call->leading, NULL))) ||
-           conversion_failed();
+/* The bytes of a value, or null with an exception set. */
+static inline const char *read_input(Call *call, const Input *input, int index, Held *held) {
+    const char *data = read_value(input, &call->leading, held);
+    if (data) return data;
+    Py_CLEAR(held->owner);
+    if ((held->owner = convert(call, index, held->given)))
+        data = exact_array(held->owner, input->type, &call->leading, &input->shape);
+    return data ? data : (conversion_failed(), NULL);
 }
 
 bool read_values(Call *call) {
-    if (is_given(call->active) && !read_active(call)) return false;
+    if (is_given(call->active)) {
+        static const Input flags = {.type = NPY_BOOL};
+        call->held_active.given = Py_NewRef(call->active);
+        if (!(call->rows.active = (const bool *)read_input(call, &flags, ACTIVE_OPTION, &call->held_active)))
+            return false;
+    }
     for (int index = 0; index < call->form->input_count; index++) {
         const Input *input = &call->form->inputs[index];
-        Held *held = &call->held[index];
-        const char *data = read_value(input, &call->leading, held);
-        if (!data) {
-            Py_XDECREF(held->owner);
-            held->owner = convert(call, index, held->given);
-            if (!held->owner ||
-                !(data = exact_array(held->owner, input->dtype->type_num, &call->leading, &input->shape)))
-                return conversion_failed();
-        }
+        const char *data = read_input(call, input, index, &call->held[index]);
+        if (!data) return false;
         (input->is_next ? call->next_values : call->values)[input->column] = data;
     }
     return true;
@@ -99,18 +101,16 @@ bool same_columns(const Ring *first, const Ring *second) {
 /* The columns come first and in order, and then their next values. */
 static bool parse_input(PyObject *tuple, FormObject *form) {
     Input *input = &form->inputs[form->input_count];
-    PyObject *key, *dtype, *shape;
+    PyObject *dtype, *shape;
     int is_next, finite;
-    if (!PyArg_ParseTuple(tuple, "OippO!O", &key, &input->column, &is_next, &finite, &PyArrayDescr_Type, &dtype,
-                          &shape) ||
+    if (!PyArg_ParseTuple(tuple, "ippO!O", &input->column, &is_next, &finite, &PyArrayDescr_Type, &dtype, &shape) ||
         !parse_shape(shape, &input->shape))
         return false;
-    input->key = Py_NewRef(key);
     input->dtype = (PyArray_Descr *)Py_NewRef(dtype);
+    input->type = input->dtype->type_num;
     input->is_next = is_next;
     input->finite = finite;
     form->input_count++;
-    form->flat &= key != Py_None;
 
     Ring *layout = &form->layout;
     npy_intp size = PyDataType_ELSIZE(input->dtype) * PyArray_MultiplyList(input->shape.sizes, input->shape.count);
@@ -122,32 +122,36 @@ static bool parse_input(PyObject *tuple, FormObject *form) {
     return true;
 }
 
-static int form_init(FormObject *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    PyObject *inputs, *places;
+static int form_init(FormObject *self, PyObject *args, PyObject *Py_UNUSED(unused)) {
+    PyObject *inputs, *places, *keywords;
     if (self->inputs) return PyErr_SetString(PyExc_ValueError, "a form is made once"), -1;
-    if (!PyArg_ParseTuple(args, "O!O!", &PyList_Type, &inputs, &PyDict_Type, &places)) return -1;
-    self->places = Py_NewRef(places);
+    if (!PyArg_ParseTuple(args, "O!O!O!", &PyList_Type, &inputs, &PyDict_Type, &places, &PyDict_Type, &keywords))
+        return -1;
+    self->keywords = Py_NewRef(keywords);
     self->inputs = calloc((size_t)PyList_Size(inputs) + 1, sizeof(Input));
     self->layout.columns = calloc((size_t)PyList_Size(inputs) + 1, sizeof(Column));
     if (!self->inputs || !self->layout.columns) return PyErr_NoMemory(), -1;
-    self->flat = true;
     while (self->input_count < PyList_Size(inputs))
         if (!parse_input(PyList_GetItem(inputs, self->input_count), self)) return -1;
+    if (!nest_init(&self->row, places, self->input_count)) return -1;
+    /* A keyword that names an option must not find a field. */
+    for (Nest *part = self->row.parts; part < self->row.parts + self->row.part_count; part++) {
+        PyObject *place = PyDict_GetItem(keywords, part->key);
+        if (!place || PyLong_AsLong(place) < 0) Py_CLEAR(part->key);
+    }
     for (int ending = 0; ending < 2; ending++) {
         PyObject *place = PyDict_GetItemString(places, ending ? "truncated" : "terminated");
-        self->endings[ending] = place ? (int)PyLong_AsLong(place) : -1;
+        self->endings[ending] = place && PyLong_Check(place) ? (int)PyLong_AsLong(place) : -1;
     }
     return 0;
 }
 
 static void form_dealloc(FormObject *self) {
-    for (int index = 0; index < self->input_count; index++) {
-        Py_DECREF(self->inputs[index].key);
-        Py_DECREF((PyObject *)self->inputs[index].dtype);
-    }
+    for (int index = 0; index < self->input_count; index++) Py_DECREF((PyObject *)self->inputs[index].dtype);
     free(self->inputs);
     free(self->layout.columns);
-    Py_XDECREF(self->places);
+    nest_free(&self->row);
+    Py_XDECREF(self->keywords);
     free_object((PyObject *)self);
 }
 

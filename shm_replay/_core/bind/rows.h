@@ -1,7 +1,7 @@
 /* From what a caller gives to rows as they will be stored. Every way of writing converts here, and only once. */
 #pragma once
 
-#include "bind/values.h"
+#include "bind/nesting.h"
 #include "write/write.h"
 
 /* What a row holds. It needs no ring. Its Python subclass converts unusual values, and refuses bad ones. */
@@ -9,10 +9,10 @@ typedef struct {
     PyObject_HEAD
     int input_count;
     Input *inputs;
-    bool flat;
-    PyObject *places; /* keyword -> index of its input, or one of the options */
-    int endings[2];   /* the inputs called terminated and truncated, or -1 */
-    Ring layout;      /* only the columns, for the core's rule on gaps */
+    Nest row;
+    PyObject *keywords; /* -> index of a part of the row, or one of the options */
+    int endings[2];     /* the inputs called terminated and truncated, or -1 */
+    Ring layout;        /* only the columns, for the core's rule on gaps */
 } FormObject;
 
 /* One call of add or extend. */
@@ -25,7 +25,8 @@ typedef struct {
     Rows rows;
     Held *held;                         /* per input */
     const char **values, **next_values; /* per column */
-    PyObject *kept, *kept_active;
+    Held held_active;
+    PyObject *kept; /* the rows that this is one of */
     int tree_count;
     float one_priority[MAX_TREES], *many_priorities;
     const float *priorities[MAX_TREES];
@@ -43,19 +44,20 @@ static inline bool is_given(PyObject *value) { return value && value != Py_None;
 static inline void call_init(Call *call, FormObject *form, Held *held, const char **pointers) {
     call->form = form;
     call->held = held;
-    for (int index = 0; index < form->input_count; index++) held[index].owner = NULL;
+    for (int index = 0; index < form->input_count; index++) held[index].given = held[index].owner = NULL;
+    call->held_active.given = call->held_active.owner = NULL;
     call->values = pointers;
     call->next_values = pointers + form->input_count;
-    call->priority = call->active = call->kept = call->kept_active = NULL;
+    call->priority = call->active = call->kept = NULL;
     call->many_priorities = NULL;
     call->leading.count = call->tree_count = 0;
     call->rows = (Rows){1, call->values, call->next_values, call->priorities, NULL};
 }
 
 static inline void call_free(Call *call) {
-    for (int index = 0; index < call->form->input_count; index++) Py_XDECREF(call->held[index].owner);
+    for (int index = 0; index < call->form->input_count; index++) held_clear(&call->held[index]);
     Py_XDECREF(call->kept);
-    Py_XDECREF(call->kept_active);
+    held_clear(&call->held_active);
     if (call->many_priorities) free(call->many_priorities);
 }
 
@@ -68,6 +70,8 @@ bool find_values(Call *call, PyObject *const *args, Py_ssize_t count, PyObject *
 bool find_time_axis(Call *call);
 bool read_values(Call *call);
 bool conversion_failed(void);
+/* For Python's conversions: a new array of which rows are active, or None. */
+PyObject *active_array(const Call *call);
 
 bool same_columns(const Ring *first, const Ring *second);
 PreparedObject *new_prepared(FormObject *form);

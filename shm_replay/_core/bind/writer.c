@@ -71,8 +71,12 @@ static bool read_priority(WriterObject *self, const Ring *ring, Call *call) {
         !(call->many_priorities = malloc(call->rows.count * (size_t)ring->tree_count * sizeof(float) + 1)))
         return PyErr_NoMemory();
     if (fill_priorities(ring, call, call->priority, NULL)) return true;
-    PyObject *each = PyObject_CallMethod((PyObject *)self, "_convert_priority", "sONO", call->verb, call->priority,
-                                         shape_tuple(&call->leading), call->kept_active ? call->kept_active : Py_None);
+    PyObject *reals = read_reals(call->priority, &call->leading);
+    bool is_read = reals && fill_priorities(ring, call, reals, NULL);
+    Py_XDECREF(reals);
+    if (is_read) return true;
+    PyObject *each = PyObject_CallMethod((PyObject *)self, "_convert_priority", "sONN", call->verb, call->priority,
+                                         shape_tuple(&call->leading), active_array(call));
     bool filled = each && fill_priorities(ring, call, NULL, each);
     Py_XDECREF(each);
     return filled || conversion_failed();

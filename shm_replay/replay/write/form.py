@@ -1,10 +1,9 @@
 """Checking and converting rows, for every way of writing: `prepare` gives them exactly as they will be stored.
 
-The core reads the usual values itself (bind/values.c), and calls `flatten` and `convert` for the rest.
+The core reads the usual rows itself (bind/nesting.c and values.c), and calls `flatten` and `convert` for the rest.
 """
 
 import reprlib
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -27,16 +26,11 @@ class Form(native.Form):
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        inputs, places = [], dict(_OPTIONS)
-        for place, leaf in enumerate(schema.leaves):
-            top, field = leaf.path[0], leaf.field
-            key = sys.intern(str(top)) if len(leaf.path) == 1 and top not in _OPTIONS else None
-            finite = field.finite and field.dtype.kind in "fc"
-            inputs.append((key, leaf.column, leaf.is_next, finite, field.dtype, field.shape))
-            if key:
-                places[key] = place
-        super().__init__(inputs, places)
-        self._names = list(places)[len(_OPTIONS) :]
+        inputs = [
+            (leaf.column, leaf.is_next, leaf.field.finite, leaf.field.dtype, leaf.field.shape) for leaf in schema.leaves
+        ]
+        super().__init__(inputs, schema.places, {name: part for part, name in enumerate(schema.places)} | _OPTIONS)
+        self._names = [name for name, place in schema.places.items() if isinstance(place, int)]
 
     def row(self, values: Sequence[Any]) -> dict[str, Any]:
         """One value for each leaf, nested as the fields are."""
