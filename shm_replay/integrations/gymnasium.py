@@ -69,16 +69,23 @@ class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if self._obs is None:
+        before = self._obs
+        if before is None:
             raise InvalidInput("the episode has ended or not begun. Call reset() before step().")
-        row = {"obs": self._obs, "action": snapshot(action)}
-        if self._extras:
-            row.update(snapshot(dict(self._extras(self.env))))
+        chosen = snapshot(action)
+        extras = snapshot(dict(self._extras(self.env))) if self._extras else None
         obs, reward, terminated, truncated, info = self.env.step(action)
-        self._obs = None if is_set(terminated) or is_set(truncated) else snapshot(obs)
-        row.update(reward=reward, next_obs=obs, terminated=terminated, truncated=truncated)
+        goes_on = (terminated is False and truncated is False) or not (is_set(terminated) or is_set(truncated))
+        self._obs = snapshot(obs) if goes_on else None
         try:
-            self.ids = self.writer.add(row)
+            if extras is None:  # keywords need no dict
+                self.ids = self.writer.add(
+                    obs=before, action=chosen, reward=reward, terminated=terminated, truncated=truncated, next_obs=obs
+                )
+            else:
+                row = {"obs": before, "action": chosen, **extras}
+                row.update(reward=reward, next_obs=obs, terminated=terminated, truncated=truncated)
+                self.ids = self.writer.add(row)
         except InvalidInput:
             self.writer.end_episode()  # the environment has moved on without this step
             raise
@@ -116,12 +123,13 @@ class _VectorRecorder(VectorWrapper):
             row.update(snapshot(dict(self._extras(self.env))))
         obs, reward, terminated, truncated, info = self.env.step(actions)
         active, ended, next_obs = ~self._ended, _ended(terminated, truncated), obs
-        if self._mode == AutoresetMode.SAME_STEP:
-            next_obs = snapshot(obs) if ended.any() else obs
-            for index in np.flatnonzero(ended):
-                _put(next_obs, int(index), info["final_obs"][index])
+        if self._mode is AutoresetMode.SAME_STEP:
+            indices = ended.nonzero()[0].tolist()
+            next_obs = snapshot(obs) if indices else obs
+            for index in indices:
+                _put(next_obs, index, info["final_obs"][index])
         else:
-            self._ended = ended | (self._ended & (self._mode == AutoresetMode.DISABLED))
+            self._ended = ended | self._ended if self._mode is AutoresetMode.DISABLED else ended
         self._obs = snapshot(obs)
         row.update(reward=reward, next_obs=next_obs, terminated=terminated, truncated=truncated)
         try:

@@ -36,6 +36,8 @@ class Target:
 
 def as_array(value: Any) -> Array:
     """Raises TypeError or ValueError for what is no array."""
+    if type(value) is np.ndarray and value.dtype.kind != "V":
+        return value
     if hasattr(value, "detach"):  # a PyTorch tensor, which numpy refuses if it has a gradient
         value = value.detach().cpu()
         if str(value.dtype).startswith(("torch.bfloat", "torch.float8")):

@@ -37,6 +37,7 @@ class Writer(native.Writer, Closing):
         self._store: Store | None = store
         self._address, self._spec = store.address, store.spec
         self._streams = None if streams is None else options.whole(streams, "streams", 1, MAX_STREAMS)
+        self._every_stream = np.ones(self._streams or 1, bool)
         cuts_at_gaps = options.one_of(on_gap, "on_gap", ["refuse", "cut"]) == "cut"
         self._form, relays = self._form_type(store.spec.schema), type(self)._commit is not Writer._commit
         super().__init__(store.ring, self._form, self._address, self._streams or 0, cuts_at_gaps, relays)
@@ -56,11 +57,12 @@ class Writer(native.Writer, Closing):
         """Cut the open episode of every stream, or of those true in `active`. It then counts as truncated."""
         if not self._spec.episodic:
             raise InvalidInput(f"{self._address} has no episodes to end. Create it with episodic=True.")
-        leading = () if self._streams is None else (self._streams,)
-        chosen = np.ones(leading, bool)
+        chosen = self._every_stream
         if active is not None:
+            leading = () if self._streams is None else (self._streams,)
             chosen = self._form.convert(self._address, "end_episode", native.ACTIVE_OPTION, active, leading, None)
-        self._cut(chosen.reshape(-1))
+            chosen = chosen.reshape(-1)
+        self._cut(chosen)
 
     def close(self) -> None:
         """Cut the open episodes and give up the handle."""
