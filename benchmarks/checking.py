@@ -11,7 +11,7 @@ from benchmarks.workloads import BATCH, EXTEND, Workload
 _CAPACITY = 4 * BATCH  # small enough to overwrite row by row, large enough that a batch misses most rows
 
 
-def _require(holds: bool | np.bool_, problem: str) -> None:
+def require(holds: bool | np.bool_, problem: str) -> None:
     if not holds:
         raise AssertionError(problem)
 
@@ -20,7 +20,7 @@ def draw(contender: Contender, workload: Workload, priority: float = 1.0) -> np.
     """Run one cycle, check every field of its batch, and give the rows' numbers."""
     batch = contender.unpack(contender.cycle(np.full(BATCH, priority, np.float32)))
     numbers = np.array(batch["action"]).reshape(-1)
-    _require(len(numbers) == BATCH, f"a batch has {len(numbers)} rows, not {BATCH}")
+    require(len(numbers) == BATCH, f"a batch has {len(numbers)} rows, not {BATCH}")
     workload.check(batch)
     return numbers
 
@@ -28,7 +28,7 @@ def draw(contender: Contender, workload: Workload, priority: float = 1.0) -> np.
 def check_filled(contender: Contender, workload: Workload) -> None:
     """After `fill`, draws must come from all over the buffer."""
     quarters = set((draw(contender, workload) * 4 // workload.capacity).tolist())
-    _require(quarters == {0, 1, 2, 3}, "draws do not cover the rows that were stored")
+    require(quarters == {0, 1, 2, 3}, "draws do not cover the rows that were stored")
 
 
 def check_jobs(make: Maker, workload: Workload, *, prioritized: bool) -> None:
@@ -40,13 +40,13 @@ def check_jobs(make: Maker, workload: Workload, *, prioritized: bool) -> None:
         check_filled(contender, workload)
         if prioritized:
             favoured = draw(contender, workload, priority=1e6)
-            _require(np.isin(draw(contender, workload), favoured).mean() > 0.9, "draws do not follow the priorities")
+            require(np.isin(draw(contender, workload), favoured).mean() > 0.9, "draws do not follow the priorities")
 
         jobs = contender.jobs(workload)
         for _ in range(_CAPACITY):
             jobs["add"]()
-        _require((draw(contender, workload) == 1).all(), "add did not replace the oldest rows")
+        require((draw(contender, workload) == 1).all(), "add did not replace the oldest rows")
         for _ in range(_CAPACITY // EXTEND):
             jobs["extend"]()
         numbers = draw(contender, workload)
-        _require(EXTEND // 2 <= numbers.max() < EXTEND, "extend did not replace the oldest rows")
+        require(EXTEND // 2 <= numbers.max() < EXTEND, "extend did not replace the oldest rows")

@@ -12,6 +12,15 @@ from benchmarks.contenders import Contender, Rows
 from benchmarks.timing import Job
 from benchmarks.workloads import ALPHA, BATCH, BETA, EXTEND, Workload
 
+TIANSHOU_NAMES = {"obs": "obs", "next_obs": "obs_next", "action": "act", "reward": "rew", "done": "terminated"}
+SB3_NAMES = {
+    "obs": "observations",
+    "next_obs": "next_observations",
+    "action": "actions",
+    "reward": "rewards",
+    "done": "dones",
+}
+
 
 @dataclass
 class Converted(Contender):
@@ -34,7 +43,7 @@ class Converted(Contender):
         return self.columns(batch)
 
 
-def _torch() -> Any:
+def one_thread_torch() -> Any:
     import torch
 
     torch.set_num_threads(1)  # one core each; spinning threads would also slow whoever's turn is next
@@ -72,10 +81,11 @@ def tianshou(workload: Workload, _: contextlib.ExitStack) -> Contender:
     from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer
 
     buffer = PrioritizedReplayBuffer(workload.capacity, alpha=ALPHA, beta=BETA)
-    names = {"obs": "obs", "next_obs": "obs_next", "action": "act", "reward": "rew", "done": "terminated"}
 
     def renamed(rows: Rows) -> Rows:
-        return {names[name]: values for name, values in rows.items()} | {"truncated": np.zeros_like(rows["done"])}
+        return {TIANSHOU_NAMES[name]: values for name, values in rows.items()} | {
+            "truncated": np.zeros_like(rows["done"])
+        }
 
     def cycle(priorities: np.ndarray) -> Any:
         batch, indices = buffer.sample(BATCH)
@@ -88,13 +98,13 @@ def tianshou(workload: Workload, _: contextlib.ExitStack) -> Contender:
         cycle,
         many=lambda rows: ReplayBuffer.from_data(**renamed(rows), done=rows["done"]),
         one=lambda row: Batch(renamed(row)),
-        columns=lambda batch: {name: batch[theirs] for name, theirs in names.items()},
+        columns=lambda batch: {name: batch[theirs] for name, theirs in TIANSHOU_NAMES.items()},
     )
 
 
 def torchrl(workload: Workload, _: contextlib.ExitStack) -> Contender:
     """TensorDicts in the plain prioritized class, which is faster than the class made for them."""
-    torch = _torch()
+    torch = one_thread_torch()
     import torchrl._torchrl  # noqa: F401  (says why the trees do not load, where the sampler only says that they did not)
     from tensordict import TensorDict
     from torchrl.data import LazyTensorStorage, PrioritizedReplayBuffer
@@ -123,26 +133,19 @@ def torchrl(workload: Workload, _: contextlib.ExitStack) -> Contender:
 
 def stable_baselines(workload: Workload, _: contextlib.ExitStack) -> Contender:
     """Only its sampling is timed. Its `extend` is a loop of `add`, so rows are written straight into its arrays."""
-    _torch()
+    one_thread_torch()
     from gymnasium import spaces
     from stable_baselines3.common.buffers import ReplayBuffer
 
     capacity = workload.capacity
     observations = spaces.Box(0, 255, workload.shape, np.dtype(workload.dtype))
     buffer = ReplayBuffer(capacity, observations, spaces.Discrete(capacity), "cpu", handle_timeout_termination=False)
-    names = {
-        "obs": "observations",
-        "next_obs": "next_observations",
-        "action": "actions",
-        "reward": "rewards",
-        "done": "dones",
-    }
 
     def store(rows: Rows) -> None:
         end = buffer.pos + len(rows["action"])
         places = np.arange(buffer.pos, end) % capacity
         for name, values in rows.items():
-            array = getattr(buffer, names[name])
+            array = getattr(buffer, SB3_NAMES[name])
             array[places] = values.reshape(-1, *array.shape[1:])
         buffer.pos, buffer.full = end % capacity, buffer.full or end >= capacity
 
@@ -152,5 +155,5 @@ def stable_baselines(workload: Workload, _: contextlib.ExitStack) -> Contender:
         lambda _: buffer.sample(BATCH),
         many=dict,
         one=dict,
-        columns=lambda batch: {name: getattr(batch, theirs).numpy() for name, theirs in names.items()},
+        columns=lambda batch: {name: getattr(batch, theirs).numpy() for name, theirs in SB3_NAMES.items()},
     )

@@ -1,8 +1,11 @@
 """The figures of a race as a table, in which the cells that we lose stand out."""
 
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from importlib import metadata
 
-from benchmarks.timing import figure, print_table
+from benchmarks.timing import figure, machine, print_table
 
 OURS, BASELINE = "shm_replay", "numpy"
 
@@ -23,6 +26,35 @@ class Result:
         peers = [time for name, time in self.times.items() if name not in (OURS, BASELINE)]
         ours = self.times[OURS]
         return [f"{ours / self.times[BASELINE]:.2f}", f"{min(peers) / ours:.2f}" if peers else "n/a"]
+
+
+@dataclass
+class PeerLog:
+    """Which peers ran, and why the others did not."""
+
+    packages: set[str] = field(default_factory=set)
+    left_out: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # (peer, reason): where
+
+    @contextlib.contextmanager
+    def trying(self, name: str, package: str | None, where: str) -> Iterator[None]:
+        """A peer's failure is noted. That of a side without a package, ours or the baseline, is raised."""
+        try:
+            yield
+        except Exception as error:
+            if package is None:
+                raise
+            reason = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+            self.left_out.setdefault((name, reason), []).append(where)
+        else:
+            if package:
+                self.packages.add(package)
+
+    def print_heading(self, rounds: int) -> None:
+        versions = ", ".join(f"{package} {metadata.version(package)}" for package in sorted(self.packages))
+        print(f"{machine()}. Peers: {versions or 'none'}. Medians of {rounds} interleaved rounds.\n")
+
+    def absences(self) -> list[str]:
+        return [f"- {name} did not run ({', '.join(where)}): {why}" for (name, why), where in self.left_out.items()]
 
 
 def contenders_in(results: list[Result]) -> list[str]:

@@ -1,21 +1,19 @@
-"""Sampling, add and extend on full buffers, beside plain numpy and the peers: scripts/benchmark.sh"""
+"""Sampling, add and extend on full buffers, beside plain numpy and the peers: scripts/benchmark.sh rows"""
 
 import argparse
 import contextlib
 import dataclasses
 import gc
 import sys
-from importlib import metadata
-from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.checking import check_filled, check_jobs, draw
 from benchmarks.contenders import Maker, ours, ours_uniform, plain_numpy
-from benchmarks.results import BASELINE, OURS, Result, print_results
-from benchmarks.timing import machine, race
+from benchmarks.options import parse, racing_parser
+from benchmarks.results import BASELINE, OURS, PeerLog, Result, print_results
+from benchmarks.timing import race
 from benchmarks.workloads import WORKLOADS, Workload
 
-CHART = Path(__file__).resolve().parents[1] / "docs" / "performance.png"
 OURS_UNIFORM = f"{OURS} uniform"
 
 
@@ -46,8 +44,7 @@ class Benchmark:
     turn: float
     prioritized: list[Result] = dataclasses.field(default_factory=list)
     uniform: list[Result] = dataclasses.field(default_factory=list)
-    left_out: dict[tuple[str, str], list[str]] = dataclasses.field(default_factory=dict)  # (peer, reason): workloads
-    packages: set[str] = dataclasses.field(default_factory=set)  # of the peers that ran
+    peers: PeerLog = dataclasses.field(default_factory=PeerLog)
 
     def measure(self, workload: Workload) -> None:
         with contextlib.ExitStack() as stack:
@@ -70,41 +67,19 @@ class Benchmark:
                 draw(contender, workload)
 
     def report(self) -> None:
-        versions = ", ".join(f"{package} {metadata.version(package)}" for package in sorted(self.packages))
-        print(f"{machine()}. Peers: {versions or 'none'}. Medians of {self.rounds} interleaved rounds.\n")
+        self.peers.print_heading(self.rounds)
         print_results("Prioritized replay (numpy has no priorities)", self.prioritized)
         print_results("Uniform sampling", self.uniform)
-        for (name, reason), workloads in self.left_out.items():
-            print(f"- {name} did not run ({', '.join(workloads)}): {reason}")
+        print(*self.peers.absences(), sep="\n", flush=True)
 
     def _works(self, entry: Entry, workload: Workload) -> bool:
-        try:
+        with self.peers.trying(entry.name, entry.package, workload.name):
             check_jobs(entry.make, workload, prioritized=entry.prioritized)
-        except Exception as error:
-            if entry.package is None:
-                raise
-            reason = " ".join(f"{type(error).__name__}: {error}".split())[:300]
-            self.left_out.setdefault((entry.name, reason), []).append(workload.name)
-            return False
-        if entry.package:
-            self.packages.add(entry.package)
-        return True
+            return True
+        return False
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
-    parser.add_argument("--no-peers", action="store_true", help="only shm_replay and numpy")
-    parser.add_argument("--quick", action="store_true", help="to try it: a twentieth of the rows, and short rounds")
-    parser.add_argument("--chart", type=Path, help="by default docs/performance.png, unless the run is cut down")
-    arguments = parser.parse_args()
-    if not (arguments.chart or arguments.quick or arguments.no_peers) and set(arguments.workloads) == set(WORKLOADS):
-        arguments.chart = CHART
-    return arguments
-
-
-def main() -> None:
-    arguments = parse_arguments()
+def run(arguments: argparse.Namespace) -> list[Result]:
     entries = [entry for entry in ENTRIES if not (arguments.no_peers and entry.package)]
     benchmark = Benchmark(entries, rounds=3, turn=0.01) if arguments.quick else Benchmark(entries, rounds=9, turn=0.06)
     for name in arguments.workloads:
@@ -113,11 +88,13 @@ def main() -> None:
         benchmark.measure(dataclasses.replace(WORKLOADS[name], capacity=capacity))
         gc.collect()  # some peers' buffers are in reference cycles, and the next workload needs the memory
     benchmark.report()
-    if arguments.chart:
-        from benchmarks import chart  # matplotlib is needed for nothing else
+    return benchmark.prioritized
 
-        chart.draw(benchmark.prioritized, machine(), arguments.chart)
-        print(f"Wrote {arguments.chart}", file=sys.stderr)
+
+def main() -> None:
+    parser = racing_parser(__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
+    run(parse(parser))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
 """Timing side by side. Speeds on a shared machine drift, so contenders take turns and medians are compared."""
 
 import itertools
-import os
 import platform
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
+
+from benchmarks import processor
 
 Job = Callable[[], object]
 
@@ -33,6 +33,8 @@ def race(jobs: Mapping[str, Job], *, rounds: int = 9, turn: float = 0.1) -> dict
     for _ in range(rounds):
         for name, job in jobs.items():
             times[name].append(_seconds(job, calls[name]) / calls[name] * 1e6)
+            # One stall while counting would otherwise leave a job with short turns, all on cold caches.
+            calls[name] = max(round(turn * 1e6 / min(times[name])), 1)
     return {name: statistics.median(values) for name, values in times.items()}
 
 
@@ -48,6 +50,4 @@ def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def machine() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    model = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
-    return f"{model}, {os.cpu_count()} cores, Python {platform.python_version()}, numpy {np.__version__}"
+    return f"{processor.describe()}, Python {platform.python_version()}, numpy {np.__version__}"

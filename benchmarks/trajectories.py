@@ -37,14 +37,14 @@ def store(buffer: sr.Buffer, episodes: list[np.ndarray]) -> None:
             )
 
 
-def play_randomly(game: str) -> tuple[list[np.ndarray], float]:
+def play_randomly(game: str, steps: int = STEPS) -> tuple[list[np.ndarray], float]:
     """Episodes of 84x84 frames, and the bytes a step of RLlib's packing: both stacks, pickled, LZ4, base64."""
     gym.register_envs(ale_py)
     env = gym.make_vec(f"ALE/{game}-v5", num_envs=1)
     env.action_space.seed(0)
     stack, _ = env.reset(seed=0)
     episodes, packed, ended = [[stack[0, -1].copy()]], [], False
-    for step in range(STEPS):
+    for step in range(steps):
         stack, _, terminated, truncated, _ = env.step(env.action_space.sample())
         if ended:
             episodes.append([])

@@ -26,7 +26,10 @@ class Workload:
             "done": ("bool", ()),
         }
 
-    def rows(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
+    def rewards(self, numbers: np.ndarray) -> np.ndarray:
+        return (numbers % 1000).astype(np.float32)
+
+    def rows(self, numbers: np.ndarray, next_after: int = 1) -> dict[str, np.ndarray]:
         def spread(values: np.ndarray) -> np.ndarray:
             frames = np.empty((len(values), *self.shape), self.dtype)
             frames.reshape(len(values), -1)[:] = values[:, None] % 251
@@ -34,9 +37,9 @@ class Workload:
 
         return {
             "obs": spread(numbers),
-            "next_obs": spread(numbers + 1),
+            "next_obs": spread(numbers + next_after),
             "action": numbers.astype(np.int64),
-            "reward": (numbers % 1000).astype(np.float32),
+            "reward": self.rewards(numbers),
             "done": numbers % 7 == 0,
         }
 

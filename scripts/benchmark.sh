@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Run a benchmark beside the peers: scripts/benchmark.sh [NAME] [OPTIONS]
-# NAME is a module of benchmarks/, by default rows.
+# NAME is a module of benchmarks/, by default headline.
 # The first run sets the peers up in .venv-peers, which takes a few minutes. Set PYTHON to choose its interpreter.
 set -euo pipefail
 root=$(dirname -- "$(dirname -- "$(readlink -f -- "${BASH_SOURCE[0]}")")")
@@ -10,12 +10,12 @@ python=$venv/bin/python
 export PYTHONSAFEPATH=1 PYTHONPATH=$venv/path
 pip=("$python" -m pip install --quiet --disable-pip-version-check)
 
-name=rows
+name=headline
 if [[ $# -gt 0 && $1 != -* ]]; then
     name=$1
     shift
 fi
-if [[ ! -f $root/benchmarks/$name.py ]]; then
+if [[ ! -f $root/benchmarks/$name.py && ! -f $root/benchmarks/$name/__main__.py ]]; then
     echo "Error: there is no benchmarks/$name.py." >&2
     exit 2
 fi

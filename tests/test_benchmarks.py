@@ -4,12 +4,19 @@ import contextlib
 import dataclasses
 import io
 import re
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from benchmarks import long_episodes, waking
+from benchmarks.agents import checks, with_numpy, with_shm_replay
+from benchmarks.agents.jobs import JOBS
+from benchmarks.agents.racing import SIDES, AgentsBenchmark, Side
+from benchmarks.agents.ways import Recorder
 from benchmarks.checking import check_jobs
 from benchmarks.cliffs import __main__ as cliffs
 from benchmarks.cliffs.calls import CALLS
@@ -18,6 +25,7 @@ from benchmarks.cliffs.measuring import Steps
 from benchmarks.cliffs.setups import prioritized
 from benchmarks.cliffs.stage import Call
 from benchmarks.contenders import ours, ours_uniform, plain_numpy
+from benchmarks.processor import choose_kernels
 from benchmarks.results import Result
 from benchmarks.rows import ENTRIES, Benchmark, Entry
 from benchmarks.workloads import WORKLOADS
@@ -84,6 +92,88 @@ def test_a_wrong_peer_is_listed_and_not_timed(capsys):
 def test_the_cells_that_we_lose_are_flagged():
     result = Result("small", "add", {"shm_replay": 2.0, "numpy": 3.0, "peer": 1.0})
     assert [result.cell(name) for name in result.times] == ["2.00", "3.00", "**1.00**"]
+
+
+def run_module(*arguments):
+    command = [sys.executable, "-m", *arguments]
+    return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True, timeout=240).stdout
+
+
+def test_the_headline_runs_without_peers_and_draws_its_chart(tmp_path):
+    printed = run_module("benchmarks.headline", "--quick", "--no-peers", "--chart", tmp_path / "chart.png")
+    timed = re.findall(r"^\| [^|]+ \| ([^|]+) \| \d.* \| n/a \|$", printed, re.M)
+    assert timed == [job.name for job in JOBS.values()] + ["cycle", "add", "extend"] * 3 + ["sample"] * 3
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_avx512_can_be_turned_off():
+    if choose_kernels() != "avx512":
+        pytest.skip("this processor has no AVX-512")
+    printed = run_module("benchmarks.agents", "--quick", "--no-peers", "--avx2", "--jobs", "transitions")
+    assert re.search(r"family \d+, model \d+.* avx2 kernels, numpy up to (X86_V3|AVX2),", printed), printed
+
+
+def test_a_missing_peer_is_listed_and_the_others_are_timed(capsys):
+    benchmark = AgentsBenchmark([*SIDES[:2], Side("absent", "with_absent", "absent")], rounds=1, turn=0.001)
+    benchmark.measure(JOBS["list"])
+    benchmark.report()
+    assert list(benchmark.results[0].times) == ["shm_replay", "numpy"]
+    assert "- absent did not run (add a list and an int32): ModuleNotFoundError" in capsys.readouterr().out
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.mark.parametrize(
+    ("job", "name"),
+    [(job, name) for job in ("n-step", "sequences") for name in ("obs", "next_obs", "reward", "done")]
+    + [("sequences", "mask")],
+)
+def test_windows_with_a_wrong_field_fail(job, name, stack):
+    job = JOBS[job].shrunk(100)
+    (right,) = with_shm_replay.drawers(job, stack).values()
+    checks.check_draws(job, right)
+
+    def unpack(batch):
+        rows = right.unpack(batch)
+        return rows | {name: np.roll(rows[name], 1, axis=0)}
+
+    with pytest.raises(AssertionError, match=f"^{name} is not what was stored"):
+        checks.check_draws(job, dataclasses.replace(right, unpack=unpack))
+
+
+def test_windows_that_ignore_priorities_or_most_rows_fail(stack):
+    job = JOBS["n-step"].shrunk(100)
+    (uniform,) = with_numpy.drawers(job, stack).values()
+    with pytest.raises(AssertionError, match="priorities"):
+        checks.check_priorities(job, dataclasses.replace(uniform, prioritized=True))
+    with pytest.raises(AssertionError, match="do not cover"):
+        checks.check_draws(job, dataclasses.replace(uniform, unpack=lambda _: job.transitions(np.arange(job.size))))
+
+
+def test_adds_and_steps_that_are_not_stored_fail(stack):
+    job, recording = JOBS["nested"], JOBS["record"]
+    losing = dataclasses.replace(with_numpy.adder(job.row(1), stack), add=lambda row: lambda: None)
+    with pytest.raises(AssertionError, match="obs_a is not what was stored"):
+        checks.check_adds(job, losing)
+    right = with_shm_replay.recorder(recording, stack)
+    with pytest.raises(AssertionError, match="next_obs is not what was stored"):
+        checks.check_recording(
+            recording, Recorder(right.step, lambda n: right.first(n) | {"next_obs": right.first(n)["obs"]})
+        )
+
+
+@pytest.mark.parametrize("name", waking.WAITS)
+def test_every_sleeper_waits_and_is_woken(name):
+    assert waking.measure(name, count=3, seconds=0.02)[0] == name  # it raises if a sleeper does not
+
+
+def test_the_windows_of_long_episodes_pass_their_checks():
+    rows = long_episodes.measure((10, 270), 1080, rounds=1, turn=0.001)
+    assert [row[0] for row in rows] == list(long_episodes.WINDOWS)
 
 
 def test_every_public_name_is_measured_for_cliffs_or_cannot_have_one():
