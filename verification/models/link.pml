@@ -1,7 +1,7 @@
-/* A stream's links (write.c, stream.c, window.c), in a buffer with next_* values.
+/* A stream's links (write.c, stream.c, walk.c, reap.c), in a buffer with next_* values.
  *
  * Writer 2 stores two steps and a tail, for an episode that either ends or is cut. Writer 3 stores two steps
- * of another stream, in the same three slots. Writer 2 may die, and so may heir 4, whom heir 6 then follows.
+ * of another stream, in the same three slots. Writer 2 may die, and heir 4 may die or give up, for heir 6 to follow.
  * A reader relies on true_links, so it is tried without the heirs. Taking a slot, and an heir's
  * verified read of a header, are one step each here: ring.pml shows that they act as one. */
 #define CAPACITY 3
@@ -12,10 +12,14 @@ mtype = {
     LAST_LOOK,       /* one_stream: walk_still_holds, after the copy */
     OPEN_SEAT,       /* true_links: is_open_under compares the seat */
     LINK_SWAP,       /* true_links: the comparison in stream_link's swap */
-    CUT_SWAP,        /* true_links: the comparison in stream_end_abandoned's swap */
+    CUT_SWAP,        /* true_links: the comparison in end_stream's swap */
     ALREADY_LAST,    /* true_cuts: stream_finish_link does not cut an episode that ended */
-    FINISH_LINK,     /* no_lost_link: settle links the row that was published last */
-    END_ABANDONED    /* no_open_link: settle ends the dead writer's streams */
+    FINISH_LINK,     /* no_lost_link: finish_write links the row that was published last */
+    END_ABANDONED,   /* no_open_link: end_streams ends the dead writer's streams */
+    HOLD_FIRST,      /* no_open_link: tickets_hold shows a ticket before its row is written */
+    FIRST_OPEN,      /* no_open_link: begin_tickets sets oldest_open if there is none */
+    OLDER_OPEN,      /* no_open_link: begin_tickets keeps it if there is one */
+    SWEEP_FIRST      /* no_open_link: end_streams moves oldest_open only past what it has swept */
 };
 bit one_stream = 1, true_links = 1, true_cuts = 1, no_lost_link = 1, no_open_link = 1;
 
@@ -28,7 +32,7 @@ bit one_stream = 1, true_links = 1, true_cuts = 1, no_lost_link = 1, no_open_lin
 byte head = CAPACITY;
 byte stamp[CAPACITY], next[CAPACITY], previous[CAPACITY], step[CAPACITY];
 byte value[CAPACITY]; /* ten times the writer, plus the row's index */
-byte holder = 2, working; /* of seat 0 */
+byte holder = 2, working, tickets_to, oldest_open; /* of seat 0 */
 bit ends; /* whether the environment ends writer 2's episode */
 
 #define IS_OPEN_UNDER(link) ((link) & OPEN && (SEAT(link) == SEAT(me) || !KEEPS(OPEN_SEAT)))
@@ -49,12 +53,28 @@ inline stream_link(from, flags, target) {
     fi
 }
 
-/* append and store_row. It gives up where the C would take another ticket. */
+inline finish_call() {
+    if
+    :: d_step { me == 2 -> oldest_open = newest; tickets_to = (KEEPS(HOLD_FIRST) -> tickets_to : head); working = 0 }
+    :: me != 2
+    fi
+}
+
+/* append and store_row, with a call for each step and for a cut. It gives up where the C would take another ticket.
+ * Only an heir reads the seat, so stores to it that follow each other share a step, unless their order matters. */
 proctype writer(byte me; byte rows) {
     byte index, id, newest, link;
     {
         do
-        :: d_step { index < rows -> id = head; head++; working = (me == 2 -> SLOT(id) + 1 : working) }
+        :: d_step { index < rows -> id = head; head++ }
+            if
+            :: d_step { me == 2 -> tickets_to = (KEEPS(HOLD_FIRST) -> id + 1 : tickets_to) }
+                d_step {
+                    oldest_open = ((oldest_open -> KEEPS(OLDER_OPEN) : !KEEPS(FIRST_OPEN)) -> oldest_open : id);
+                    working = SLOT(id) + 1
+                }
+            :: me != 2
+            fi;
             if
             :: d_step {
                 (stamp[SLOT(id)] & BUSY -> !alive[NUMBER(stamp[SLOT(id)])] : stamp[SLOT(id)] < id) ->
@@ -70,20 +90,28 @@ proctype writer(byte me; byte rows) {
             }
             stamp[SLOT(id)] = id;
             stream_link(newest, (index == 2 && !ends -> LAST | CUT : 0), id);
-            d_step { newest = id; id = 0; index++ }
+            atomic {
+                newest = id; id = 0; index++;
+                if
+                :: index == 2 && ends /* the tail is in the same call */
+                :: else -> finish_call()
+                fi
+            }
         :: index == rows -> break
         od;
-        atomic { working = (me == 2 -> 0 : working); id = 0; newest = 0; index = 0 }
+        atomic { finish_call(); id = 0; newest = 0; index = 0 }
     } unless { d_step { !alive[me] -> id = 0; newest = 0; index = 0; link = 0 } }
 }
 
 #define FORGET id = 0; before = 0; flags = 0; link = 0
-#define SCANS (KEEPS(END_ABANDONED) && back < CAPACITY && back < top - CAPACITY)
-#define SCANNED SLOT(top - back - 1)
+#define SCANS (KEEPS(END_ABANDONED) && oldest_open && oldest_open < tickets_to)
+#define FIRST_TO_SEARCH (tickets_to - oldest_open > CAPACITY -> tickets_to - CAPACITY : oldest_open)
+#define SCANNED SLOT(FIRST_TO_SEARCH)
 #define IS_ABANDONED (IS_ID(stamp[SCANNED]) && IS_OPEN_UNDER(next[SCANNED]))
-/* settle: slot_vacate, stream_finish_link and stream_end_abandoned. */
+#define MOVE_ON oldest_open = FIRST_TO_SEARCH + 1
+/* finish_write, and end_streams in pieces of one slot. */
 proctype heir(byte me) {
-    byte id, before, flags, link, top, back;
+    byte id, before, flags, link;
 end:
     d_step { holder == me - 2 && !alive[me - 2] -> alive[me] = 1; holder = me }
     {
@@ -99,14 +127,17 @@ end:
         :: !working || stamp[working - 1] != (BUSY | 2) && !(IS_ID(stamp[working - 1]) && KEEPS(FINISH_LINK))
         fi;
 
-        atomic { top = head; FORGET }
+        atomic { working = 0; FORGET }
         do
-        :: d_step { SCANS && !IS_ABANDONED -> back++; FORGET }
+        :: d_step { SCANS && !IS_ABANDONED -> MOVE_ON }
         :: d_step {
             SCANS && IS_ABANDONED ->
             id = stamp[SCANNED];
             before = (!(step[SCANNED] & TAIL) && INDEX(step[SCANNED]) -> previous[SCANNED] : 0);
-            back++
+            if
+            :: !KEEPS(SWEEP_FIRST) -> MOVE_ON
+            :: else
+            fi
            }
             d_step {
                 if
@@ -115,10 +146,11 @@ end:
                 fi;
                 before = 0
             }
-            stream_link(id, 0, 0)
-        :: d_step { !SCANS -> working = 0; holder = 0; alive[me] = 0; top = 0; back = 0; FORGET }
+            stream_link(id, 0, 0);
+            d_step { oldest_open = (KEEPS(SWEEP_FIRST) -> FIRST_TO_SEARCH + 1 : oldest_open); FORGET }
+        :: d_step { !SCANS -> oldest_open = 0; tickets_to = 0; holder = 0; alive[me] = 0 }
         od
-    } unless { d_step { !alive[me] -> top = 0; back = 0; FORGET } }
+    } unless { d_step { !alive[me] -> FORGET } }
 }
 
 /* A transition: `visit` for a step and for its successor, the copy, and walk_still_holds. */

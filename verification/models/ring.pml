@@ -1,8 +1,8 @@
-/* The ring: claiming, publishing, reading and counting (write.c, slot.h, slot.c, handle.c).
+/* The ring: claiming, publishing, reading and counting (write.c, slot.h, slot.c, reap.c).
  *
  * Writers 2 and 3 share two slots and lap each other. Heirs 4 and 6 clear up after writer 2, the second
  * should the first die too. Any two of 2, 3 and 4 may die, or one where there is a reader. Nobody clears
- * up after writer 3. */
+ * up after writer 3. The tickets that a seat shows are in the other models, as nothing here reads them. */
 #define CAPACITY 2
 #include "common.inc"
 
@@ -16,8 +16,8 @@ mtype = {
     COUNT_FIRST,      /* exact_count: slot_publish counts before it stores the id */
     DEAD_UNCOUNTED,   /* exact_count: steps_stored leaves out a dead writer's slot */
     WORKING_FIRST,    /* exact_count: slot_take calls work_on before it swaps */
-    OWN_SEAT,         /* one_writer_a_slot: settle vacates only a slot of its seat */
-    VACATE            /* no_lost_slot: settle vacates it */
+    OWN_SEAT,         /* one_writer_a_slot: finish_write vacates only a slot of its seat */
+    VACATE            /* no_lost_slot: finish_write vacates it */
 };
 bit no_torn_row = 1, one_writer_a_slot = 1, oldest_goes = 1, exact_count = 1, no_lost_slot = 1;
 
@@ -91,7 +91,7 @@ proctype writer(byte me; byte tickets) {
     } unless { d_step { !alive[me] -> id = 0; tickets = 0; tail = 0; FORGET } }
 }
 
-/* reap_the_dead, take_seat and settle. */
+/* inherit and finish_write. */
 proctype heir(byte me) {
     byte slot, seen;
     bit counted, took;

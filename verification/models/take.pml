@@ -90,7 +90,7 @@ inline reserve_room() {
     :: d_step { IS_AWAKE -> BEGIN_POLL; first = head; ticket = head }
         looks_on = starved_at == first && KEEPS(STARVED);
         do
-        :: stamp_under((ticket - CAPACITY));
+        :: stamp_under(ticket - CAPACITY);
             atomic {
                 d_step {
                     if
