@@ -55,35 +55,111 @@ def test_aarch64_build_runs(tmp_path):
     print(succeed("qemu-aarch64", build.link(tmp_path / "protocol"), ROUNDS))
 
 
+# The file, the right text and the wrong one, the scenario that finds it, and what it then says.
 FAULTS = {
     "unordered unlock": (
         "index/lock.c",
         "atomic_store(&control->lock_owner, 0)",
         "STORE(control->lock_owner, 0, relaxed)",
+        "flat",
         "data race",
     ),
     "unordered publish": (
         "ring/slot.h",
         "STORE(row->stamp, id, release)",
         "STORE(row->stamp, id, relaxed)",
+        "flat",
         "data race",
     ),
-    "joined episodes": ("ring/stream.c", "(link & (LAST | CUT)) | flags", "flags", "check failed"),
-    "stale sums": ("index/index.c", "if (fold.count) refresh_changed(&fold);", "", "check failed"),
+    "joined episodes": ("ring/stream.c", "(link & (LAST | CUT)) | flags", "flags", "episodes", "batches.c"),
+    "stale sums": ("index/index.c", "if (fold.count) refresh_changed(&fold);", "", "flat", "== sum"),
+    "marks lost between pieces": (
+        "index/dirty.c",
+        "if (left) atomic_fetch_or",
+        "if (0) atomic_fetch_or",
+        "flat, with two levels of dirty bits",
+        "== mass",
+    ),
+    "a sweep given up": (
+        "recover/reap.c",
+        "if (first_to_search(heir) == UINT64_MAX)",
+        "if (1)",
+        "episodes",
+        "!(link & OPEN)",
+    ),
+    "early rows stay hidden": (
+        "read/sieve.c",
+        "set_stretch(sieve, rows->first, rows->tip, true);",
+        "",
+        "taking steps",
+        "is_drawable_but_hidden",
+    ),
+    "a slow writer's row stays hidden": (
+        "read/sieve.c",
+        "tickets_settled(sieve->ring)",
+        "LOAD(sieve->ring->control->head, acquire)",
+        "taking steps",
+        "is_drawable_but_hidden",
+    ),
+    "steps left of an undone draw": (
+        "read/draw.c",
+        "filled = draw->filling.steps = 0",
+        "filled = 0",
+        "episodes",
+        "all_steps",
+    ),
+    "a hit wipes the mark": (
+        "read/draw.c",
+        "seen, seen + 1)",
+        "seen, (seen + 1) & ~TAKEN)",
+        "taking",
+        "went_to_two_learners",
+    ),
+    "half a take": ("read/take.c", "? is_taken(row) :", "? false :", "taking rows", "is_all_or_none"),
+    "a slow writer's row is skipped": (
+        "read/take.c",
+        "is_taken(row)) return may_come;",
+        "is_taken(row)) return false;",
+        "taking",
+        "is_skipped",
+    ),
+    "nobody hears of a return": (
+        "read/take.c",
+        "control->returns, 1)",
+        "control->returns, 0)",
+        "giving episodes back",
+        "left_behind",
+    ),
+    "a window loses its later steps": (
+        "write/room.c",
+        "if (!holds(row = row_of(ring, id), id)) break;",
+        "break;",
+        "taking steps",
+        "was_lost_untaken",
+    ),
+    "an episode loses its later steps": (
+        "write/room.c",
+        "holds(row = row_of(ring, first), first) &&",
+        "holds(row, first) &&",
+        "taking episodes",
+        "was_lost_untaken",
+    ),
 }
 
 
-@pytest.mark.parametrize(("file", "right", "wrong", "finding"), FAULTS.values(), ids=FAULTS)
-def test_a_planted_fault_is_found(for_threads, tmp_path, file, right, wrong, finding):
+@pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
+def test_a_planted_fault_is_found(for_threads, tmp_path, fault):
     """Neither the suppressions nor the test's own synchronisation hide one. One try in a few finds it."""
+    file, right, wrong, scenario, finding = fault
     text = (CORE / file).read_text()
     assert text.count(right) == 1, f"{file} has changed: plant this fault anew"
     (tmp_path / file).parent.mkdir()
     (tmp_path / file).write_text(text.replace(right, wrong))
     source = tmp_path / file if file.endswith(".c") else CORE / "write/write.c"
     program = for_threads.link(tmp_path / "protocol", [source])
-    command = [*without_random_addresses(), program, 2]
     for seed in range(100):
-        if (result := run(*command, seed, TSAN_OPTIONS=TSAN_OPTIONS)).returncode:
+        report = run(*without_random_addresses(), program, 5, seed, scenario, TSAN_OPTIONS=TSAN_OPTIONS).stdout
+        if finding in report:
             break
-    assert finding in result.stdout, result.stdout
+    print("tries:", seed + 1)
+    assert finding in report, report

@@ -1,6 +1,7 @@
 /* What must be true of a ring at rest, whoever died in it. */
 #include "index/index.h"
 #include "index/lock.h"
+#include "recover/reap.h"
 #include "ring/slot.h"
 #include "test.h"
 
@@ -43,8 +44,10 @@ static void audit_tree(const Ring *ring, int index) {
         }
 }
 
-void audit(Ring *ring) {
+void audit(Actor *actor) {
+    Ring *ring = &actor->ring;
     u64 claimed = steps_stored(ring), steps = 0; /* exact even before the dead are reaped */
+    while (!reap_the_dead(ring, small_effort(actor))) continue;
     Handle handle;
     CHECK(handle_open(&handle, ring, READING) == OK);
     for (u64 slot = 0; slot < ring->capacity; slot++) {
@@ -59,7 +62,8 @@ void audit(Ring *ring) {
         steps++;
     }
     CHECK(steps == claimed && steps == steps_stored(ring));
-    CHECK(index_enter(&handle, &(Folding){0}, ENDLESS_EFFORT) == OK);
+    Folding folding = {0};
+    CHECK(IN_PIECES(index_enter(&handle, &folding, small_effort(actor))) == OK);
     for (int tree = 0; tree < ring->tree_count; tree++) audit_tree(ring, tree);
     lock_release(&handle);
     handle_close(&handle);

@@ -1,19 +1,11 @@
-/* Usage: protocol [ROUNDS [SEED]]. Each round lets the actors run until enough has happened, and then audits. */
+/* Usage: protocol [ROUNDS [SEED [SCENARIO]]]. In each round the actors run until enough has happened. */
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include "ring/random.h"
 #include "test.h"
 
-enum { WRITERS = 3, LEARNERS = 2, SECONDS_A_ROUND = 60 };
-
-typedef struct {
-    const char *name;
-    u64 capacity, chunks;
-    bool episodic, has_next;
-} Scenario;
+enum { WRITERS = 3, SAMPLERS = 2, TAKERS = 2, SECONDS_A_ROUND = 60 };
 
 static const Scenario SCENARIOS[] = {
     {"flat", .capacity = 21},
@@ -22,10 +14,19 @@ static const Scenario SCENARIOS[] = {
     {"episodes", .capacity = 45, .episodic = true},
     {"episodes with next values", .capacity = 45, .episodic = true, .has_next = true},
     {"episodes with next values, compressed", .capacity = 70, .chunks = 128, .episodic = true, .has_next = true},
+    {"taking", .capacity = 21, .has_takers = true},
+    {"taking rows", .capacity = 21, .has_takers = true, .back_pressure = FOR_STEPS},
+    {"taking steps", .capacity = 45, .episodic = true, .has_next = true, .has_takers = true,
+     .back_pressure = FOR_STEPS},
+    {"taking episodes", .capacity = 90, .episodic = true, .has_next = true, .has_takers = true,
+     .back_pressure = FOR_EPISODES},
+    {"giving episodes back", .capacity = 90, .episodic = true, .has_takers = true, .gives_back = true,
+     .back_pressure = FOR_EPISODES},
 };
 
-static const u64 ENOUGH[EVENTS] = {[ROWS] = 600,      [DRAWN] = 200, [UPDATES] = 50, [SUGGESTIONS] = 20,
-                                   [NOTES_READ] = 10, [SAVED] = 20,  [DEATHS] = 2};
+static const u64 ENOUGH[EVENTS] = {[ROWS] = 600,      [DRAWN] = 200,        [SIEVED] = 5,      [RAGGED_ROWS] = 20,
+                                   [UPDATES] = 50,    [SUGGESTIONS] = 20,   [NOTES_READ] = 10, [SAVED] = 20,
+                                   [ROWS_TAKEN] = 50, [WAITS_FOR_ROOM] = 5, [PIECES] = 20,     [DEATHS] = 2};
 static Word events[EVENTS]; /* relaxed, so that counting hides no race from ThreadSanitizer */
 
 void fail(const char *file, int line, const char *condition) {
@@ -41,23 +42,29 @@ bool is_over(void) {
     return true;
 }
 
-static void *write_rows(void *actor) { return live(actor, be_writer), NULL; }
-static void *learn(void *actor) { return live(actor, be_learner), NULL; }
-
-static void play_round(const Ring *ring, u64 *random) {
-    Actor actors[WRITERS + LEARNERS];
-    pthread_t threads[WRITERS + LEARNERS];
+static void play_round(const Scenario *scenario, const Ring *ring, u64 *random) {
     for (int event = 0; event < EVENTS; event++) STORE(events[event], 0, relaxed);
+    if (!scenario->episodic) happened(RAGGED_ROWS, ENOUGH[RAGGED_ROWS]);
+    if (!scenario->has_takers) happened(ROWS_TAKEN, ENOUGH[ROWS_TAKEN]);
+    if (!scenario->back_pressure) happened(WAITS_FOR_ROOM, ENOUGH[WAITS_FOR_ROOM]);
     alarm(SECONDS_A_ROUND); /* a hang ends in SIGALRM */
-    for (int at = 0; at < WRITERS + LEARNERS; at++) {
-        actors[at] = (Actor){.ring = *ring, .random = random_bits(random)};
-        CHECK(!pthread_create(&threads[at], NULL, at < WRITERS ? write_rows : learn, &actors[at]));
+
+    int count = WRITERS + SAMPLERS + scenario->has_takers * TAKERS;
+    Actor actors[count], *last = &actors[count - 1];
+    pthread_t threads[count];
+    for (int at = 0; at < count; at++) {
+        actors[at] = (Actor){.scenario = scenario, .ring = *ring, .random = random_bits(random)};
+        actors[at].life = at < WRITERS ? be_writer : at < WRITERS + SAMPLERS ? be_sampler : be_taker;
+        CHECK(!pthread_create(&threads[at], NULL, live, &actors[at]));
     }
-    for (int at = 0; at < WRITERS + LEARNERS; at++) CHECK(!pthread_join(threads[at], NULL));
-    for (int at = 0; at < WRITERS + LEARNERS; at++) presence_close(&actors[at].ring.presence);
-    Ring view = *ring;
-    audit(&view);
-    presence_close(&view.presence);
+    for (int at = 0; at < count; at++) CHECK(!pthread_join(threads[at], NULL));
+    audit(last);
+    if (scenario->has_takers) take_the_rest(last);
+    ledger_close(scenario->back_pressure);
+    for (Actor *actor = actors; actor <= last; actor++) {
+        taker_close(&actor->taker);
+        presence_close(&actor->ring.presence);
+    }
 }
 
 static u64 total_of(const Ring *ring, int counter) {
@@ -81,6 +88,7 @@ static void play(const Scenario *scenario, u64 rounds, u64 *random) {
         .min_size = 1,
         .chunk_count = scenario->chunks,
         .episodic = scenario->episodic,
+        .back_pressure = scenario->back_pressure,
         .column_count = scenario->episodic ? MOST_COLUMNS : TERMINATED,
         .columns = columns,
         .annotation_count = 1,
@@ -101,11 +109,12 @@ static void play(const Scenario *scenario, u64 rounds, u64 *random) {
     u64 deaths = 0;
     for (u64 round = 0; round < rounds || !total_of(&ring, TAKEOVERS); round++) {
         CHECK(round < rounds + 1000);
-        play_round(&ring, random);
+        play_round(scenario, &ring, random);
         deaths += LOAD(events[DEATHS], relaxed);
     }
-    printf("%s: %lu rows added, %lu drawn, %lu deaths, %lu takeovers\n", scenario->name, total_of(&ring, ADDED),
-           total_of(&ring, SAMPLED), deaths, total_of(&ring, TAKEOVERS));
+    printf("%s: %lu rows added, %lu drawn, %lu taken, %lu deaths, %lu takeovers\n", scenario->name,
+           total_of(&ring, ADDED), total_of(&ring, SAMPLED), total_of(&ring, TAKEN_STEPS), deaths,
+           total_of(&ring, TAKEOVERS));
     fflush(stdout);
     sem_destroy(&semaphore);
     close(ring.fd);
@@ -115,6 +124,7 @@ static void play(const Scenario *scenario, u64 rounds, u64 *random) {
 int main(int count, char **arguments) {
     u64 rounds = count > 1 ? strtoull(arguments[1], NULL, 10) : 20;
     u64 random = count > 2 ? strtoull(arguments[2], NULL, 10) : 0;
-    for (size_t at = 0; at < sizeof SCENARIOS / sizeof *SCENARIOS; at++) play(&SCENARIOS[at], rounds, &random);
+    for (const Scenario *scenario = SCENARIOS; scenario < SCENARIOS + COUNT_OF(SCENARIOS); scenario++)
+        if (count < 4 || !strcmp(arguments[3], scenario->name)) play(scenario, rounds, &random);
     return 0;
 }

@@ -2,22 +2,51 @@
 #pragma once
 
 #include <setjmp.h>
+#include <unistd.h>
 
 #include "read/draw.h"
+#include "read/take.h"
+#include "ring/random.h"
 
-enum { WORDS = 40, NOTE_WORDS = 6, EPISODE_STEPS = 7, WINDOW_STEPS = 3 };
+enum { WORDS = 40, NOTE_WORDS = 6, EPISODE_STEPS = 7, BATCH = 8, STREAM_ROOM = 512 };
 enum { NUMBER, FRAME, REWARD, TERMINATED, TRUNCATED_FLAG, MOST_COLUMNS };
 
-/* What must have happened often enough before a run may end. */
-typedef enum { ROWS, DRAWN, UPDATES, SUGGESTIONS, NOTES_READ, SAVED, DEATHS, EVENTS } Event;
+/* What must have happened often enough before a round may end. */
+typedef enum {
+    ROWS,
+    DRAWN,
+    SIEVED,
+    RAGGED_ROWS,
+    UPDATES,
+    SUGGESTIONS,
+    NOTES_READ,
+    SAVED,
+    ROWS_TAKEN,
+    WAITS_FOR_ROOM,
+    PIECES,
+    DEATHS,
+    EVENTS,
+} Event;
+
+typedef struct {
+    const char *name;
+    u64 capacity, chunks;
+    bool episodic, has_next, has_takers, gives_back;
+    BackPressure back_pressure;
+} Scenario;
 
 /* One "process". It has its own view of the ring, and so its own locks of presence. */
-typedef struct {
+typedef struct Actor {
+    const Scenario *scenario;
+    void (*life)(struct Actor *);
     Ring ring;
     u64 random;
+    Effort effort;
+    Taker taker;
     jmp_buf death;
 } Actor;
 
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
 _Noreturn void fail(const char *file, int line, const char *condition);
 
@@ -25,15 +54,39 @@ _Noreturn void fail(const char *file, int line, const char *condition);
 bool is_over(void);
 void happened(Event event, u64 times);
 
-/* fate.c: runs `life` again after each death, until it returns. */
-void live(Actor *actor, void (*life)(Actor *));
+/* fate.c */
+/* Runs the actor's life again after each death, until it returns. */
+void *live(void *actor);
+_Noreturn void die(Actor *actor);
+/* Is spent after a few rows, or already. */
+Effort *small_effort(Actor *actor);
+static inline bool one_in(Actor *actor, u64 odds) { return !random_below(&actor->random, odds); }
 
-/* actors.c */
+/* The status of a call that is repeated until it is finished. */
+#define IN_PIECES(call)                                       \
+    ({                                                        \
+        Status last;                                          \
+        while ((last = (call)) == AGAIN) happened(PIECES, 1); \
+        last;                                                 \
+    })
+
+/* writers.c, samplers.c and takers.c */
 void be_writer(Actor *actor);
-void be_learner(Actor *actor);
+void be_sampler(Actor *actor);
+void be_taker(Actor *actor);
+/* Goes on from where the taker has got to, when nobody else is running. */
+void take_the_rest(Actor *actor);
 
 /* final_audit.c: for when nobody else is running. */
-void audit(Ring *ring);
+void audit(Actor *actor);
+
+/* ledger.c: a step that is owed must be delivered once, unless it stays in the hands of a taker, who may have died. */
+u64 ledger_new_stream(void); /* the first of STREAM_ROOM numbers */
+void ledger_owe(u64 number);
+void ledger_hold(u64 number);
+void ledger_release(u64 number);
+void ledger_deliver(u64 number);
+void ledger_close(bool has_back_pressure);
 
 /* rows.c: every byte of a row follows from its number. */
 typedef struct {
@@ -55,3 +108,23 @@ static inline bool is_terminal(u64 number) { return number % EPISODE_STEPS == EP
 static inline float reward_of(u64 number) { return (float)(number % 64); }
 /* A fifth of the rows must never be drawn by priority. An update doubles it, so one that goes astray shows. */
 static inline float priority_of(u64 number) { return (float)(number % 5 * (number % 5) * 3); }
+
+/* batches.c */
+typedef struct {
+    Plan plan;
+    Output outputs[16];
+    char *arrays[16];
+    u64 ids[BATCH], numbers[BATCH], steps[BATCH], lengths[BATCH];
+    Frame frames[BATCH], stacks[BATCH][2], next_frames[BATCH];
+    Note annotations[BATCH];
+    float weights[BATCH], rewards[BATCH], discounts[BATCH];
+    bool has_annotation[BATCH], truncated[BATCH];
+} Batch;
+
+/* A window that goes to its episode's end makes it ragged. A flat ring has no use for the window. */
+void batch_plan(Batch *batch, const Ring *ring, Window window, bool with_notes);
+void batch_open(Batch *batch, Filling *filling);
+void batch_check(const Batch *batch, const Filling *filling);
+void batch_close(Batch *batch, Filling *filling);
+/* The anchors of all complete windows. Returns how many. */
+size_t list_complete(const Ring *ring, const Window *window, u64 *ids);

@@ -1,0 +1,111 @@
+/* Learners who take, as Reader.take does: find, copy, and mark. */
+#include "recover/reap.h"
+#include "test.h"
+
+static void plan_take(Batch *batch, const Ring *ring) {
+    Window episodes = {.after = 1, .frames = 1, .stride = FIRST_STEP_ONLY, .to_end = true};
+    Window steps = {.after = 3, .frames = 1, .stride = 1};
+    batch_plan(batch, ring, ring->back_pressure == FOR_EPISODES ? episodes : steps, false);
+}
+
+static bool is_untaken(const Ring *ring, u64 id) {
+    return holds(row_of(ring, id), id) && !is_taken(row_of(ring, id)) && still_holds(row_of(ring, id), id);
+}
+
+/* A search that comes back short has found every row that was there to take all the while. */
+static void check_none_skipped(const Ring *ring, const Finding *finding, const u64 *earlier, size_t count) {
+    for (const u64 *id = earlier; finding->found < finding->wanted && id < earlier + count; id++) {
+        bool is_skipped = is_untaken(ring, *id);
+        for (size_t at = 0; at < finding->found; at++) is_skipped &= finding->ids[at] != *id;
+        CHECK(!is_skipped);
+    }
+}
+
+static void for_each_step(const Batch *batch, size_t at, void note(u64 number)) {
+    for (u64 step = 0; step < (batch->plan.is_ragged ? batch->lengths[at] : 1); step++) note(batch->numbers[at] + step);
+}
+
+/* As a take does that has a part of its batch, looks for the rest, and times out. */
+static void give_back(Actor *actor, Handle *handle, const Window *window, const u64 *won, size_t count) {
+    u64 rest[BATCH];
+    Finding finding = {.window = window, .ids = rest, .wanted = BATCH};
+    CHECK(IN_PIECES(take_find(handle, &actor->taker, &finding, small_effort(actor))) == OK);
+    take_undo(handle, window, won, count);
+}
+
+/* Returns how many it got. */
+static size_t mark(Actor *actor, Handle *handle, const Batch *batch, size_t count, bool gives_back) {
+    const Window *window = &batch->plan.window;
+    u64 steps[BATCH], won[BATCH];
+    bool contested;
+    for (size_t at = 0; at < count; at++) for_each_step(batch, at, ledger_hold);
+    Status status = IN_PIECES(take_mark(handle, window, batch->ids, count, steps, &contested, small_effort(actor)));
+    CHECK(status == OK || status == LOCKED);
+    size_t got = 0;
+    for (size_t at = 0; at < count; at++) {
+        bool is_won = status == OK && !contested && steps[at];
+        bool is_all_or_none = is_won || status != OK || contested || !handle->ring->back_pressure;
+        CHECK(is_all_or_none);
+        if (is_won) won[got++] = batch->ids[at];
+        if (is_won && gives_back) continue; /* writers may evict it first, so it stays in our hands */
+        if (is_won) for_each_step(batch, at, ledger_deliver);
+        if (is_won) CHECK(steps[at] == (batch->plan.is_ragged ? batch->lengths[at] : 1));
+        for_each_step(batch, at, ledger_release);
+    }
+    if (gives_back) give_back(actor, handle, window, won, got);
+    return got;
+}
+
+static size_t take(Actor *actor, Handle *handle, Batch *batch, size_t least, bool gives_back) {
+    const Ring *ring = handle->ring;
+    /* A window waits for those before it, and a row that is given back is announced a moment later. */
+    bool is_exact = !ring->episodic && !actor->scenario->gives_back;
+    u64 ids[BATCH], earlier[ring->capacity];
+    size_t count = is_exact ? list_complete(ring, &batch->plan.window, earlier) : 0, done = 0, got = 0;
+    Finding finding = {.window = &batch->plan.window, .ids = ids, .wanted = BATCH, .least = least};
+    Status status = IN_PIECES(take_find(handle, &actor->taker, &finding, small_effort(actor)));
+    CHECK(status == (finding.found < least ? ALL_TAKEN : OK));
+    check_none_skipped(ring, &finding, earlier, count);
+    if (status != OK) return 0;
+
+    Filling filling;
+    batch_open(batch, &filling);
+    CHECK(IN_PIECES(fill_given(&filling, ids, finding.found, &done, small_effort(actor))) == OK);
+    batch_check(batch, &filling);
+    if (!ring->back_pressure || filling.filled == finding.found)
+        got = mark(actor, handle, batch, filling.filled, gives_back);
+    batch_close(batch, &filling);
+    return got;
+}
+
+void be_taker(Actor *actor) {
+    taker_close(&actor->taker); /* of its last life */
+    if (is_over()) return;
+    Handle handle;
+    CHECK(handle_open(&handle, &actor->ring, READING) == OK);
+    Batch batch;
+    plan_take(&batch, &actor->ring);
+    while (!is_over()) {
+        if (one_in(actor, 16)) reap_the_dead(&actor->ring, small_effort(actor));
+        bool gives_back = actor->scenario->gives_back && one_in(actor, 4);
+        size_t got = take(actor, &handle, &batch, 1 + random_below(&actor->random, BATCH / 2), gives_back);
+        happened(ROWS_TAKEN, got);
+        if (!got) usleep(50);
+    }
+    handle_close(&handle);
+}
+
+void take_the_rest(Actor *actor) {
+    Ring *ring = &actor->ring;
+    Handle handle;
+    CHECK(handle_open(&handle, ring, READING) == OK);
+    Batch batch;
+    plan_take(&batch, ring);
+    if (actor->scenario->gives_back) take(actor, &handle, &batch, 1, true);
+    while (take(actor, &handle, &batch, 1, false)) continue;
+    u64 ids[ring->capacity];
+    size_t count = list_complete(ring, &batch.plan.window, ids), left_behind = 0;
+    for (size_t at = 0; at < count; at++) left_behind += is_untaken(ring, ids[at]);
+    CHECK(!left_behind);
+    handle_close(&handle);
+}
