@@ -10,12 +10,12 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from shm_replay.errors import InvalidInput
-from shm_replay.integrations._spaces import field_for, snapshot
+from shm_replay.integrations._spaces import field_for
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.schema.fields import Field, Node
-from shm_replay.replay.schema.values import Array, as_array, is_set
+from shm_replay.replay.schema.values import Array, as_array, is_set, snapshot
 
 __all__ = ["fields", "fill", "record"]
 

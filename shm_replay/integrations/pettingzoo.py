@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from shm_replay.errors import InvalidInput
 from shm_replay.extras import importing
-from shm_replay.integrations._spaces import field_for, snapshot
+from shm_replay.integrations._spaces import field_for
 from shm_replay.recipes.agents import AgentWriter, Row, is_closed, schema_of, unknown
 from shm_replay.recipes.delayed import DelayedRewards
 from shm_replay.recipes.lockstep import Lockstep
@@ -17,7 +17,7 @@ from shm_replay.recipes.routing import Routing
 from shm_replay.replay import options
 from shm_replay.replay.schema.fields import ENDINGS, Field, Node, Schema
 from shm_replay.replay.schema.paths import nest, walk
-from shm_replay.replay.schema.values import is_set
+from shm_replay.replay.schema.values import is_set, snapshot
 
 with importing("pettingzoo"):
     from pettingzoo import AECEnv, ParallelEnv  # type: ignore[import-untyped]

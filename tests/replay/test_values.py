@@ -1,6 +1,8 @@
 """What add accepts, what it refuses, and that values come back as they went in."""
 
+import sys
 import weakref
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import shm_replay as sr
+from shm_replay.replay.schema.values import snapshot
 from tests.rows import X
 
 
@@ -232,3 +235,22 @@ def test_strided_arrays_are_checked_and_stored_like_others(manager, dtype):
     assert buffer.reader().read(ids)["x"].tolist() == [[1, 2], [3, 4]]
     with pytest.raises(sr.InvalidInput, match="must be finite"):
         buffer.writer().extend(x=whole[..., 1])
+
+
+def test_a_snapshot_shares_nothing_that_can_change():
+    torch = pytest.importorskip("torch")
+    array, large, tensor = np.arange(6).reshape(2, 3), np.ones(100_000), torch.ones(2, requires_grad=True)
+    masked, numbers = np.ma.array([1, 2], mask=[True, False]), [1, 2.5, True, np.int8(3), np.True_]
+
+    ordered = OrderedDict(z=array[:, 1], a=tensor.detach())
+    value = {"arrays": (array, array.T, array.astype(">i2"), large, masked), "rest": [numbers, ordered, {1}]}
+    text, ordered["a"], references = repr(value), tensor * 1, sys.getrefcount(array)
+    copied = snapshot(value)
+    assert sys.getrefcount(array) == references
+    array[:], large[:], masked[1], numbers[0] = 9, 9, 9, 9
+    value["rest"][1]["a"] *= 9
+    value["rest"][2].clear()
+    assert repr(copied) == text
+    numbers.append(numbers)
+    with pytest.raises(RecursionError):
+        snapshot(numbers)

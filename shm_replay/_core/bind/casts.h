@@ -12,12 +12,14 @@
 enum { BFLOAT16 = NPY_HALF + 1 }; /* only read, from tensors */
 
 /* type, lowest, highest */
-#define EACH_INTEGER(DO)                                                                                \
-    DO(NPY_BOOL, 0, 1)                                                                                  \
-    DO(NPY_INT8, INT8_MIN, INT8_MAX)                                                                    \
-    DO(NPY_INT16, INT16_MIN, INT16_MAX)                                                                 \
-    DO(NPY_INT32, INT32_MIN, INT32_MAX) DO(NPY_INT64, INT64_MIN, INT64_MAX) DO(NPY_UINT8, 0, UINT8_MAX) \
-        DO(NPY_UINT16, 0, UINT16_MAX) DO(NPY_UINT32, 0, UINT32_MAX) DO(NPY_UINT64, 0, UINT64_MAX)
+#define EACH_INTEGER(DO)                \
+    DO(NPY_BOOL, 0, 1)                  \
+    DO(NPY_INT8, INT8_MIN, INT8_MAX)    \
+    DO(NPY_INT16, INT16_MIN, INT16_MAX) \
+    DO(NPY_INT32, INT32_MIN, INT32_MAX) \
+    DO(NPY_INT64, INT64_MIN, INT64_MAX) \
+    DO(NPY_UINT8, 0, UINT8_MAX)         \
+    DO(NPY_UINT16, 0, UINT16_MAX) DO(NPY_UINT32, 0, UINT32_MAX) DO(NPY_UINT64, 0, UINT64_MAX)
 
 /* Holds a number of any type exactly, in the member that its kind names. The narrow kinds fill vectors better. */
 typedef struct {

@@ -117,6 +117,9 @@ const u64 *exact_ids(PyObject *value, size_t *count);
 /* Fills `to` from a float, or a float array of this shape. False for anything else, or a value out of range. */
 bool read_priorities(PyObject *value, const Shape *shape, size_t count, double most, float *to);
 
+/* copies.c */
+PyObject *new_copier(PyObject *module, PyObject *copy_other);
+
 /* batch.c */
 typedef struct {
     PlanObject *plan;

@@ -87,6 +87,7 @@ static PyMethodDef functions[] = {
     {"ask_for_huge_pages", huge_pages_function, METH_VARARGS, NULL},
     {"use_kernels", use_kernels, METH_O, NULL},
     {"join", join_arrays, METH_O, NULL},
+    {"copier", new_copier, METH_O, NULL},
     {"empty", empty, METH_VARARGS, NULL},
     {0},
 };

@@ -65,9 +65,17 @@ ALWAYS_INLINE const char *find_number(PyObject *value, int *type, char *spare) {
     return (*type = scalar_type(value)) == NPY_NOTYPE ? NULL : (const char *)value + sizeof(PyObject);
 }
 
-ALWAYS_INLINE bool put_number(const Input *input, char *to, int type, const char *from) {
+static __attribute__((noinline)) bool put_any_number(const Input *input, char *to, int type, const char *from) {
     return !store_number(input->type, to, load_number(type, from)) ||
            cast_numbers(input->type, to, type, from, 1, input->finite);
+}
+
+/* Python's numbers, in the fields that they usually go to, are spared two switches. */
+ALWAYS_INLINE bool put_number(const Input *input, char *to, int type, const char *from) {
+#define PUTS(to_type, from_type) \
+    (type == from_type && input->type == to_type && !store_number(to_type, to, load_number(from_type, from)))
+    return PUTS(NPY_FLOAT32, NPY_FLOAT64) || PUTS(NPY_INT64, NPY_INT64) || PUTS(NPY_BOOL, NPY_BOOL) ||
+           put_any_number(input, to, type, from);
 }
 
 static bool view_array(PyArrayObject *array, Strided *view) {

@@ -3,15 +3,19 @@
 The C core takes the usual inputs itself. These functions serve the rest, and say what is wrong with bad ones.
 """
 
+import copy
 import math
 import numbers
 import reprlib
+from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shm_replay._core import native
 from shm_replay.errors import InvalidInput
 
 Array = NDArray[Any]
@@ -54,6 +58,19 @@ def is_set(flag: Any) -> bool:
     if isinstance(flag, _PLAIN_FLAGS):
         return bool(flag)
     return bool(as_array(flag).reshape(-1)[-1:].any())
+
+
+def _copy_other(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if type(value) is OrderedDict:
+        return OrderedDict(snapshot(dict(value)))
+    # A writer takes a tensor that has a gradient, but deepcopy does not.
+    return value.detach().clone() if hasattr(value, "detach") else copy.deepcopy(value)
+
+
+# A deep copy, for values whose giver may reuse its arrays in place, as environments and agents do.
+snapshot: Callable[[Any], Any] = native.copier(_copy_other)
 
 
 def _shape_remedy(got: Shape, target: Target) -> str:
