@@ -30,12 +30,13 @@ export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1} # as in test.sh
 # Two halves that take about as long, side by side. The second reports when the first is done.
 pytest=(.venv/bin/python -m pytest -q -p no:cacheprovider)
 report=$(mktemp)
-"${pytest[@]}" verification/test_sanitized.py >"$report" 2>&1 &
+second_half="test_sanitized and not fuzz"
+"${pytest[@]}" verification -k "$second_half" >"$report" 2>&1 &
 second=$!
 trap 'rm -f "$report"; kill "$second" 2>/dev/null || true' EXIT
 
 status=0
-"${pytest[@]}" verification --ignore verification/test_sanitized.py || status=$?
+"${pytest[@]}" verification -k "not ($second_half)" || status=$?
 wait "$second" || status=$?
 second=
 cat "$report"

@@ -11,12 +11,12 @@ from verification.commands import PATIENCE, ROOT, run, succeed, without_random_a
 FLAGS = ["-O1", "-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", "-fno-wrapv"]
 # The interpreter leaks on purpose, tests ask for more memory than there is, and a stack for each malloc is slow.
 ASAN_OPTIONS = "detect_leaks=0 allocator_may_return_null=1 quarantine_size_mb=16 malloc_context_size=2"
-SUITES = ["tests/replay", "tests/shm", "tests/debug", "tests/fuzz"]
+SUITES = ["replay", "shm", "debug", "fuzz"]
 # By appending the repository to the path, pytest leaves this build first for spawned children too.
 RUN_TESTS = """
 import os, sys, pytest
 from shm_replay._core import native
-assert native.__file__.startswith(os.environ["PYTHONPATH"]), native.__file__
+assert native.__file__.startswith(os.environ["PYTHONPATH"].split(":")[0]), native.__file__
 sys.exit(pytest.main(["-q", "--import-mode=append", "-p", "no:cacheprovider", *sys.argv[1:]]))
 """
 
@@ -32,7 +32,7 @@ def python(package, reports, *arguments):
         *without_random_addresses(),
         *(sys.executable, "-c", *arguments),
         PYTHONSAFEPATH="1",  # or the working directory, with the usual build, would come first in every child
-        PYTHONPATH=str(package),
+        PYTHONPATH=f"{package}:{ROOT}",  # some children import the tests
         # ASan must find C++'s throw as it starts, or it aborts at the first exception inside matplotlib.
         LD_PRELOAD=succeed("gcc", "-print-file-name=libasan.so").strip() + " libstdc++.so.6",
         ASAN_OPTIONS=f"{ASAN_OPTIONS} log_path='{reports}/report'",
@@ -52,7 +52,8 @@ def test_the_sanitizers_are_on(package, tmp_path):
 
 
 @pytest.mark.timeout(PATIENCE + 10)
-def test_the_core_under_sanitizers(package, tmp_path):
-    result, reports = python(package, tmp_path, RUN_TESTS, *(ROOT / suite for suite in SUITES))
+@pytest.mark.parametrize("suite", SUITES)
+def test_the_core_under_sanitizers(package, tmp_path, suite):
+    result, reports = python(package, tmp_path, RUN_TESTS, ROOT / "tests" / suite)
     assert not reports, reports[0]
     assert result.returncode == 0, result.stdout
