@@ -72,10 +72,12 @@ def tickets_in_use(store: Store) -> tuple[int, int]:
         # A byte budget empties the oldest slots, so the steps usually lie just behind the head. Their count tells.
         reach = 2 * store.ring.steps() + 256
         while 2 * reach < span:
-            found = sum(map(len, steps_between(store, head - reach, head)))
+            found, oldest = 0, head
+            for ids in steps_between(store, head - reach, head):
+                found, oldest = found + len(ids), int(ids.min(initial=oldest))
             stored = store.ring.steps()
             if found + store.ring.extent()[0] - head >= stored:
-                return head - reach, head
+                return max(head - reach, oldest), head
             reach *= 4
     return head - span, head
 
