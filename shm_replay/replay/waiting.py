@@ -1,6 +1,6 @@
 """Waiting: with a timeout, without the GIL, open to Ctrl-C, and saying what for.
 
-A waiter polls. Waking it would cost writers a check on every row, and a killed writer could lose the wake-up.
+A waiter that may write to a ring listens to one of its bells (ring/bell.h in the core), and is woken. Any other polls.
 """
 
 import logging
@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 
+from shm_replay._core import native
 from shm_replay.errors import Closed, Timeout
 
 log = logging.getLogger("shm_replay")
@@ -15,6 +16,7 @@ log = logging.getLogger("shm_replay")
 LOG_EVERY = 10.0
 _FIRST_PAUSE = 50e-6
 _LONGEST_PAUSE = 5e-3
+_LONGEST_NAP = 0.05  # what a lost wake-up can cost
 _LONGEST_REST = 0.25
 _GRACE = 0.1  # for tries that others spoil, so that a poll can outlast a little bad luck
 
@@ -36,6 +38,8 @@ class Waiter:
         self._subject, self._timeout, self._is_hopeless = subject, timeout, is_hopeless
         self._started = self._woke = self._logged = time.monotonic()
         self._pause, self._retries = _FIRST_PAUSE, 0
+        self._heard: tuple[int, int, int] | None = None
+        self._was_rung = False
 
     def remaining(self) -> float | None:
         return None if self._timeout is None else max(self._timeout - (time.monotonic() - self._started), 0)
@@ -61,12 +65,29 @@ class Waiter:
         if reason := _interruption or watcher.get()(awaited) or self._is_hopeless():
             raise Closed(f"{self._subject} stopped waiting for {awaited()}: {reason}.")
 
+    def _within_timeout(self, seconds: float) -> float:
+        remaining = self.remaining()
+        return seconds if remaining is None else min(seconds, remaining)
+
+    def _rest_after_try(self, awaited: Callable[[], str]) -> float:
+        """A try that took long is followed by as long a rest, so that a waiter leaves the core to the samplers."""
+        self._check_hope(awaited)
+        return min(self._check_clock(awaited, 0) - self._woke, _LONGEST_REST)
+
     def pause(self, awaited: Callable[[], str], *, rest: bool = True) -> None:
         """Sleep briefly, or raise if the wait is over. `awaited` says for what, and is seldom called."""
-        self._check_hope(awaited)
-        now, remaining = self._check_clock(awaited, 0), self.remaining()
-        # A try that took long is followed by as long a rest, so that a waiter leaves the core to the samplers.
-        pause = max(self._pause, min(now - self._woke, _LONGEST_REST)) if rest else _FIRST_PAUSE
-        time.sleep(pause if remaining is None else min(pause, remaining))
+        earned = self._rest_after_try(awaited)
+        time.sleep(self._within_timeout(max(self._pause, earned) if rest else _FIRST_PAUSE))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        self._woke = time.monotonic()
+
+    def listen(self, awaited: Callable[[], str], ring: native.Ring, counted: int, amount: int) -> None:
+        """As `pause`, but until a bell has counted what the last try lacked."""
+        earned = self._rest_after_try(awaited)
+        if self._heard and self._heard[0] == counted:  # else something may have come unheard since that try
+            if self._was_rung:  # in vain, and each ring costs a writer a call to the kernel
+                time.sleep(self._within_timeout(earned))
+            self._was_rung = ring.sleep(self._heard, amount, self._within_timeout(max(self._pause, earned)))
+            self._pause = min(16 * self._pause, _LONGEST_NAP)
+        self._heard = ring.listen(counted)
         self._woke = time.monotonic()

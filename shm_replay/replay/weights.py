@@ -166,11 +166,18 @@ class Weights:
         waiter = self._waiter(options.seconds(timeout))
         if (snapshot := self._fetch(newer_than, waiter)) is not None:
             return snapshot
+
+        def awaited() -> str:
+            return f"a version after {newer_than}" if newer_than else "the first version"
+
         with liveness.Hold() as hold:
             with contextlib.suppress(OSError):  # only watchers care
                 hold.take(self._segment.fd, liveness.WAITING + os.getpid())
             while (snapshot := self._fetch(newer_than, waiter)) is None:
-                waiter.pause(lambda: f"a version after {newer_than}" if newer_than else "the first version")
+                if self._writable and (mapped := self._mapped):
+                    waiter.listen(awaited, mapped[0].ring, native.ARRIVALS, 1)
+                else:
+                    waiter.pause(awaited)
         return snapshot
 
     @staticmethod

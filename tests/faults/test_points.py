@@ -17,6 +17,7 @@ from tests.processes import PATIENCE, Children, eventually
 
 IN_CHECKPOINTS = {"save", "restore"}  # test_checkpoints.py asserts that it reaches these
 IN_SCHEMES = {"offer", "reserve", "take"}  # and test_schemes.py, these
+IN_BELLS = {"ring"}  # and test_bells.py, this
 HOLDING_A_SLOT = {"claim", "copy", "count", "vacate", "chunk"}
 UNDER_THE_LOCK = {"takeover", "drain", "fold", "refresh", "draw", "priority", "update", "annotate"}
 
@@ -48,7 +49,7 @@ def test_every_point_in_the_sources_is_in_some_scene():
     sources = "".join(path.read_text() for path in CORE.rglob("*.[ch]"))
     declared = set(re.findall(r'FAULT_POINT\("([^"]*)"\)', sources))
     covered = {point for scene in SCENES.values() for point in passes_in(scene)}
-    assert declared == covered | IN_CHECKPOINTS | IN_SCHEMES
+    assert declared == covered | IN_CHECKPOINTS | IN_SCHEMES | IN_BELLS
 
 
 def test_the_shipped_core_has_no_fault_points():

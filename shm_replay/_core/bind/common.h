@@ -93,8 +93,9 @@ static inline bool is_wait(Status status) {
     return status == TOO_FEW || status == NO_WINDOW || status == LOCKED || status == TOO_EARLY || status == NO_ROOM ||
            status == ALL_TAKEN;
 }
-/* Sleeps a little, or raises if the wait is over. `*waiter` starts as null and if set goes to handle_end_wait. */
-bool handle_wait(HandleObject *self, Status status, PyObject *timeout, PyObject **waiter);
+/* Sleeps until a try is worth it, or raises if the wait is over. `*waiter` starts as null and if set goes to
+ * handle_end_wait. */
+bool handle_wait(HandleObject *self, Status status, Lack lack, PyObject *timeout, PyObject **waiter);
 void handle_end_wait(HandleObject *self, PyObject *waiter);
 PyObject *handle_close_method(HandleObject *self, PyObject *unused);
 PyObject *handle_is_closed(HandleObject *self, void *unused);

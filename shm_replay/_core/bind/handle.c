@@ -19,7 +19,7 @@ void handle_end_wait(HandleObject *self, PyObject *waiter) {
     Py_DECREF(waiter);
 }
 
-bool handle_wait(HandleObject *self, Status status, PyObject *timeout, PyObject **waiter) {
+bool handle_wait(HandleObject *self, Status status, Lack lack, PyObject *timeout, PyObject **waiter) {
     if (status == AGAIN) return PyErr_CheckSignals() == 0;
     if (!is_wait(status)) return handle_fail(self, status, 0, 0);
     if (!*waiter && !(*waiter = PyObject_CallMethod((PyObject *)self, "_waiter", "(O)", timeout))) return false;
@@ -27,7 +27,7 @@ bool handle_wait(HandleObject *self, Status status, PyObject *timeout, PyObject 
         show(self->handle, WAITS_FOR, status);
         if (!gauge_of(self->handle->seat, WAITING_SINCE)) show(self->handle, WAITING_SINCE, milliseconds());
     }
-    PyObject *result = PyObject_CallFunction(*waiter, "i", status);
+    PyObject *result = PyObject_CallFunction(*waiter, "iiK", status, lack.counted, (unsigned long long)lack.amount);
     Py_XDECREF(result);
     return result;
 }

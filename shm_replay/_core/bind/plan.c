@@ -128,7 +128,8 @@ static PyObject *plan_read(PlanObject *self, PyObject *wanted) {
     for (size_t at = 0; self->plan.goal && at < count; at++) filling.gather.seed = filling.gather.seed * 31 + ids[at];
     Status status;
     for (bool takes_long = is_long_work(&self->plan, count);; takes_long = true) {
-        WITHOUT_GIL_IF(takes_long, status = fill_given(&filling, ids, count, &done, &(Effort){takes_long, 0, 0}));
+        WITHOUT_GIL_IF(takes_long,
+                       status = fill_given(&filling, ids, count, &done, &(Effort){.may_take_long = takes_long}));
         if (status != AGAIN || PyErr_CheckSignals() < 0) break;
     }
     if (status == NO_MEMORY) PyErr_NoMemory();

@@ -95,15 +95,16 @@ static void record_ages(ReaderObject *self, const u64 *ids, size_t count) {
 
 typedef Status Attempt(ReaderObject *self, void *call, Effort *effort);
 
-/* Tries once with the GIL if the job is small, and from then on without it, waiting between the tries. */
+/* Tries with the GIL for as long as the job proves small, and waits between the tries. */
 static inline bool persist(ReaderObject *self, Attempt *attempt, void *call, bool takes_long, PyObject *timeout) {
     PyObject *waiter = NULL;
     Status status = AGAIN;
-    for (; handle_enter(&self->base); takes_long = true) {
+    for (; handle_enter(&self->base); takes_long |= status == AGAIN) {
         reap_if_due(self);
-        WITHOUT_GIL_IF(takes_long, status = attempt(self, call, &(Effort){.may_take_long = takes_long}));
+        Effort effort = {.may_take_long = takes_long};
+        WITHOUT_GIL_IF(takes_long, status = attempt(self, call, &effort));
         handle_exit(&self->base);
-        if (status == OK || !handle_wait(&self->base, status, timeout, &waiter)) break;
+        if (status == OK || !handle_wait(&self->base, status, effort.lack, timeout, &waiter)) break;
     }
     if (waiter) handle_end_wait(&self->base, waiter);
     return status == OK;

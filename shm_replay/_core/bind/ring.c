@@ -121,8 +121,34 @@ static PyObject *ring_format_method(RingObject *self, PyObject *argument) {
 
 static PyObject *ring_mark_closed(RingObject *self, PyObject *Py_UNUSED(unused)) {
     if (!check_mapped(self, true)) return NULL;
-    STORE(self->ring.control->closed, 1, relaxed);
+    atomic_store(&self->ring.control->closed, 1); /* before the look at each bell */
+    for (int counted = 0; counted < BELL_COUNT; counted++) bell_ring(&self->ring.control->bells[counted]);
     Py_RETURN_NONE;
+}
+
+static Bell *bell_for(RingObject *self, unsigned counted) {
+    return check_mapped(self, true) ? &self->ring.control->bells[counted % BELL_COUNT] : NULL;
+}
+
+static PyObject *ring_listen(RingObject *self, PyObject *argument) {
+    unsigned counted = (unsigned)PyLong_AsLong(argument);
+    Bell *bell = PyErr_Occurred() ? NULL : bell_for(self, counted);
+    if (!bell) return NULL;
+    Heard heard = bell_listen(bell);
+    return Py_BuildValue("IIK", counted, heard.rings, (unsigned long long)heard.count);
+}
+
+/* Takes what `listen` returned. */
+static PyObject *ring_sleep(RingObject *self, PyObject *args) {
+    unsigned counted, rings;
+    unsigned long long count, amount;
+    double seconds;
+    Bell *bell =
+        PyArg_ParseTuple(args, "(IIK)Kd", &counted, &rings, &count, &amount, &seconds) ? bell_for(self, counted) : NULL;
+    if (!bell) return NULL;
+    bool was_rung;
+    WITHOUT_GIL_IF(true, was_rung = bell_sleep(bell, (Heard){rings, count}, amount, (long)(seconds * 1e6) + 1));
+    return PyBool_FromLong(was_rung);
 }
 
 /* The methods from here on only look. Their loads are relaxed, as nothing else is read on the strength of them. */
@@ -280,6 +306,8 @@ static PyMethodDef methods[] = {
     {"map", METHOD(ring_map), METH_VARARGS, NULL},
     {"format", METHOD(ring_format_method), METH_O, NULL},
     {"mark_closed", METHOD(ring_mark_closed), METH_NOARGS, NULL},
+    {"listen", METHOD(ring_listen), METH_O, NULL},
+    {"sleep", METHOD(ring_sleep), METH_VARARGS, NULL},
     {"is_closed", METHOD(ring_is_closed), METH_NOARGS, NULL},
     {"is_full", METHOD(ring_is_full), METH_NOARGS, NULL},
     {"has_manager", METHOD(ring_has_manager), METH_NOARGS, NULL},

@@ -104,12 +104,12 @@ static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
     Status status = AGAIN;
     while (handle_enter(&self->base)) {
         Gap gap = {0};
-        WITHOUT_GIL_IF(takes_long, status = writer_add(&self->writer, &call->rows, ids, &gap,
-                                                       &(Effort){.may_take_long = takes_long}));
+        Effort effort = {.may_take_long = takes_long};
+        WITHOUT_GIL_IF(takes_long, status = writer_add(&self->writer, &call->rows, ids, &gap, &effort));
         handle_exit(&self->base);
         bool is_over = status != AGAIN && !is_wait(status);
         if (is_over && status != OK) handle_fail(&self->base, status, gap.row, gap.column);
-        if (is_over || !handle_wait(&self->base, status, Py_None, &waiter)) break;
+        if (is_over || !handle_wait(&self->base, status, effort.lack, Py_None, &waiter)) break;
         takes_long |= status == AGAIN;
     }
     if (waiter) handle_end_wait(&self->base, waiter);
@@ -227,9 +227,10 @@ static PyObject *cut(WriterObject *self, PyObject *mask) {
     for (bool takes_long = false; handle_enter(&self->base); takes_long |= status == AGAIN) {
         for (u32 index = 0; index < self->writer.stream_count; index++)
             was_open |= chosen[index] && self->writer.streams[index].episode;
-        WITHOUT_GIL_IF(takes_long, status = writer_cut(&self->writer, chosen, &(Effort){.may_take_long = takes_long}));
+        Effort effort = {.may_take_long = takes_long};
+        WITHOUT_GIL_IF(takes_long, status = writer_cut(&self->writer, chosen, &effort));
         handle_exit(&self->base);
-        if (status == OK || !handle_wait(&self->base, status, Py_None, &waiter)) break;
+        if (status == OK || !handle_wait(&self->base, status, effort.lack, Py_None, &waiter)) break;
     }
     if (waiter) handle_end_wait(&self->base, waiter);
     return status == OK ? PyBool_FromLong(was_open) : NULL;

@@ -167,6 +167,7 @@ Status index_update(Handle *handle, int tree, WriteBack *back, Folding *folding,
     Status status;
     do status = update_some(handle, tree, back, folding, effort);
     while (status == OK && back->done < back->count);
+    bell_count(&handle->ring->control->bells[ARRIVALS], status == OK); /* as below */
     return status;
 }
 
@@ -189,5 +190,6 @@ Status index_suggest(Handle *handle, WriteBack *back, Effort *effort) {
         count(handle, landed ? UPDATED : DROPPED, 1);
     }
     work_done(handle);
+    bell_count(&ring->control->bells[ARRIVALS], 1); /* a row that had no mass may have got one */
     return back->done < back->count ? AGAIN : OK;
 }

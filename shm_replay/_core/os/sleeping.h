@@ -1,9 +1,12 @@
 /* What one process or thread sleeps on until another wakes it. Every sleep has an end. */
 #pragma once
 
+#include <limits.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdbool.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "os/clock.h"
 
@@ -26,6 +29,18 @@ static inline void semaphore_wait(Semaphore *semaphore, long microseconds) {
     struct timespec until = time_after(CLOCK_REALTIME, microseconds);
     sem_timedwait(semaphore, &until);
 #endif
+}
+
+enum { FUTEX_SLEEP = 0, FUTEX_ROUSE = 1 }; /* Linux's numbers for wait and wake; musl has no header of them */
+
+/* The word may be in memory that processes share. */
+static inline void sleep_while_equal(_Atomic uint32_t *word, uint32_t value, long microseconds) {
+    struct timespec length = {microseconds / 1000000, microseconds % 1000000 * 1000};
+    syscall(SYS_futex, word, FUTEX_SLEEP, value, &length, NULL, 0);
+}
+
+static inline void wake_sleepers(_Atomic uint32_t *word) {
+    syscall(SYS_futex, word, FUTEX_ROUSE, INT_MAX, NULL, NULL, 0);
 }
 
 static inline bool mutex_lock_within(pthread_mutex_t *mutex, long microseconds) {

@@ -400,6 +400,7 @@ void draw_count(Reader *reader, const u64 *ids, size_t size) {
     count(&reader->handle, SAMPLED, size);
     count(&reader->handle, BATCHES, 1);
     pace_count_used(ring, size);
+    if (is_paced(ring)) bell_count(&ring->control->bells[USES], size);
 }
 
 /* A writer that back-pressure holds cannot bring the rest of min_size, so what there is has to do. */
@@ -408,6 +409,15 @@ static bool has_enough(Reader *reader) {
     if (!reader->has_enough)
         reader->has_enough = is_full(ring) || was_writer_held(ring) || steps_stored(ring) >= ring->min_size;
     return reader->has_enough;
+}
+
+static Lack lack_of(const Reader *reader, const Draw *draw, Status status) {
+    const Ring *ring = reader->handle.ring;
+    if (status == TOO_EARLY) return reader_lack(ring, draw->filling.gather.size);
+    if (status != TOO_FEW) return (Lack){picked_window(reader, draw)->to_end ? ENDINGS : ARRIVALS, 1};
+    u64 unused = ring->capacity - ring_span(ring, LOAD(ring->control->head, relaxed)); /* relaxed: only a bound */
+    u64 missing = ring->min_size - MIN(ring->min_size, steps_stored(ring));
+    return (Lack){ARRIVALS, MIN(missing, unused)};
 }
 
 Status draw_batch(Reader *reader, Draw *draw, double beta, Effort *effort) {
@@ -419,7 +429,7 @@ Status draw_batch(Reader *reader, Draw *draw, double beta, Effort *effort) {
     if (status == OK)
         status = only_looks(reader) || has_enough(reader) ? draw_from_seed(reader, draw, effort) : TOO_FEW;
     if (keeps_pace && (status == TOO_FEW || status == NO_WINDOW)) pace_ask_for_more(ring, added);
-    if (status != OK) return status;
+    if (status != OK) return effort->lack = lack_of(reader, draw, status), status;
 
     filling_finish(&draw->filling);
     weigh(reader, draw, beta);

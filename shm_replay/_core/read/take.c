@@ -64,6 +64,7 @@ Status take_mark(Handle *handle, const Window *window, const u64 *ids, size_t to
     }
     count_taken(handle, sum);
     lock_release(handle);
+    bell_count(&ring->control->bells[USES], sum);
     return OK;
 }
 
@@ -75,6 +76,7 @@ void take_undo(Handle *handle, const Window *window, const u64 *ids, size_t tota
     }
     count_taken(handle, -sum);
     atomic_fetch_add(&handle->ring->control->returns, 1); /* every taker has to look again; pairs with begin_search */
+    rouse_learners(handle->ring->control);
 }
 
 /* Finding. */
@@ -100,6 +102,7 @@ static Verdict pass_over(Handle *handle, u64 id, u64 steps) {
     if (!handle->ring->back_pressure || !set_mark(handle->ring, id, true)) return NEVER;
     count(handle, MISSED, steps);
     announce_marks(handle->ring);
+    bell_count(&handle->ring->control->bells[USES], 1);
     return NEVER;
 }
 
@@ -233,6 +236,13 @@ static Status search_on(Search *search, Taker *taker, Effort *effort) {
     return finding->found == finding->wanted || (!left && taker->next >= finding->head) ? OK : AGAIN;
 }
 
+/* A new step brings at most one window, beside the pending ones that it may complete. */
+static Lack lack_of(const Taker *taker, const Finding *finding) {
+    if (finding->window->to_end)
+        return (Lack){ENDINGS, finding->window->stride == FIRST_STEP_ONLY ? finding->least - finding->found : 1};
+    return (Lack){ARRIVALS, finding->least - MIN(finding->least, taker->pending.count - taker->dropped)};
+}
+
 Status take_find(Handle *handle, Taker *taker, Finding *finding, Effort *effort) {
     Ring *ring = handle->ring;
     u64 added = pace_added(ring);
@@ -251,10 +261,13 @@ Status take_find(Handle *handle, Taker *taker, Finding *finding, Effort *effort)
     if (status == NO_MEMORY) taker_close(taker);
     if (status != OK) return status;
 
-    if (finding->found < finding->wanted && ring->back_pressure)
-        STORE(ring->control->starved_at, finding->head, relaxed); /* see write/room.c */
+    if (finding->found < finding->wanted && ring->back_pressure && /* see write/room.c */
+        atomic_exchange(&ring->control->starved_at, finding->head) != finding->head)
+        bell_ring(&ring->control->bells[USES]);
     if (finding->found < MAX(finding->least, 1) && is_paced(ring)) pace_ask_for_more(ring, added);
     finding->found = sort_unique(finding->ids, finding->found); /* a row may have outlived its lap */
     finding->head = 0;
-    return finding->found < finding->least ? ALL_TAKEN : OK;
+    if (finding->found >= finding->least) return OK;
+    effort->lack = lack_of(taker, finding);
+    return ALL_TAKEN;
 }

@@ -77,5 +77,6 @@ bool reap_the_dead(Ring *ring, Effort *effort) {
             handle_close(heir);
         else
             presence_drop(&ring->presence, heir->number);
+    if (count) rouse_learners(ring->control), bell_ring(&ring->control->bells[USES]);
     return is_done;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "index/nodes.h"
+#include "ring/bell.h"
 
 typedef struct {
     alignas(128) Word head;   /* the next ticket */
@@ -26,4 +27,11 @@ typedef struct {
     Word takes, returns;                     /* how often rows were marked as taken, and how often given back */
     Word starved_at;                         /* the head when a learner last found too little to take */
     Word held_in;                            /* see write/room.h */
+    Bell bells[BELL_COUNT];
 } Control;
+
+/* For a change that any waiting learner may care about. */
+static inline void rouse_learners(Control *control) {
+    bell_ring(&control->bells[ARRIVALS]);
+    bell_ring(&control->bells[ENDINGS]);
+}

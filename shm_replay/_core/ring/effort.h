@@ -3,7 +3,7 @@
 #pragma once
 
 #include "os/clock.h"
-#include "ring/base.h"
+#include "ring/bell.h"
 
 /* A unit of work is about a cache miss: a look at a row, or copying BYTES_A_UNIT. */
 enum { BYTES_A_UNIT = 128, QUICK_WORK = 8192, PIECE_MILLISECONDS = 20 };
@@ -11,6 +11,7 @@ enum { BYTES_A_UNIT = 128, QUICK_WORK = 8192, PIECE_MILLISECONDS = 20 };
 typedef struct {
     bool may_take_long; /* else it is spent after QUICK_WORK, and nobody may sleep */
     u64 work, ends_at;
+    Lack lack; /* set by a try that has to wait */
 } Effort;
 
 /* Adds `work` to what was done. */

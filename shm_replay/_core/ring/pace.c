@@ -35,8 +35,21 @@ Status pace_reader(const Handle *handle, u64 rows) {
     return is_writer_held(ring) && may_be_the_taker(handle) ? OK : TOO_EARLY;
 }
 
+static u64 rounded_down(double amount) { return amount > 0 ? (u64)MIN(amount, 0x1p62) : 0; }
+
+Lack writer_lack(const Ring *ring, u64 steps) {
+    return (Lack){USES, rounded_down(lead(ring, pace_added(ring) + steps) - ring->tolerance)};
+}
+
+Lack reader_lack(const Ring *ring, u64 rows) {
+    double short_by = (double)rows - ring->tolerance - lead(ring, pace_added(ring));
+    return (Lack){ARRIVALS, rounded_down(short_by / ring->samples_per_insert)};
+}
+
+/* It rings only for news, or a held writer and a starved learner would keep each other awake. */
 void pace_ask_for_more(Ring *ring, u64 added) {
-    STORE(ring->control->asked_for, added + (u64)(ring->tolerance / ring->samples_per_insert) + 1, relaxed);
+    u64 limit = added + (u64)(ring->tolerance / ring->samples_per_insert) + 1;
+    if (atomic_exchange(&ring->control->asked_for, limit) != limit) bell_ring(&ring->control->bells[USES]);
 }
 
 void pace_resume(const Handle *handle) {

@@ -24,6 +24,9 @@ static inline void pace_count_used(Ring *ring, u64 rows) {
 /* OK, TOO_EARLY or TOO_LARGE. */
 Status pace_writer(const Ring *ring, u64 steps);
 Status pace_reader(const Handle *handle, u64 rows);
+/* After TOO_EARLY. */
+Lack writer_lack(const Ring *ring, u64 steps);
+Lack reader_lack(const Ring *ring, u64 rows);
 /* For a learner that found nothing to draw after `added` steps: lets some more in, whatever the lead. Without
  * this, writers could be held back in the middle of the very episodes that the learner waits for. */
 void pace_ask_for_more(Ring *ring, u64 added);

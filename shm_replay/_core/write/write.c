@@ -249,6 +249,7 @@ static bool end_episode(Writer *writer, u32 index, u64 flags) {
         stream_link(&writer->handle, stream->newest, flags, OPEN | writer->handle.number);
     }
     if (flags) count(&writer->handle, CUTS, 1);
+    writer->endings++;
     stream->episode = stream->steps = 0;
     return true;
 }
@@ -329,6 +330,23 @@ static Status take_room(Writer *writer, u64 rows, u64 spare, bool insists, Effor
     return status;
 }
 
+/* A learner may give way to a writer that is held, or ask for more: see ring/pace.h. */
+static Status hold_back(const Writer *writer, Status status, u64 steps, Effort *effort) {
+    if (status != TOO_EARLY && status != NO_ROOM) return status;
+    effort->lack = status == NO_ROOM ? (Lack){USES, 1} : writer_lack(writer->handle.ring, steps);
+    rouse_learners(writer->handle.ring->control);
+    return status;
+}
+
+static inline void announce(Writer *writer, u64 steps) {
+    const Ring *ring = writer->handle.ring;
+    Bell *bells = ring->control->bells;
+    bell_count(&bells[ARRIVALS], steps + writer->endings); /* a cut completes windows without a step */
+    if (writer->endings) bell_count(&bells[ENDINGS], writer->endings);
+    if (ring->back_pressure) bell_count(&bells[USES], 1); /* another writer may have met our unfinished rows */
+    writer->endings = 0;
+}
+
 Status writer_check(const Writer *writer, const Rows *rows, Gap *gap) { return admit(writer, rows, gap, &(Need){0}); }
 
 Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effort *effort) {
@@ -337,7 +355,7 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effo
     Need need = {0};
     Status admitted = admit(writer, rows, gap, &need);
     if (admitted == OK && need.rows) admitted = take_room(writer, need.rows, need.spare, false, effort);
-    if (admitted != OK) return admitted;
+    if (admitted != OK) return hold_back(writer, admitted, steps, effort);
     writer->rows_left = steps;
 
     u32 priorities[MAX_TREES];
@@ -386,6 +404,7 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effo
     }
     count(&writer->handle, ADDED, added);
     pace_count_added(ring, added);
+    announce(writer, added);
     return status;
 }
 
@@ -395,11 +414,12 @@ Status writer_cut(Writer *writer, const bool *chosen, Effort *effort) {
     for (u32 index = 0; ring->back_pressure && ring->has_next && index < writer->stream_count; index++)
         tails += writer->streams[index].episode && (!chosen || chosen[index]);
     Status status = tails ? take_room(writer, tails, 0, true, effort) : OK;
-    if (status != OK) return status;
+    if (status != OK) return hold_back(writer, status, 0, effort);
     for (u32 index = 0; index < writer->stream_count; index++)
         if (writer->streams[index].episode && (!chosen || chosen[index]) && !end_episode(writer, index, LAST | CUT))
             status = NO_SLOT;
     finish_call(writer);
+    announce(writer, 0);
     return status;
 }
 
@@ -410,6 +430,7 @@ void writer_close(Writer *writer) {
         if (!is_cut && stream->newest) stream_end_abandoned(&writer->handle, 1, stream->newest, stream->newest + 1);
         stream_link(&writer->handle, stream->newest, 0, 0);
     }
+    if (writer->handle.ring->episodic) rouse_learners(writer->handle.ring->control);
     handle_close(&writer->handle);
     writer_free(writer);
 }

@@ -215,10 +215,17 @@ class ReadHandle(native.Reader, Closing):
 
     # The core calls the rest.
 
-    def _waiter(self, timeout: float | None) -> Callable[[int], None]:
+    def _waiter(self, timeout: float | None) -> Callable[[int, int, int], None]:
+        store, _ = self._parts or self._closed()
         waiter = self._new_waiter(timeout)
-        # For the lock, the core has already slept on the semaphore.
-        return lambda status: waiter.pause(lambda: self._awaited(status), rest=status != native.LOCKED)
+
+        def wait(status: int, counted: int, amount: int) -> None:
+            if status == native.LOCKED:  # the core has already slept on the semaphore
+                waiter.pause(lambda: self._awaited(status), rest=False)
+            else:
+                waiter.listen(lambda: self._awaited(status), store.ring, counted, amount)
+
+        return wait
 
     def _fail(self, status: int, row: int, column: int, error_number: int) -> NoReturn:
         if self._parts is None or self.closed:

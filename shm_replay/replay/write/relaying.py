@@ -40,7 +40,7 @@ class DecliningWriter(Writer):
 
     may_shrink = False
 
-    def _waiter(self, _: object) -> Callable[[int], None]:
+    def _waiter(self, _: object) -> Callable[[int, int, int], None]:
         return _decline
 
     def _fail(self, status: int, row: int, column: int, error_number: int) -> NoReturn:
@@ -49,5 +49,5 @@ class DecliningWriter(Writer):
         super()._fail(status, row, column, error_number)
 
 
-def _decline(status: int) -> NoReturn:
+def _decline(status: int, *_: int) -> NoReturn:
     raise Declined(status)

@@ -106,7 +106,7 @@ class Writer(native.Writer, Closing):
             raise Closed(f"this writer of {self._address} is closed. Open another with buffer.writer().")
         return self._store
 
-    def _waiter(self, _: None) -> Callable[[int], None]:
+    def _waiter(self, _: None) -> Callable[[int, int, int], None]:
         store = self._open_store()
         waiter = Waiter(f"a writer of {self._address}", self._timeout, store.manager_is_gone)
 
@@ -115,7 +115,7 @@ class Writer(native.Writer, Closing):
                 return f"learners to take the oldest {self._spec.back_pressure} (back-pressure)"
             return f"learners, under {store.pace()}"
 
-        return lambda status: waiter.pause(lambda: awaited(status))
+        return lambda status, counted, amount: waiter.listen(lambda: awaited(status), store.ring, counted, amount)
 
     def _gap(self, row: int, name: str) -> InvalidInput:
         step, stream = divmod(row, self._streams or 1)
