@@ -53,8 +53,9 @@ Status take_mark(Handle *handle, const Window *window, const u64 *ids, size_t to
         Row *row = row_of(ring, ids[at]);
         /* Counted now: once the anchor is marked, writers may evict the steps after it. */
         steps[at] = visit_own_steps(ring, window, ids[at], LOOK);
-        /* Under back-pressure, a row that is gone was taken. */
-        *contested = !steps[at] || (holds(row, ids[at]) ? is_taken(row) : ring->back_pressure != NO_BACK_PRESSURE);
+        /* The mark first, or it could be the next row's. Under back-pressure, a row that is gone was taken. */
+        bool is_marked = is_taken(row);
+        *contested = !steps[at] || (still_holds(row, ids[at]) ? is_marked : ring->back_pressure != NO_BACK_PRESSURE);
     }
     u64 sum = 0;
     for (size_t at = 0; at < total && !*contested; sum += steps[at++]) {

@@ -1,6 +1,7 @@
 #include "write/room.h"
 
 #include "ring/idmap.h"
+#include "ring/slot.h"
 #include "ring/tickets.h"
 
 enum { LONG_SEARCH = 1024, MILLISECONDS_BELIEVED = 250 }; /* a taker that was killed may not have said so */
@@ -9,6 +10,7 @@ enum { LONG_SEARCH = 1024, MILLISECONDS_BELIEVED = 250 }; /* a taker that was ki
 
 typedef struct {
     const Ring *ring;
+    Handle *handle;
     u64 head, searched; /* so many slots from that of `head` on were looked at, ... */
     IdMap kept;         /* ... and these of their rows are needed only for an earlier step's window */
     u64 settled, work;
@@ -38,6 +40,12 @@ static bool is_needed(Search *search, Row *row) {
 
 bool is_awaited(const Ring *ring, Row *row) { return is_needed(&(Search){.ring = ring}, row); }
 
+/* Left as it is, such a slot could be in an heir's hands when the writer that has reserved it gets there. */
+static bool empty_if_dead(Handle *handle, u64 slot, u64 stamp) {
+    bool is_emptied = !is_alive(handle->ring, stamp) && slot_vacate(handle, slot, stamp);
+    return work_done(handle), is_emptied;
+}
+
 static bool is_free(Search *search, u64 ticket) {
     const Ring *ring = search->ring;
     Row *row = row_of(ring, ticket);
@@ -45,7 +53,7 @@ static bool is_free(Search *search, u64 ticket) {
     u64 stamp = stamp_under(ring, ticket - ring->capacity, &search->settled, &may_come);
     search->saw_a_write |= may_come;
     if (may_come) return false;
-    if (!is_id(stamp)) return !stamp || !is_alive(ring, stamp);
+    if (!is_id(stamp)) return !stamp || empty_if_dead(search->handle, slot_of(ring, ticket), stamp);
     if (!is_needed(search, row)) return true;
     if (ring->back_pressure == FOR_STEPS && !is_untaken_step(ring, row)) idmap_put(&search->kept, stamp, 1);
     search->saw_an_end |= ring->episodic && LOAD(links_of(row)->next, relaxed) & LAST;
@@ -91,7 +99,7 @@ static Status find_room(Handle *handle, Room *room, bool may_take_long, u64 stat
     Control *control = handle->ring->control;
     for (u64 stuck_at = 0;;) {
         u64 head = atomic_load(&control->head); /* pairs with the swap below */
-        Search search = {.ring = handle->ring, .head = head};
+        Search search = {.ring = handle->ring, .handle = handle, .head = head};
         Status status = search_once(&search, room, may_take_long);
         if (search.kept.has_failed) status = NO_MEMORY;
         idmap_clear(&search.kept);
