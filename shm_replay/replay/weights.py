@@ -9,6 +9,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from shm_replay._core import native
 from shm_replay.errors import Closed, InvalidInput, ReplayError
 from shm_replay.replay import options
+from shm_replay.replay.read.listing import interruptibly
 from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
 from shm_replay.replay.schema.fields import Field, fields_like
 from shm_replay.replay.schema.spec import WeightsSpec
@@ -148,7 +150,7 @@ class Weights:
             # The first try only takes a free pin. A later one joins its holder, or takes one that is stale.
             found = ring.pin(pinned, wanted) if self._writable else 0
             try:
-                batch = pipeline.read(np.array([wanted]))
+                batch = interruptibly(partial(pipeline.read, np.array([wanted])), pipeline.row_bytes // 256)
             finally:
                 if found == wanted != pinned:
                     ring.pin(wanted, 0)

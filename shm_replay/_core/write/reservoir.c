@@ -3,9 +3,16 @@
 #include "ring/random.h"
 #include "ring/slot.h"
 
+enum { OFFERS_AHEAD = 8 };
+
 static void raise_head(Control *control, u64 to) {
     u64 head = LOAD(control->head, relaxed);
     while (head < to && !SWAP_IF(control->head, head, to)) continue;
+}
+
+/* The slot that an offer wins, if that is below the capacity. */
+static u64 lottery(const Control *control, u64 offer) {
+    return random_below(&(u64){LOAD(control->seed, relaxed) + offer * RANDOM_STEP}, offer + 1);
 }
 
 u64 reservoir_claim(Handle *handle, bool *counted) {
@@ -17,7 +24,8 @@ u64 reservoir_claim(Handle *handle, bool *counted) {
     FAULT_POINT("offer");
     raise_head(control, origin + MIN(offer + 1, ring->capacity));
     if (offer >= ring->capacity) {
-        u64 state = LOAD(control->seed, relaxed) + offer * RANDOM_STEP, place = random_below(&state, offer + 1);
+        u64 place = lottery(control, offer), upcoming = lottery(control, offer + OFFERS_AHEAD);
+        if (upcoming < ring->capacity) prefetch_row(ring, row_at(ring, upcoming));
         if (place >= ring->capacity) return count(handle, DECLINED, 1), 0;
         /* A lap of its own for each winner: its id then names its slot, and is above all earlier ones. */
         id = atomic_fetch_add_explicit(&control->head, ring->capacity, memory_order_relaxed) + place;

@@ -35,7 +35,10 @@ def read_in_pieces(pipeline: Pipeline, ids: Ids, rows: int | None = None) -> Ite
 
 
 def interruptibly(work: Callable[[], _Result], rows: int) -> _Result:
-    """For a sort, which cannot be cut into pieces. A long one runs in a thread, so that this one sees signals."""
+    """For a sort, or one huge row, which cannot be cut into pieces. It runs in a thread, so that this one sees signals.
+
+    rows: how many could be sorted in the same time.
+    """
     if rows <= _QUICKLY_SORTED:
         return work()
     outcome: Future[_Result] = Future()
