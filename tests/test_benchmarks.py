@@ -221,12 +221,15 @@ def test_cliffs_are_flagged(monkeypatch):
     calls = [
         costing("steady", lambda case: 1),
         costing("explained", lambda case: case.rows / 1000, lambda case: case.rows),
-        costing("to_go", lambda case: case.length / 10),
+        costing("hindsight with to_go", lambda case: case.length / 10),
         costing("capacity", lambda case: case.rows / 1000),
         costing("length", lambda case: case.length / 10),
         costing("fallen", lambda case: 5 if case.fallen else 1),
-        costing("to_go_squared", lambda case: (case.length / 10) ** 2),
+        costing("hindsight with to_go, squared", lambda case: (case.length / 10) ** 2),
     ]
     status, printed = run_cliffs("--rows 1000 5000 --lengths 10 50", calls)
-    assert (status, re.findall("^- (.*)", printed, re.M)) == (1, ["capacity", "length", "fallen", "to_go_squared"])
+    assert (status, re.findall("^- (.*)", printed, re.M)) == (
+        1,
+        ["capacity", "length", "fallen", "hindsight with to_go, squared"],
+    )
     assert run_cliffs("--rows 1000 5000 --lengths 10 50", calls[:3])[0] == 0

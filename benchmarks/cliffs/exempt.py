@@ -2,7 +2,7 @@
 
 # Words in a call's name, by what its cost may follow. The table under "Cliffs" in docs/performance.md has the same.
 LINEAR = {
-    "length": ["to_go", "episode_first", "hindsight"],
+    "length": ["hindsight with to_go", "to_go, include_newest"],
     "rows": [
         "Inspector.highest",
         "Inspector.sample, prioritized",

@@ -222,14 +222,22 @@ class Lockstep(AgentWriter):
         self._check_open()
         return self._buffer.reader(seed=self._seed)
 
-    def sample(self, batch_size: int, *, policy: None = None, beta: float = 0.4, timeout: float | None = None) -> Batch:
+    def sample(
+        self,
+        batch_size: int,
+        *,
+        policy: None = None,
+        beta: float = 0.4,
+        timeout: float | None = None,
+        out: Mapping[str, Any] | None = None,
+    ) -> Batch:
         """Draw the same steps for all policies. Unlike `Independent.sample`, it cannot be given a policy."""
         if policy is not None:
             raise InvalidInput(
                 f"lockstep draws all policies together, but sample() got policy={policy!r}. Leave that out and use "
                 "batch[policy], or store the policies apart with Routing and draw with Independent."
             )
-        return self.reader.sample(batch_size, beta=beta, timeout=timeout)
+        return self.reader.sample(batch_size, beta=beta, timeout=timeout, out=out)
 
     def take(self, count: int, *, at_least: int | None = None, timeout: float | None = None) -> Batch:
         """As `Reader.take`: the oldest steps that no learner has taken, for all policies."""

@@ -7,7 +7,8 @@ import os
 import random
 import reprlib
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -16,14 +17,26 @@ from shm_replay.errors import Closed, InvalidInput
 from shm_replay.recipes.members import Member, emptied
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch, batch_behind, origins_of
-from shm_replay.replay.joining import Combined, check_alike, concatenate, give_back, is_mixture, select, stand_in
+from shm_replay.replay.joining import (
+    Combined,
+    check_alike,
+    concatenate,
+    concatenate_into,
+    give_back,
+    is_mixture,
+    select,
+    stand_in,
+)
 from shm_replay.replay.origin import Origin
+from shm_replay.replay.out import Blank, blanks_like, conform_out, shape_unknown
 from shm_replay.replay.priorities import no_priorities
+from shm_replay.replay.schema.paths import Path
 from shm_replay.replay.schema.values import Array, as_array
 from shm_replay.replay.source import (
     Source,
     await_untaken,
     batch_size_limit,
+    blanks_of,
     example_of,
     reader_behind,
     reseeded,
@@ -100,11 +113,15 @@ class MixIn(_Scheme):
             raise InvalidInput(f"MixIn takes its fresh rows, but {reason}")
         self._size_name, self._most_rows = batch_size_limit(reader)
 
-    def sample(self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None) -> Combined:
+    def sample(
+        self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None, out: Mapping[str, Any] | None = None
+    ) -> Combined:
         """Up to `batch_size` rows, with `parts` (fresh, replayed). If fresh rows are short, so is the batch.
 
         It waits for a fresh row, and for the buffer's min_size. If that fails, the next call has the rows it took.
         """
+        if out is not None:
+            raise shape_unknown("a mix-in's is short when fresh rows are")
         (member,), ratio = self._drawn_from, self._ratio
         if type(batch_size) is not int or not 0 < batch_size <= (self._most_rows or batch_size):
             batch_size = options.whole(batch_size, self._size_name, 1, self._most_rows)
@@ -229,12 +246,15 @@ class Mixture(_Scheme):
             check_alike(examples, "Mixture")
             concatenate(examples)  # refuses unequal types and shapes now, not at some later batch
 
-    def sample(self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None) -> Combined:
+    def sample(
+        self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None, out: Mapping[str, Any] | None = None
+    ) -> Combined:
         """`batch_size` rows, or fewer if a mix-in's are short, with one of `parts` for each source.
 
-        Weights are each buffer's own.
+        Weights are each buffer's own. out: as a reader's. The parts keep arrays of their own.
         """
         batch_size, left = options.whole(batch_size, "batch_size", 1), _countdown(timeout)
+        arrays = None if out is None else self._arrays_to_fill(out, batch_size)
         offset = self._random()  # one for all bounds, so that the counts add up
         parts: list[Any] = []
         start = 0
@@ -251,10 +271,23 @@ class Mixture(_Scheme):
                 drawn = [part for part in parts if part is not None]
                 check_alike(drawn, "Mixture")
                 parts = [stand_in(drawn[0]) if part is None else part for part in parts]
-            return Combined(concatenate(parts), tuple(parts), True)
+            return Combined(concatenate_into(parts, arrays) if arrays else concatenate(parts), tuple(parts), True)
         except BaseException:
             give_back(parts)
             raise
+
+    @cached_property
+    def _example(self) -> Batch | None:
+        """If every source's batches have a fixed shape."""
+        return example_of(self) if all(blanks_of(member.source, 1) for member in self._drawn_from) else None
+
+    def _blanks(self, rows: int) -> list[Blank] | None:
+        return None if self._example is None else blanks_like(self._example, rows)
+
+    def _arrays_to_fill(self, out: Any, rows: int) -> dict[Path, Array]:
+        if not (blanks := self._blanks(rows)):
+            raise shape_unknown("this Mixture draws Episodes, or from a mix-in or a source of your own")
+        return conform_out(out, blanks)
 
     def update_priorities(self, batch: Any, priorities: Any, *, timeout: float | None = None) -> int:
         """Send each row's priority to its source, passing over uniform ones. Returns how many were applied."""
@@ -345,6 +378,9 @@ class Mixture(_Scheme):
 
 def _addresses(origins: list[Origin]) -> str:
     return " and ".join(dict.fromkeys(origin.address for origin in origins))
+
+
+blanks_of.register(Mixture, Mixture._blanks)
 
 
 @example_of.register

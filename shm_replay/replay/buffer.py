@@ -92,6 +92,7 @@ class Buffer:
         replace: bool = True,
         include_newest: bool = False,
         normalize: Literal["tree", "batch"] = "tree",
+        threads: int = 1,
     ) -> Reader:
         """Open a handle that draws batches of rows or, on an episodic buffer, of windows.
 
@@ -102,6 +103,7 @@ class Buffer:
         replace: False draws no row twice in a batch. It needs uniform draws.
         include_newest: the last row of each batch is the newest complete one.
         normalize: the weight is 1 for the least mass in the "tree", or for the least in the "batch".
+        threads: how many share the copying of a large batch, the caller's included. They change no draw.
         """
         return Reader(
             self._store,
@@ -113,6 +115,7 @@ class Buffer:
             replace=replace,
             include_newest=include_newest,
             normalize=normalize,
+            threads=threads,
         )
 
     def save(self, path: PathLike, *, progress: bool = False) -> Saved:

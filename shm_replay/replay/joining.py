@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shm_replay.errors import InvalidInput
 from shm_replay.replay import recycled
 from shm_replay.replay.batch import Batch, BatchFormat, Headers, RecurrentBatch, leaves_by_name, leaves_of
-from shm_replay.replay.schema.paths import name_of, nest
+from shm_replay.replay.schema.paths import Path, name_of, nest
 from shm_replay.replay.schema.values import Array
 
 
@@ -165,6 +165,16 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
             raise InvalidInput(
                 f"batches with different fields cannot be joined: {found}. Select the same with fields=."
             ) from None
+    whole._headers = _headers(batches)
+    return whole
+
+
+def concatenate_into(batches: Sequence[Batch], arrays: dict[Path, Array]) -> Batch:
+    """As `concatenate`, in arrays that are known to fit."""
+    each = [leaves_of(batch._arrays) for batch in batches]
+    for path, array in arrays.items():
+        np.concatenate([leaves[path] for leaves in each], axis=batches[0]._format.row_axis(name_of(path)), out=array)
+    whole = _batch_of(batches, nest(arrays.items()), _stacked)
     whole._headers = _headers(batches)
     return whole
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.batch import Batch
+from shm_replay.replay.out import Blank, blanks_like
 from shm_replay.replay.read.reader import Reader
 
 Drawn_co = TypeVar("Drawn_co", covariant=True)
@@ -44,7 +45,7 @@ def check_source(source: object, user: str) -> None:
         )
 
 
-# Our sources register with these three. A user's own is known only by the batches that it returns.
+# Our sources register with these four. A user's own is known only by the batches that it returns.
 
 
 @functools.singledispatch
@@ -58,6 +59,13 @@ def example_of(source: object) -> Batch | None:
     """A batch of no rows that is laid out as this source's are, and names the same buffers."""
     reader = reader_behind(source)
     return reader.read([]) if reader else None
+
+
+@functools.singledispatch
+def blanks_of(source: object, rows: int) -> list[Blank] | None:
+    """The arrays of a batch of so many rows, if they are known beforehand."""
+    example = example_of(source) if reader_behind(source) else None
+    return None if example is None else blanks_like(example, rows)
 
 
 @functools.singledispatch

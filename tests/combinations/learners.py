@@ -5,6 +5,9 @@ import numpy as np
 import shm_replay as sr
 from shm_replay.integrations.torch import Prefetcher, ReplayDataset
 from shm_replay.recipes import combine
+from shm_replay.replay.batch import leaves_of
+from shm_replay.replay.schema.paths import nest
+from shm_replay.replay.source import blanks_of
 from tests.combinations.helpers import Handled
 from tests.combinations.samplers import PRIORITIES
 from tests.combinations.sources import BETA, Leaf, assert_rows, make_window, open_source
@@ -31,10 +34,18 @@ class Learner:
             if self.plan.verb == "take":
                 return self.source.take(self.plan.size, at_least=at_least, timeout=0)
             if self.plan.verb == "sample":
-                return self.source.sample(self.plan.size, beta=BETA, timeout=0)
+                return self._sample(into_given_arrays=at_least == 1)
             return next(self.prefetcher or iter(self.dataset))
         except sr.Timeout:
             return None
+
+    def _sample(self, into_given_arrays):
+        if not (into_given_arrays and (blanks := blanks_of(self.source, self.plan.size))):
+            return self.source.sample(self.plan.size, beta=BETA, timeout=0)
+        out = {blank.path: np.ones(blank.shape, blank.dtype) for blank in blanks}
+        batch = self.source.sample(self.plan.size, beta=BETA, timeout=0, out=nest(out.items()))
+        assert all(np.shares_memory(array, out[path]) or not array.size for path, array in leaves_of(batch).items())
+        return batch
 
     def attempt(self):
         """Whether it got a batch."""

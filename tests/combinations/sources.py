@@ -60,9 +60,9 @@ class Leaf:
         if plan.kind == "lockstep":
             self.source = Lockstep(buffer, AGENTS, seed=seed)
         elif plan.kind == "recurrent":
-            self.source = RecurrentReader(buffer, seed=seed, **plan.options)
+            self.source = RecurrentReader(buffer, seed=seed, threads=1 + seed % 2, **plan.options)
         else:
-            self.source = buffer.reader(window, seed=seed, **plan.options)
+            self.source = buffer.reader(window, seed=seed, threads=1 + seed % 2, **plan.options)
         self.leaves = [self]
         self.is_episode_first = getattr(window, "episode_first", False)
         self.is_prioritized = self.twin.settings.priority and not ("uniform" in self.options or self.is_episode_first)

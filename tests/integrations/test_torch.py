@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 import shm_replay as sr
 from shm_replay import recipes
 from shm_replay.integrations.gymnasium import fields, record
-from shm_replay.integrations.torch import ModuleWeights, Prefetcher, ReplayDataset, TensorBatch, to_tensors
+from shm_replay.integrations.torch import ModuleWeights, Prefetcher, ReplayDataset, TensorBatch, _prefetcher, to_tensors
 from tests.processes import PATIENCE, eventually
 from tests.recipes import episodes
 from tests.recipes.sources import NESTINGS, Own, assert_written_back, numbered
@@ -236,6 +236,50 @@ def test_an_interrupt_that_drops_a_batch_does_not_stall_it(buffer):
     with Prefetcher(buffer.reader(), 4, ahead=1, timeout=PATIENCE) as batches:
         batches._thread._ready.get(timeout=PATIENCE)  # all that next() has done when Ctrl-C comes at the worst time
         assert next(batches).size == 4
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_each_batch_is_gathered_into_blocks_of_its_own_that_were_asked_for_as_pinned(buffer, monkeypatch, mixed):
+    ids, blocks, empty = fill(buffer), [], torch.empty
+
+    def unpinned(*arguments, pin_memory=False, **keywords):
+        block = empty(*arguments, **keywords)
+        blocks.extend([block] * pin_memory)
+        return block
+
+    monkeypatch.setattr(torch, "empty", unpinned)
+    monkeypatch.setattr(_prefetcher, "_needs_pinning", lambda _: True)
+    source = recipes.Mixture([buffer.reader(), buffer.reader()]) if mixed else buffer.reader()
+    with Prefetcher(source, 16, timeout=PATIENCE) as prefetcher:
+        batches = [next(prefetcher) for _ in range(5)]
+    for batch in batches:
+        assert_whole(batch, ids)
+    places = {batch[name].data_ptr() for batch in batches for name in ("x", "obs/pixels", "obs/pair/0", "obs/pair/1")}
+    assert len(places) == 5 * 4
+    assert places <= {block.data_ptr() for block in blocks}
+
+
+def test_a_source_that_cannot_fill_pinned_memory_is_not_asked_to(buffer, monkeypatch):
+    class Older(recipes.Mixture):
+        def sample(self, batch_size, *, beta=0.4, timeout=None):
+            return super().sample(batch_size, beta=beta, timeout=timeout)
+
+    ids = fill(buffer)
+    monkeypatch.setattr(_prefetcher, "_needs_pinning", lambda _: True)
+    for source in (Older([buffer.reader()]), recipes.MixIn(buffer.reader()), Own(buffer.reader())):
+        with Prefetcher(source, 16, timeout=PATIENCE) as prefetcher:
+            assert_whole(next(prefetcher), ids)
+
+
+@needs_gpu
+def test_batches_for_a_gpu_are_pinned_as_they_are_drawn(buffer):
+    def check(batch):
+        assert torch.from_numpy(batch["obs/pixels"]).is_pinned()
+        return batch
+
+    ids = fill(buffer)
+    with Prefetcher(buffer.reader(), 16, device="cuda", transform=check, timeout=PATIENCE) as prefetcher:
+        assert_whole(next(prefetcher), ids)
 
 
 def test_dropping_it_does_not_wait_for_a_transform(buffer):

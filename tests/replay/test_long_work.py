@@ -12,12 +12,12 @@ from tests.processes import PATIENCE, eventually
 from tests.rows import EXACT, STEP, X, assert_frequencies, play
 
 STEPS = 400_000  # to walk to the episode's end from each takes many minutes
-TO_GO = sr.Transitions(to_go=True)
+TO_THE_END = sr.Transitions(n_step=STEPS)
 CALLS = {
     "sample": lambda reader, buffer: reader.sample(STEPS),
     "read": lambda reader, buffer: reader.read(reader.ids()),
     "take": lambda reader, buffer: reader.take(STEPS),
-    "inspect": lambda reader, buffer: sr.Inspector(buffer).sample(STEPS, TO_GO),
+    "inspect": lambda reader, buffer: sr.Inspector(buffer).sample(STEPS, TO_THE_END),
 }
 
 
@@ -28,7 +28,7 @@ def test_another_thread_can_draw_and_then_interrupt_a_long_call(manager, childre
 
     def learn(line):
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        reader, other = buffer.reader(TO_GO), buffer.reader()
+        reader, other = buffer.reader(TO_THE_END), buffer.reader()
         drawn = []
 
         def interrupt():

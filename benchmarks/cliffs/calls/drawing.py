@@ -23,7 +23,9 @@ WINDOWS = {
     "to_go": (sr.Transitions(to_go=True), 32),
     "episode_first": (sr.Transitions(episode_first=True), 32),
     "future hindsight": (hindsight("future"), 32),
-    "final hindsight": (hindsight("final", n_step=3, to_go=True), 32),
+    "final hindsight": (hindsight("final"), 32),
+    "sequences with to_go": (sr.Sequences(8, to_go=True, gamma=1), 32),
+    "final hindsight with to_go": (hindsight("final", n_step=3, to_go=True), 32),
     "episode hindsight": (hindsight("episode"), 32),
     "sequences": (sr.Sequences(20, burn_in=4, time_major=True, first_only=["action"]), 64),
     "full sequences": (sr.Sequences(40, full=True), 64),
@@ -41,6 +43,7 @@ OPTIONS = {
     "replace=False": {"uniform": True, "replace": False},
     "include_newest": {"include_newest": True},
     "normalize=batch": {"normalize": "batch"},
+    "threads=2": {"threads": 2},
 }
 BUFFERS = {
     "flat": flat(priority=sr.Prioritized()),
@@ -87,6 +90,11 @@ def update(stage: Stage) -> Any:
     return with_ids(stage, lambda ids: reader.update_priorities(ids, stage.priority))
 
 
+def filling(stage: Stage) -> Job:
+    reader = stage.reader()
+    return partial(sampling(reader), out=dict(sampling(reader)()))
+
+
 def first_batch(stage: Stage) -> Job:
     def job() -> sr.Batch:
         with stage.buffer.reader() as reader:
@@ -107,6 +115,7 @@ CALLS = [
     Call("Reader.sample", "a poll that finds nothing", PLAIN, finding_nothing),
     Call("Reader.sample", "a uniform poll that finds nothing", PLAIN, partial(finding_nothing, uniform=True)),
     Call("Reader.sample", "a new reader's first", PLAIN, first_batch),
+    Call("Reader.sample", "out", PLAIN, filling),
     Call("Reader.update_priorities", "", PLAIN, update),
     *(
         Call("Reader.update_priorities", f"after each draw, {name}", BUFFERS[name], lambda s: learning(s, s.reader()))

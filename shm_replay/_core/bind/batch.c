@@ -1,20 +1,61 @@
 /* The arrays of a batch, as the pipeline fills them. */
 #include "bind/common.h"
 
-static PyObject *output_array(const PlanObject *self, int index, size_t rows, size_t steps) {
+static inline void shape_of(const PlanObject *self, int index, size_t rows, size_t steps, Shape *shape) {
     const Plan *plan = &self->plan;
     const Output *output = &plan->outputs[index];
     const Shape *trailing = &self->types[index].shape;
-    Shape shape;
-    shape.count = 1;
-    shape.sizes[0] = (npy_intp)(output->where == AT_REST ? steps : rows);
+    shape->count = 1;
+    shape->sizes[0] = (npy_intp)(output->where == AT_REST ? steps : rows);
     if (output->where == AT_EACH || output->where == AT_OTHERS) {
-        shape.count = 2;
-        shape.sizes[plan->time_major] = (npy_intp)rows;
-        shape.sizes[!plan->time_major] = (npy_intp)positions_of(plan, output);
+        shape->count = 2;
+        shape->sizes[plan->time_major] = (npy_intp)rows;
+        shape->sizes[!plan->time_major] = (npy_intp)positions_of(plan, output);
     }
-    for (int axis = 0; axis < trailing->count; axis++) shape.sizes[shape.count++] = trailing->sizes[axis];
+    for (int axis = 0; axis < trailing->count; axis++) shape->sizes[shape->count++] = trailing->sizes[axis];
+}
+
+static PyObject *output_array(const PlanObject *self, int index, size_t rows, size_t steps) {
+    Shape shape;
+    shape_of(self, index, rows, steps, &shape);
     return new_array(self->types[index].dtype, &shape);
+}
+
+static bool overlap(PyArrayObject *a, PyArrayObject *b) {
+    return PyArray_BYTES(a) < PyArray_BYTES(b) + PyArray_NBYTES(b) &&
+           PyArray_BYTES(b) < PyArray_BYTES(a) + PyArray_NBYTES(a);
+}
+
+static PyObject *given_array(const PlanObject *self, int index, size_t rows, PyObject *out) {
+    Shape shape;
+    shape_of(self, index, rows, 0, &shape);
+    PyArrayObject *array = (PyArrayObject *)PyList_GetItem(out, index);
+    bool fits = self->plan.outputs[index].where != AT_REST &&
+                exact_array((PyObject *)array, self->types[index].dtype->type_num, &shape, NULL) &&
+                PyArray_ISWRITEABLE(array);
+    for (int other = 0; fits && other < index; other++)
+        fits = !overlap(array, (PyArrayObject *)PyList_GetItem(out, other));
+    return fits ? Py_NewRef((PyObject *)array) : NULL;
+}
+
+void plan_notice_fork(PlanObject *plan) {
+    if (plan->fork_count == fork_count) return;
+    plan->workshop = (Workshop){.outlines = plan->is_workshop_lent ? (Outlines){0} : plan->workshop.outlines,
+                                .crew.size = plan->threads};
+    plan->is_workshop_lent = false;
+    plan->fork_count = fork_count;
+}
+
+static Workshop *borrow_workshop(PlanObject *plan) {
+    plan_notice_fork(plan);
+    if (plan->is_workshop_lent) return calloc(1, sizeof(Workshop));
+    return plan->is_workshop_lent = true, &plan->workshop;
+}
+
+static void return_workshop(PlanObject *plan, Workshop *workshop) {
+    if (workshop == &plan->workshop) return (void)(plan->is_workshop_lent = false);
+    workshop_close(workshop);
+    free(workshop);
 }
 
 static bool make_room(BatchArrays *batch, Filling *filling, size_t room) {
@@ -44,19 +85,22 @@ static bool grow(Filling *filling, size_t least, size_t likely) {
     return has_grown;
 }
 
-bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t rows, char **data) {
+bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t rows, char **data, PyObject *out) {
     int count = plan->plan.output_count;
+    Py_ssize_t given = out ? PyList_Size(out) : 0;
     batch->plan = plan;
     if (!(batch->list = PyList_New(count + 2))) return false;
     for (int index = 0; index < count + 2; index++) {
-        PyObject *array = index < count ? output_array(plan, index, rows, 0)
-                                        : new_vector(index == count ? NPY_INT64 : NPY_FLOAT32, rows);
+        PyObject *array = index >= count  ? new_vector(index == count ? NPY_INT64 : NPY_FLOAT32, rows)
+                          : index < given ? given_array(plan, index, rows, out)
+                                          : output_array(plan, index, rows, 0);
         if (!array) return Py_DecRef(batch->list), false;
         data[index] = PyArray_DATA((PyArrayObject *)array);
         PyList_SetItem(batch->list, index, array);
     }
     batch->weights = (float *)data[count + 1];
-    bool is_open = filling_open(filling, &plan->plan, data, (u64 *)data[count], rows);
+    if (!(batch->workshop = borrow_workshop(plan))) return Py_DecRef(batch->list), PyErr_NoMemory();
+    bool is_open = filling_open(filling, &plan->plan, batch->workshop, data, (u64 *)data[count], rows);
     filling->grow = grow;
     filling->owner = batch;
     return is_open || (PyErr_NoMemory(), batch_close(batch, filling, false));
@@ -80,6 +124,7 @@ static PyObject *shortened(PyObject *array, int axis, size_t length) {
 PyObject *batch_close(BatchArrays *batch, Filling *filling, bool is_done) {
     const Plan *plan = &batch->plan->plan;
     filling_close(filling);
+    return_workshop(batch->plan, batch->workshop);
     bool has_spare_room = plan->is_ragged || filling->filled < filling->gather.size;
     for (int index = 0; is_done && has_spare_room && index < plan->output_count + 2; index++) {
         Where where = index < plan->output_count ? plan->outputs[index].where : AT_ANCHOR;

@@ -1,6 +1,7 @@
 #include "bind/casts.h"
 
-ALWAYS_INLINE bool cast_loop(int to_type, char *restrict to, int from_type, const char *restrict from, size_t count) {
+static ALWAYS_INLINE bool cast_loop(int to_type, char *restrict to, int from_type, const char *restrict from,
+                                    size_t count) {
     u32 misfits = 0;
     for (size_t at = 0; at < count; at++)
         misfits |= store_number(to_type, to + at * size_of_type(to_type),
@@ -11,7 +12,7 @@ ALWAYS_INLINE bool cast_loop(int to_type, char *restrict to, int from_type, cons
 /* The two switches have the compiler make a loop for each pair of types. */
 #define EACH_REAL(DO) EACH_INTEGER(DO) DO(NPY_HALF) DO(NPY_FLOAT32) DO(NPY_FLOAT64)
 
-ALWAYS_INLINE bool cast_to(int to_type, char *to, int from_type, const char *from, size_t count) {
+static ALWAYS_INLINE bool cast_to(int to_type, char *to, int from_type, const char *from, size_t count) {
     switch (from_type) {
 #define FROM(type, ...) \
     case type: return type != to_type && cast_loop(to_type, to, type, from, count);

@@ -7,8 +7,6 @@
 #include <float.h>
 #include <math.h>
 
-#define ALWAYS_INLINE static inline __attribute__((always_inline))
-
 enum { BFLOAT16 = NPY_HALF + 1 }; /* only read, from tensors */
 
 /* type, lowest, highest */
@@ -31,7 +29,7 @@ typedef struct {
 } Number;
 
 /* 0 for a type that is left to Python. */
-ALWAYS_INLINE size_t size_of_type(int type) {
+static ALWAYS_INLINE size_t size_of_type(int type) {
     static const uint8_t sizes[] = {[NPY_BOOL] = 1,    [NPY_INT8] = 1,      [NPY_UINT8] = 1,      [NPY_INT16] = 2,
                                     [NPY_UINT16] = 2,  [NPY_INT32] = 4,     [NPY_UINT32] = 4,     [NPY_INT64] = 8,
                                     [NPY_UINT64] = 8,  [NPY_HALF] = 2,      [BFLOAT16] = 2,       [NPY_FLOAT32] = 4,
@@ -45,14 +43,14 @@ ALWAYS_INLINE size_t size_of_type(int type) {
 #define BITS_AS(type, bits_type, value) GET(type, &(bits_type){value})
 
 /* NaN becomes infinity. */
-ALWAYS_INLINE float from_half(uint16_t half) {
+static ALWAYS_INLINE float from_half(uint16_t half) {
     int exponent = half >> 10 & 31, digits = (half & 1023) | (exponent ? 1024 : 0);
     float unit = BITS_AS(float, u32, exponent == 31 ? 255u << 23 : (u32)(MAX(exponent, 1) + 127 - 25) << 23);
     return BITS_AS(float, u32, BITS_AS(u32, float, (float)digits *unit) | (u32)(half & 0x8000) << 16);
 }
 
 /* What is too large, and NaN, become infinity. */
-ALWAYS_INLINE uint16_t to_half(double value) {
+static ALWAYS_INLINE uint16_t to_half(double value) {
     double size = fabs(value) < 65536 ? fabs(value) : 65536;
     u64 exponent = BITS_AS(u64, double, size > 0x1p-14 ? size : 0x1p-14) >> 52;
     /* The sum's last place is the half's last place, so the addition does the rounding. */
@@ -60,7 +58,7 @@ ALWAYS_INLINE uint16_t to_half(double value) {
     return (uint16_t)((((exponent - (1023 - 14)) << 10) + digits) | (BITS_AS(u64, double, value) >> 48 & 0x8000));
 }
 
-ALWAYS_INLINE Number load_number(int type, const char *from) {
+static ALWAYS_INLINE Number load_number(int type, const char *from) {
     switch (type) {
     case NPY_BOOL: return (Number){SMALL, .small = MIN(GET(uint8_t, from), 1)};
     case NPY_INT8: return (Number){SMALL, .small = GET(int8_t, from)};
@@ -91,10 +89,10 @@ ALWAYS_INLINE Number load_number(int type, const char *from) {
 /* The stores return a "misfit", which is 0 if they stored the number or, in a floating type, a finite one nearest to
  * it. They do not branch on the value, so that loops are vectorised. */
 
-ALWAYS_INLINE u32 fold_bits(u64 bits) { return (u32)bits | (u32)(bits >> 32); }
+static ALWAYS_INLINE u32 fold_bits(u64 bits) { return (u32)bits | (u32)(bits >> 32); }
 
 /* `highest` is one less than a power of two, and `lowest` is 0 or its complement. */
-ALWAYS_INLINE u32 store_integer(char *to, size_t size, int64_t lowest, u64 highest, Number number) {
+static ALWAYS_INLINE u32 store_integer(char *to, size_t size, int64_t lowest, u64 highest, Number number) {
     u64 span = highest - (u64)lowest, whole = (u64)number.whole;
     u32 misfit;
     if (number.kind == SMALL) {
@@ -119,7 +117,7 @@ ALWAYS_INLINE u32 store_integer(char *to, size_t size, int64_t lowest, u64 highe
     return misfit;
 }
 
-ALWAYS_INLINE u32 store_number(int type, char *to, Number number) {
+static ALWAYS_INLINE u32 store_number(int type, char *to, Number number) {
     const bool is_complex = number.kind == COMPLEX;
     const double real = ROUNDED(double, number);
     switch (type) {

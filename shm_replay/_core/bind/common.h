@@ -56,6 +56,10 @@ typedef struct {
     RingObject *ring;
     Plan plan;
     OutputType *types;
+    int threads;
+    Workshop workshop;
+    bool is_workshop_lent; /* guarded by the GIL */
+    unsigned fork_count;
     size_t last_size, last_steps; /* of its last batch; the second is along the axis of the outputs AT_REST */
 } PlanObject;
 
@@ -126,8 +130,12 @@ typedef struct {
     PlanObject *plan;
     PyObject *list; /* an array for each output, then the ids and the weights */
     float *weights;
+    Workshop *workshop; /* the plan's, or one of its own if another thread has that */
 } BatchArrays;
-/* Makes the arrays and opens the filling. `data` has room for a pointer to each. */
-bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t rows, char **data);
+/* Makes the arrays and opens the filling. `data` has room for a pointer to each. `out` is null, or a list of arrays for
+ * the first outputs; if one does not fit, this returns false with no exception. */
+bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t rows, char **data, PyObject *out);
+/* In a forked child, lets go of a workshop whose threads are not there, and which one of them may have been using. */
+void plan_notice_fork(PlanObject *plan);
 /* Closes the filling, and if it is done returns the list, with arrays that are no longer than what they hold. */
 PyObject *batch_close(BatchArrays *batch, Filling *filling, bool is_done);

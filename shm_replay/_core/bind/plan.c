@@ -10,6 +10,7 @@ static bool fits(const Plan *plan, const Output *output) {
     const Column *column = output->column;
     if (output->frames > 1 && (output->what != FIELD || output->frames > plan->window.frames)) return false;
     bool needs_end = output->where == AT_REST || output->where == AT_GOAL || output->what == LENGTH;
+    if (output->where == AT_GOAL && (!plan->goal || output->what != FIELD || output->frames > 1)) return false;
     if (needs_end && (!plan->window.to_end || plan->window.crosses)) return false;
     switch (output->what) {
     case FIELD:
@@ -65,32 +66,36 @@ static bool parse_output(PyObject *tuple, const Plan *plan, Output *output, Outp
 }
 
 static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"ring",       "outputs",         "before",  "after",      "frames",     "stride",
-                            "needs_next", "needs_following", "crosses", "full",       "from_start", "to_end",
-                            "skips_cut",  "gamma",           "goal",    "time_major", "share",      NULL};
+    static char *names[] = {"ring",       "outputs",    "before",          "after",   "frames",
+                            "stride",     "needs_next", "needs_following", "crosses", "full",
+                            "from_start", "to_end",     "skips_cut",       "gamma",   "goal",
+                            "time_major", "share",      "threads",         NULL};
     RingObject *ring;
     PyObject *outputs;
     unsigned long long before = 0, after = 1, frames = 1, stride = 1;
     int needs_next = 0, needs_following = 0, crosses = 0, full = 0, from_start = 0, to_end = 0, skips_cut = 0;
-    int goal = NO_GOAL, time_major = 0;
+    int goal = NO_GOAL, time_major = 0, threads = 1;
     double gamma = 1, share = 0;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!|$KKKKpppppppdipd", names, ring_type, &ring, &PyList_Type,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O!|$KKKKpppppppdipdi", names, ring_type, &ring, &PyList_Type,
                                      &outputs, &before, &after, &frames, &stride, &needs_next, &needs_following,
                                      &crosses, &full, &from_start, &to_end, &skips_cut, &gamma, &goal, &time_major,
-                                     &share) ||
+                                     &share, &threads) ||
         !check_mapped(ring, false))
         return NULL;
-    if (!after || !frames || !stride || (before | after | frames) > UINT32_MAX || (to_end && !ring->ring.episodic))
+    if (!after || !frames || !stride || (before | after | frames) > UINT32_MAX || (to_end && !ring->ring.episodic) ||
+        (goal && (!to_end || crosses || !ring->ring.has_next)) || threads < 1 || threads > MAX_THREADS)
         return refuse(), NULL;
 
     PlanObject *self = (PlanObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->ring = (RingObject *)Py_NewRef((PyObject *)ring);
+    self->workshop.crew.size = self->threads = threads;
+    self->fork_count = fork_count;
     size_t count = (size_t)PyList_Size(outputs);
     self->plan = (Plan){
         .ring = &ring->ring,
         .window = {before, after, frames, stride, needs_next, needs_following, crosses, full, from_start, to_end,
-                   skips_cut},
+                   skips_cut, .is_outlined = false},
         .gamma = gamma,
         .goal = (Goal)goal,
         .time_major = time_major,
@@ -108,6 +113,8 @@ static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *keywords
 }
 
 static void plan_dealloc(PlanObject *self) {
+    plan_notice_fork(self);
+    workshop_close(&self->workshop);
     for (int index = 0; index < self->plan.output_count; index++) Py_XDECREF((PyObject *)self->types[index].dtype);
     free(self->types);
     free(self->plan.outputs);
@@ -123,9 +130,9 @@ static PyObject *plan_read(PlanObject *self, PyObject *wanted) {
     char *data[self->plan.output_count + 2];
     BatchArrays batch;
     Filling filling;
-    if (!batch_open(&batch, &filling, self, count, data)) return NULL;
+    if (!batch_open(&batch, &filling, self, count, data, NULL)) return NULL;
     /* The same ids get the same goals. */
-    for (size_t at = 0; self->plan.goal && at < count; at++) filling.gather.seed = filling.gather.seed * 31 + ids[at];
+    for (size_t at = 0; self->plan.goal && at < count; at++) filling.seed = filling.seed * 31 + ids[at];
     Status status;
     for (bool takes_long = is_long_work(&self->plan, count);; takes_long = true) {
         WITHOUT_GIL_IF(takes_long,
@@ -151,7 +158,7 @@ static PyObject *plan_peek(PlanObject *self, PyObject *args) {
     char *data[self->plan.output_count + 2];
     BatchArrays batch;
     Draw draw;
-    if (!batch_open(&batch, &draw.filling, self, (size_t)size, data)) return NULL;
+    if (!batch_open(&batch, &draw.filling, self, (size_t)size, data, NULL)) return NULL;
     Status status = draw_open(&draw, batch.weights) ? AGAIN : NO_MEMORY;
     while (status == AGAIN && PyErr_CheckSignals() == 0)
         WITHOUT_GIL_IF(true, status = draw_batch(&reader, &draw, beta, &(Effort){.may_take_long = true}));

@@ -122,11 +122,13 @@ static Status try_sampling(ReaderObject *self, void *call, Effort *effort) {
     return status;
 }
 
+/* Returns None, having drawn nothing, if the arrays to fill need converting or refusing first. */
 static PyObject *reader_sample(ReaderObject *self, PyObject *const *args, Py_ssize_t count) {
     if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
-    PlanObject *plan = count == 4 && Py_IS_TYPE(args[0], plan_type) ? (PlanObject *)args[0] : NULL;
-    if (!plan || plan->ring != self->base.ring)
-        return PyErr_Format(PyExc_TypeError, "expected a plan for this ring, a size, beta and a timeout");
+    PlanObject *plan = count == 5 && Py_IS_TYPE(args[0], plan_type) ? (PlanObject *)args[0] : NULL;
+    if (!plan || plan->ring != self->base.ring || (args[4] != Py_None && !PyList_Check(args[4])))
+        return PyErr_Format(PyExc_TypeError,
+                            "expected a plan for this ring, a size, beta, a timeout and arrays to fill");
     size_t size = PyLong_AsSize_t(args[1]);
     Sampling sampling;
     sampling.beta = PyFloat_AsDouble(args[2]);
@@ -135,7 +137,8 @@ static PyObject *reader_sample(ReaderObject *self, PyObject *const *args, Py_ssi
 
     char *data[plan->plan.output_count + 2];
     BatchArrays batch;
-    if (!batch_open(&batch, &sampling.draw.filling, plan, size, data)) return NULL;
+    if (!batch_open(&batch, &sampling.draw.filling, plan, size, data, args[4] == Py_None ? NULL : args[4]))
+        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     bool takes_long = is_long_work(&plan->plan, size) || self->reader.episode_first;
     bool is_done = draw_open(&sampling.draw, batch.weights)
                        ? persist(self, try_sampling, &sampling, takes_long, args[3])

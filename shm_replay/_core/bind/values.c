@@ -49,7 +49,7 @@ static inline int scalar_type(PyObject *value) {
 }
 
 /* Where a Python or numpy number has its bytes, which may be in `spare`, or null for anything else. */
-ALWAYS_INLINE const char *find_number(PyObject *value, int *type, char *spare) {
+static ALWAYS_INLINE const char *find_number(PyObject *value, int *type, char *spare) {
     if (PyFloat_CheckExact(value)) return *type = NPY_FLOAT64, PUT(double, spare, PyFloat_AsDouble(value));
     if (PyBool_Check(value)) return *type = NPY_BOOL, PUT(bool, spare, value == Py_True);
     if (PyLong_CheckExact(value)) {
@@ -71,7 +71,7 @@ static __attribute__((noinline)) bool put_any_number(const Input *input, char *t
 }
 
 /* Python's numbers, in the fields that they usually go to, are spared two switches. */
-ALWAYS_INLINE bool put_number(const Input *input, char *to, int type, const char *from) {
+static ALWAYS_INLINE bool put_number(const Input *input, char *to, int type, const char *from) {
 #define PUTS(to_type, from_type) \
     (type == from_type && input->type == to_type && !store_number(to_type, to, load_number(from_type, from)))
     return PUTS(NPY_FLOAT32, NPY_FLOAT64) || PUTS(NPY_INT64, NPY_INT64) || PUTS(NPY_BOOL, NPY_BOOL) ||
@@ -159,7 +159,7 @@ static bool put_tensor(Conversion *conversion, PyObject *tensor, int axis) {
     return is_put;
 }
 
-ALWAYS_INLINE bool put_scalar(Conversion *conversion, int type, const char *from, int axis) {
+static ALWAYS_INLINE bool put_scalar(Conversion *conversion, int type, const char *from, int axis) {
     const Input *input = conversion->input;
     if (!has_rank(conversion, axis) || !put_number(input, conversion->to, type, from)) return false;
     Number number = load_number(type, from);

@@ -40,7 +40,7 @@ static void fold_slots(void *context, u64 first, u64 bits) {
     Fold *fold = context;
     Ring *ring = fold->ring;
     if (first + 64 > ring->capacity) bits &= ((u64)1 << (ring->capacity - first)) - 1;
-    for (u64 rest = bits; rest; rest &= rest - 1) __builtin_prefetch(row_at(ring, first + (u64)__builtin_ctzll(rest)));
+    for (u64 rest = bits; rest; rest &= rest - 1) prefetch(row_at(ring, first + (u64)__builtin_ctzll(rest)));
 
     for (int index = 0; index < ring->tree_count; index++) {
         Tree *tree = &ring->trees[index];
@@ -122,6 +122,15 @@ static inline bool write_priority(const Ring *ring, int tree, Row *row, u64 id, 
     return false;
 }
 
+enum { UPDATES_AHEAD = 24 };
+
+static inline void prefetch_update(const Ring *ring, int tree, u32 slot) {
+    prefetch(row_at(ring, slot));
+    prefetch(&priorities_of(ring, row_at(ring, slot))[tree]);
+    prefetch(tree_leaf(&ring->trees[tree], slot)->mass);
+    prefetch(tree_leaf(&ring->trees[tree], slot)->tag);
+}
+
 static Status update_some(Handle *handle, int index, WriteBack *back, Folding *folding, Effort *effort) {
     Ring *ring = handle->ring;
     Tree *tree = &ring->trees[index];
@@ -131,11 +140,8 @@ static Status update_some(Handle *handle, int index, WriteBack *back, Folding *f
     u32 slots[ROWS_A_LOCK];
     float masses[ROWS_A_LOCK], highest = 0;
     /* All that can be done before the lock is. */
-    for (size_t at = 0; at < total; at++) {
-        u64 slot = slots[at] = (u32)slot_of(ring, ids[at]);
-        __builtin_prefetch(row_at(ring, slot), 1);
-        __builtin_prefetch(tree_leaf(tree, slot), 1);
-    }
+    for (size_t at = 0; at < total; at++) slots[at] = (u32)slot_of(ring, ids[at]);
+    for (size_t at = 0; at < MIN(total, (size_t)UPDATES_AHEAD); at++) prefetch_update(ring, index, slots[at]);
     kernels->masses(priorities, total, tree->epsilon, tree->alpha, masses);
 
     bool lowers = tree->keeps_peaks && back->done + total == back->count;
@@ -143,6 +149,7 @@ static Status update_some(Handle *handle, int index, WriteBack *back, Folding *f
     if (status != OK) return status;
     for (size_t at = 0; at < total; at++) {
         Row *row = row_at(ring, slots[at]);
+        if (at + UPDATES_AHEAD < total) prefetch_update(ring, index, slots[at + UPDATES_AHEAD]);
         if (!write_priority(ring, index, row, ids[at], priorities[at])) continue;
         FAULT_POINT("update");
         applied++;

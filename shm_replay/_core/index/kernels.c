@@ -2,6 +2,7 @@
 
 #include "index/power.h"
 #include "index/vectors.h"
+#include "ring/random.h"
 
 /* Lays a node's children end to end, lane by lane, and finds the one under a random point. Every four lanes of a
  * vector of type F (I as integers) serve a node of their own. The macros that it uses work within those four. */
@@ -27,15 +28,22 @@
     attributes static void weights_##variant(float *masses, size_t count, float least, double beta) {           \
         for (size_t at = 0; at < count; at++) masses[at] = (float)power((double)least / masses[at], beta, 160); \
     }                                                                                                           \
-    attributes static void children_##variant(const Node *const *nodes, const u32 *bits, u32 *children) {       \
+    attributes static void descend_##variant(const Node *level, u64 random, u32 *places, u32 last) {            \
         typedef float F __attribute__((vector_size(16 * width)));                                               \
         typedef int32_t I __attribute__((vector_size(16 * width)));                                             \
+        u64 pairs[CHOICES / 2];                                                                                 \
+        u32 bits[CHOICES], children[CHOICES];                                                                   \
+        for (u64 at = 0; at < CHOICES / 2; at++) pairs[at] = random_bits(&(u64){random + at * RANDOM_STEP});    \
+        memcpy(bits, pairs, sizeof bits);                                                                       \
         for (int at = 0; at < CHOICES; at += width) {                                                           \
-            I found = FIND_CHILDREN(F, I, (nodes + at), (bits + at));                                           \
+            const Node *nodes[width];                                                                           \
+            for (int lane = 0; lane < width; lane++) nodes[lane] = &level[places[at + lane]];                   \
+            I found = FIND_CHILDREN(F, I, nodes, (bits + at));                                                  \
             KEEP_FIRSTS(children + at, found);                                                                  \
         }                                                                                                       \
+        for (int at = 0; at < CHOICES; at++) places[at] = MIN(places[at] * FAN + children[at], last);           \
     }                                                                                                           \
-    static const Kernels variant = {#variant, masses_##variant, weights_##variant, children_##variant};
+    static const Kernels variant = {#variant, masses_##variant, weights_##variant, descend_##variant};
 
 #define QUARTER(node, part) (((const Floats *)(node)->mass)[part])
 
@@ -74,8 +82,9 @@ DEFINE_KERNELS(avx2, __attribute__((target("avx2"))), 2)
                              _mm512_castsi128_si512(_mm_loadu_si128((const __m128i *)bits)))
 #define SHIFT(vector, lanes) _mm512_bslli_epi128((__m512i)vector, 4 * lanes)
 #define PERMUTE(vector, a, b, c, d) _mm512_permute_ps(vector, _MM_SHUFFLE(d, c, b, a))
-#define KEEP_FIRSTS(to, found) \
-    _mm_storeu_si128((__m128i *)(to), _mm512_castsi512_si128(_mm512_maskz_compress_epi32(0x1111, (__m512i)found)))
+#define KEEP_FIRSTS(to, found)                                                         \
+    _mm_storeu_si128((__m128i *)(to), _mm512_castsi512_si128(_mm512_permutexvar_epi32( \
+                                          _mm512_castsi128_si512(_mm_setr_epi32(0, 4, 8, 12)), (__m512i)found)))
 DEFINE_KERNELS(avx512, __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl"))), 4)
 #endif
 

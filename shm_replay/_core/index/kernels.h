@@ -11,13 +11,14 @@ typedef struct {
     void (*masses)(const float *priorities, size_t count, float epsilon, float alpha, float *masses);
     /* Turns masses into (least / mass) ^ beta. */
     void (*weights)(float *masses, size_t count, float least, double beta);
-    /* For each of CHOICES nodes, the child that its random bits fall on. By rounding, that can be an empty one. */
-    void (*children)(const Node *const *nodes, const u32 *bits, u32 *children);
+    /* Replaces each of CHOICES places among these nodes by that of a random child, which by rounding can be an empty
+     * one. Only in a damaged tree would it lie beyond the `last`. */
+    void (*descend)(const Node *level, u64 random, u32 *places, u32 last);
 } Kernels;
 
 /* The widest that this processor can run, unless a test has chosen another. */
 extern const Kernels *kernels;
 /* Those that it can run, narrowest first, and then null. */
 const Kernels *kernels_available(int index);
-/* As `children`, for one node. */
+/* The child of one node that these random bits fall on. */
 u32 child_under(const Node *node, u32 bits);

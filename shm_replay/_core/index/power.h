@@ -18,7 +18,7 @@ static inline double double_of(u64 bits) {
 
 /* For x > 0, to one part in 10^10. The result is kept within 2^-limit and 2^limit. No branches, tables or fused
  * operations, so that every vector width gives the same bits. */
-static inline __attribute__((always_inline)) double power(double x, double y, double limit) {
+static ALWAYS_INLINE double power(double x, double y, double limit) {
     /* x = m * 2^e with m within a factor of sqrt(2) of 1, and ln(m) = 2 * atanh((m - 1) / (m + 1)). */
     u64 bits = double_bits(x), biased = (bits + (0x3ff0000000000000 - 0x3fe6a09e667f3bcd)) >> 52;
     double m = double_of(bits - ((biased - 1023) << 52)), e = double_of(0x4330000000000000 | biased) - (0x1p52 + 1023);
@@ -37,7 +37,7 @@ static inline __attribute__((always_inline)) double power(double x, double y, do
 
 /* Positive masses stay within 2^-80 and 2^80, so that no sum overflows and no share vanishes in a float. */
 enum { MAX_MASS_LOG2 = 80 };
-static inline __attribute__((always_inline)) float mass_for(float priority, float epsilon, float alpha) {
+static ALWAYS_INLINE float mass_for(float priority, float epsilon, float alpha) {
     double base = (double)priority + epsilon;
     u32 keeps = -(u32)((priority + epsilon != 0) | (alpha == 0)); /* a mask, which vectorises where a branch does not */
     return float_of(bits_of((float)power(base, alpha, MAX_MASS_LOG2)) & keeps);

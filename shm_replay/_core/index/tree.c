@@ -1,5 +1,7 @@
 #include "index/tree.h"
 
+#include <float.h>
+
 #include "ring/random.h"
 #include "index/vectors.h"
 
@@ -12,16 +14,13 @@ inline float sum_of(const float *values) {
     return sum[0] + sum[1];
 }
 
-static inline Floats zero_to_infinity(Floats values) {
-    return (Floats)((Ints)values | ((values == 0) & (int32_t)bits_of(INFINITY)));
-}
-
+/* One less in its bits, a positive float keeps its order, and a zero becomes a NaN, which `lesser` passes over. */
 static inline float least_positive(const float *values) {
-    const Floats *part = (const Floats *)values;
-    Floats least = lesser(lesser(zero_to_infinity(part[0]), zero_to_infinity(part[1])),
-                          lesser(zero_to_infinity(part[2]), zero_to_infinity(part[3])));
+    const Ints *part = (const Ints *)values;
+    Floats least = (Floats)((Ints){0} + (int32_t)bits_of(FLT_MAX));
+    for (int at = 0; at < FAN / 4; at++) least = lesser((Floats)(part[at] - 1), least);
     least = lesser(least, SHUFFLE(least, least, 2, 3, 0, 1));
-    return lesser(least, SHUFFLE(least, least, 1, 0, 3, 2))[0];
+    return ((Floats)((Ints)lesser(least, SHUFFLE(least, least, 1, 0, 3, 2)) + 1))[0];
 }
 
 static float highest_of(const float *values) {
@@ -48,6 +47,24 @@ static void log_changes(Tree *tree, const u32 *slots, size_t count) {
     STORE(*tree->changes, changes + count, relaxed);
 }
 
+/* Recomputes what the parents say of the nodes that hold these children, and leaves those nodes in their place. */
+static ALWAYS_INLINE size_t refresh_level(Tree *tree, int level, bool is_of_leaves, u32 *changed, size_t count) {
+    const Node *nodes = tree->nodes[level];
+    Node *parents = tree->nodes[level + 1];
+    size_t kept = 0;
+    u32 previous = UINT32_MAX;
+    for (size_t at = 0; at < count; at++) {
+        u32 index = changed[at] / FAN;
+        if (index == previous) continue;
+        changed[kept++] = previous = index;
+        parents[index / FAN].mass[index % FAN] = sum_of(nodes[index].mass);
+        parents[index / FAN].least[index % FAN] = least_positive(is_of_leaves ? nodes[index].mass : nodes[index].least);
+    }
+    for (size_t at = 0; tree->keeps_peaks && at < kept; at++)
+        tree->peaks[level + 1][changed[at]] = highest_of(&tree->peaks[level][changed[at] * FAN]);
+    return kept;
+}
+
 void tree_refresh(Tree *tree, u32 *changed, size_t count) {
     if (tree->changes && LOAD(*tree->changes, relaxed)) log_changes(tree, changed, count);
     for (int level = 0; level + 1 < tree->levels; level++) {
@@ -55,61 +72,49 @@ void tree_refresh(Tree *tree, u32 *changed, size_t count) {
             count = tree->count[level];
             for (u32 index = 0; index < count; index++) changed[index] = index * FAN;
         }
-        size_t kept = 0;
-        for (size_t at = 0; at < count; at++) {
-            u32 index = changed[at] / FAN;
-            if (kept && changed[kept - 1] == index) continue;
-            changed[kept++] = index;
-            Node *parent = &tree->nodes[level + 1][index / FAN];
-            parent->mass[index % FAN] = sum_of(tree->nodes[level][index].mass);
-            parent->least[index % FAN] = least_below(tree, level, index);
-            if (tree->keeps_peaks) tree->peaks[level + 1][index] = highest_of(&tree->peaks[level][index * FAN]);
-        }
-        count = kept;
+        count = level ? refresh_level(tree, level, false, changed, count)
+                      : refresh_level(tree, level, true, changed, count);
         FAULT_POINT("refresh");
     }
 }
 
-/* Takes up to CHOICES picks from nodes of one level to their children. Each level has new random bits, as one
- * float could not address a leaf among millions. */
-static inline void descend(const Tree *tree, int level, u64 *random, Pick *picks, size_t count) {
-    const Node *nodes[CHOICES], *below = level ? tree->nodes[level - 1] : NULL;
-    u32 bits[CHOICES], children[CHOICES], last = level ? (u32)tree->count[level - 1] - 1 : 0;
-    for (size_t at = 0; at < CHOICES; at += 2) memcpy(&bits[at], &(u64){random_bits(random)}, sizeof(u64));
-    for (size_t at = 0; at < CHOICES; at++) nodes[at] = &tree->nodes[level][at < count ? picks[at].slot : 0];
-    kernels->children(nodes, bits, children);
-
-    for (size_t at = 0; at < count; at++) {
-        const Node *node = nodes[at];
-        u32 child = children[at];
-        /* Rounding can put the point on an empty child, about once in ten million. */
-        for (int tries = 0; !(node->mass[child] > 0) && tries < 8; tries++)
-            child = child_under(node, (u32)random_bits(random));
-        u32 index = picks[at].slot * FAN + child;
-        if (level) {
-            picks[at].slot = index = MIN(index, last); /* only a damaged tree points past its end */
-            if (last < CACHED_NODES) continue;
-            __builtin_prefetch(below[index].mass);
-            __builtin_prefetch(below[index].least);
-        } else {
-            picks[at] = (Pick){.slot = index, .tag = node->tag[child], .mass = node->mass[child]};
-        }
+/* Takes a party of picks from nodes of one level to their children, or at the leaves to their rows. */
+static ALWAYS_INLINE void descend(const Tree *tree, size_t level, u64 random, u32 *places, Pick *picks, size_t count,
+                                  Drawn drawn) {
+    for (size_t at = count; at < CHOICES; at++) places[at] = 0;
+    u32 last = level ? (u32)tree->count[level - 1] - 1 : UINT32_MAX;
+    kernels->descend(tree->nodes[level], random, places, last);
+    const Node *below = tree->nodes[level ? level - 1 : 0];
+    for (size_t at = 0; level && last >= CACHED_NODES && at < count; at++) {
+        prefetch(below[places[at]].mass);
+        if (level == 1) prefetch(below[places[at]].tag);
+    }
+    for (size_t at = 0; !level && at < count; at++) {
+        u32 slot = places[at];
+        picks[at] = (Pick){slot, below[slot / FAN].tag[slot % FAN], below[slot / FAN].mass[slot % FAN]};
+        if (drawn.size) prefetch_bytes(drawn.rows + slot * drawn.row_size, drawn.size);
     }
 }
 
-void tree_draw(const Tree *tree, u64 *shared_random, Pick *picks, size_t count) {
-    u64 random = *shared_random;
-    for (size_t at = 0; at < count; at++) picks[at].slot = 0;
-    /* Many picks go down a level at a time, so that their cache misses overlap, but no more than the cache keeps. */
-    for (size_t first = 0; first < count; first += PICKS_AT_ONCE) {
-        size_t end = MIN(first + PICKS_AT_ONCE, count);
-        for (int level = tree->levels - 1; level >= 0; level--)
-            for (size_t at = first; at < end; at += CHOICES) {
-                if (end - at >= CHOICES)
-                    descend(tree, level, &random, picks + at, CHOICES); /* a constant, for the loops to unroll */
-                else
-                    descend(tree, level, &random, picks + at, end - at);
-            }
+/* The picks go down in parties, each a level behind the one before. So some are always waiting for memory while others
+ * compute. Each level has new random bits, as one float could not address a leaf among millions. They are dealt out as
+ * if each PICKS_AT_ONCE went down together. */
+void tree_draw(const Tree *tree, u64 *random, Pick *picks, size_t count, Drawn drawn) {
+    const size_t levels = (size_t)tree->levels, parties = (count + CHOICES - 1) / CHOICES,
+                 together = PICKS_AT_ONCE / CHOICES;
+    u32 places[MAX_LEVELS][CHOICES];
+    for (size_t time = 0; time < parties + levels - 1; time++) {
+        memset(places[time % MAX_LEVELS], 0, sizeof *places);
+        if (time >= levels && (time + 1 - levels) * CHOICES >= drawn.count) drawn.size = 0;
+        for (size_t depth = MIN(time + 1, levels); depth-- && time - depth < parties;) {
+            size_t party = time - depth, first = party / together * together, at = party * CHOICES;
+            size_t order = first * levels + depth * MIN(together, parties - first) + party - first;
+            u64 state = *random + order * (CHOICES / 2) * RANDOM_STEP;
+            if (count - at >= CHOICES) /* a constant, for the loops to unroll */
+                descend(tree, levels - 1 - depth, state, places[party % MAX_LEVELS], picks + at, CHOICES, drawn);
+            else
+                descend(tree, levels - 1 - depth, state, places[party % MAX_LEVELS], picks + at, count - at, drawn);
+        }
     }
-    *shared_random = random;
+    *random += parties * levels * (CHOICES / 2) * RANDOM_STEP;
 }

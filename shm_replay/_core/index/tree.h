@@ -33,5 +33,11 @@ float sum_of(const float *values);
 float tree_least(const Tree *tree);
 float tree_total(const Tree *tree);
 float tree_peak(const Tree *tree);
-/* Draws with replacement. The tree must hold some mass. Slots stay below the capacity rounded up to FAN. */
-void tree_draw(const Tree *tree, u64 *random, Pick *picks, size_t count);
+/* What to prefetch of the rows of the first so many picks. All zeros is nothing. */
+typedef struct {
+    const char *rows;
+    size_t row_size, size, count;
+} Drawn;
+/* Draws with replacement. The tree must hold some mass. Slots stay below the capacity rounded up to FAN.
+ * About once in ten million, rounding leads to a pick of no mass, which the caller rejects. */
+void tree_draw(const Tree *tree, u64 *random, Pick *picks, size_t count, Drawn drawn);

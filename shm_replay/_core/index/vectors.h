@@ -12,10 +12,11 @@ typedef int32_t Ints __attribute__((vector_size(16), may_alias));
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Ints){__VA_ARGS__})
 #endif
 
+/* The second, where the first is a NaN. */
 #if defined(__x86_64__)
 #include <immintrin.h>
 static inline Floats lesser(Floats a, Floats b) { return _mm_min_ps(a, b); }
 #else
 #include <arm_neon.h>
-static inline Floats lesser(Floats a, Floats b) { return vminq_f32(a, b); }
+static inline Floats lesser(Floats a, Floats b) { return vminnmq_f32(a, b); }
 #endif

@@ -8,12 +8,16 @@
 
 enum {
     LEAST_PICK_ROOM = 1024,
+    CACHED_ROWS = 256,
+    PREFETCHED_BYTES = 128 << 10,
+    HITS_AHEAD = 32,
     ALLOWANCE = 3,        /* a draw may do so many times the work that is of use before any counts as waste */
     SMALL_BACKLOG = 2048, /* see is_sieve_due */
     MOST_LOSSES = 32,     /* of different windows while they are copied, before the caller gets to look at the clock */
 };
 
-static const Window WHOLE_EPISODE = {.after = 1, .frames = 1, .stride = FIRST_STEP_ONLY, .to_end = true};
+static const Window WHOLE_EPISODE = {
+    .after = 1, .frames = 1, .stride = FIRST_STEP_ONLY, .to_end = true, .is_outlined = true};
 
 bool draw_open(Draw *draw, float *weights) {
     draw->weights = weights;
@@ -96,6 +100,13 @@ static Status pick_through(Sieve *sieve, Reader *reader, Draw *draw, size_t coun
     return OK;
 }
 
+static void pick_and_prefetch(const Tree *tree, Reader *reader, Draw *draw, size_t count) {
+    const Ring *ring = reader->handle.ring;
+    draw->progress.prefetched = MIN(picks_missing(reader, draw), PREFETCHED_BYTES / prefetched_size(ring));
+    tree_draw(tree, &reader->random, draw->picks, count,
+              (Drawn){ring->rows, ring->row_size, prefetched_size(ring), draw->progress.prefetched});
+}
+
 static Status pick_from_tree(Sieve *sieve, Reader *reader, Draw *draw, size_t count, Effort *effort) {
     Tree *tree = &reader->handle.ring->trees[reader->tree];
     Status status = index_enter(&reader->handle, &draw->progress.folding, effort);
@@ -107,7 +118,7 @@ static Status pick_from_tree(Sieve *sieve, Reader *reader, Draw *draw, size_t co
     else if (sieve)
         status = pick_through(sieve, reader, draw, count, tree_total(tree), effort);
     else
-        tree_draw(tree, &reader->random, draw->picks, count);
+        pick_and_prefetch(tree, reader, draw, count);
     FAULT_POINT("draw");
     if (status == AGAIN) return lock_pause(&reader->handle, effort);
     lock_release(&reader->handle);
@@ -115,7 +126,8 @@ static Status pick_from_tree(Sieve *sieve, Reader *reader, Draw *draw, size_t co
 }
 
 static inline void prefetch_pick(const Ring *ring, const Draw *draw, size_t at) {
-    if (at < draw->progress.pick_count) prefetch_row(ring, row_at(ring, MIN(draw->picks[at].slot, ring->capacity - 1)));
+    if (at >= draw->progress.prefetched && at < draw->progress.pick_count)
+        prefetch_row(ring, row_at(ring, MIN(draw->picks[at].slot, ring->capacity - 1)));
 }
 
 static size_t picks_ahead(const Draw *draw) {
@@ -135,6 +147,7 @@ static Status pick(Reader *reader, Draw *draw, Effort *effort) {
     /* Later rounds pick more than is missing, as some rows were rejected and more will be. */
     size_t count = MIN(picks_missing(reader, draw) << MIN(2 * draw->progress.rounds, 10), draw->pick_room);
     Sieve *sieve = sieve_in_use(reader, draw);
+    draw->progress.prefetched = 0;
     if (reader->tree >= 0 && !only_looks(reader))
         status = pick_from_tree(sieve, reader, draw, count, effort);
     else if (sieve)
@@ -204,15 +217,18 @@ static u64 choose_steps(Reader *reader, Draw *draw, Sieve *sieve, Anchors *ancho
     for (size_t at = 0; at < anchors->count; at++) {
         Walk *walk = walk_alone(walker, &WHOLE_EPISODE, anchors->ids[at]);
         size_t steps = walk->verdict == COMPLETE ? rest_of(walker->ring, walk) : 0;
-        if (steps && window->needs_following && !(walk->stops[steps - 1].step & TERMINAL))
+        if (steps && window->needs_following &&
+            !((walk->outline ? walk->outline->tip_step : walk->stops[steps - 1].step) & TERMINAL))
             steps -= MIN(steps, window->after);
+        if (steps) walk_to_steps(walker, &walk, &(u64){random_below(&reader->random, steps)}, 1);
+        if (walk->verdict != COMPLETE) steps = 0;
         if (!steps) {
             if (walk->verdict == COMPLETE)
                 walk->verdict = NEVER, walk->alike_from = walk->alike_to = walk->anchor_id, walk->alike_before = 0;
             if (sieve) sieve_reject(sieve, anchors->picks[at]->slot, walk);
             continue;
         }
-        const Stop *chosen = &walk->stops[random_below(&reader->random, steps)];
+        const Stop *chosen = &walk->stops[walk->sought];
         anchors->rows[kept] = chosen->row;
         anchors->ids[kept] = chosen->id;
         anchors->picks[kept++] = anchors->picks[at];
@@ -247,7 +263,7 @@ static Status judge_group(Reader *reader, Draw *draw, Effort *effort) {
         if (sieve) work += sieve_reject(sieve, anchors.picks[at]->slot, has_walks ? &filling->walker.walks[at] : NULL);
     }
     work += work_of(filling) - earlier_work;
-    effort->work += work;
+    effort->work += work + outlining_of(filling);
     reader->waste += work;
     reader->waste -= MIN(reader->waste, kept ? ALLOWANCE * (filling->useful - earlier_use + choosing) : 0);
     return sieve ? count_losses(filling) : OK;
@@ -274,7 +290,7 @@ static bool could_be_newest(Reader *reader, Draw *draw, u64 id) {
     float mass = reader->tree < 0 ? 1 : index_mass(reader->handle.ring, reader->tree, id);
     if (!(mass > 0) || idmap_get(&draw->progress.chosen, id)) return false;
     Window window = draw->filling.gather.plan->window;
-    if (reader->episode_first) window.from_start = window.to_end = true;
+    if (reader->episode_first) window.from_start = window.to_end = window.is_outlined = true;
     if (!has_window(&draw->filling.walker, &window, id, &draw->progress.newest.incomplete)) return false;
     if (reader->distinct) idmap_put(&draw->progress.chosen, id, 1);
     draw->progress.newest.id = id;
@@ -300,7 +316,7 @@ static Status find_newest(Reader *reader, Draw *draw, Effort *effort) {
         u64 id = LOAD(row_of(ring, ticket)->stamp, relaxed);
         bool is_in_order = id >= ticket || ticket < LOAD(control->first_ticket, relaxed);
         if (is_id(id) && is_in_order != takes_any && could_be_newest(reader, draw, id)) return newest->searched = 0, OK;
-        if (is_spent(effort, 1 + draw->filling.walker.hops - hops)) return AGAIN;
+        if (is_spent(effort, 1 + draw->filling.walker.hops - hops + outlining_of(&draw->filling))) return AGAIN;
     }
     return newest->searched = 0, NO_WINDOW;
 }
@@ -347,7 +363,7 @@ static void begin(Reader *reader, Draw *draw) {
     draw->progress.first_random = reader->random;
     draw->progress.first_waste = reader->waste;
     draw->progress.least = INFINITY;
-    if (draw->filling.gather.plan->goal) draw->filling.gather.seed = random_bits(&reader->random);
+    if (draw->filling.gather.plan->goal) draw->filling.seed = random_bits(&reader->random);
 }
 
 /* How long a reader had to wait must not change what its seed draws. So a try that finds nothing is undone, and so is
@@ -392,6 +408,8 @@ static void weigh(const Reader *reader, Draw *draw, double beta) {
 void draw_count(Reader *reader, const u64 *ids, size_t size) {
     Ring *ring = reader->handle.ring;
     for (const u64 *id = ids; id < ids + size; id++) {
+        /* Each swap waits for its line, and a large batch's rows have left the cache. */
+        if (size > CACHED_ROWS && id + HITS_AHEAD < ids + size) prefetch(&row_of(ring, id[HITS_AHEAD])->hits);
         Word *hits = &row_of(ring, *id)->hits;
         u64 seen = LOAD(*hits, relaxed);
         /* The tag keeps a hit off the slot's next row. */

@@ -30,7 +30,7 @@ typedef struct {
     struct {
         bool has_begun, is_probe;
         u64 first_random, first_waste, last_random; /* the reader's, when we began and when we last stopped */
-        size_t pick_count, judged;
+        size_t pick_count, judged, prefetched;
         u64 rounds;
         bool uses_sieve, is_sieve_idle;
         size_t filled_before_pass;

@@ -3,22 +3,43 @@
 #include "read/bulk.h"
 #include "ring/random.h"
 
-enum { PLAIN_GROUP_BYTES = 16384, WALKED_GROUP_WORK = 1024 };
+enum {
+    GROUP_STOPS = 2048,
+    CACHED_BYTES = 128 << 10, /* a group's rows stay in the cache from their walk to their check, ... */
+    LARGE_ROW = 2048,         /* ... unless they are so large that their headers do not matter, */
+    SHARED_BYTES = 16 << 20,  /* and then a group is enough for threads to share */
+    LEAST_TASK_BYTES = 32 << 10,
+    UNPACKING_COSTS = 4, /* times as much as copying */
+};
 
-static size_t group_within(size_t room, size_t each) { return MIN(MAX(room / each, 1), (size_t)GROUP); }
+static size_t group_within(size_t room, size_t each) { return MIN(MAX(room / MAX(each, 1), 1), (size_t)GROUP); }
 
-bool filling_open(Filling *filling, const Plan *plan, char **arrays, u64 *ids, size_t size) {
+/* It does not depend on the threads, so neither do the draws. A fast writer must not lap much of the ring meanwhile. */
+static size_t group_for(const Plan *plan, u64 stops, size_t bytes) {
+    size_t cached = group_within(CACHED_BYTES, bytes + stops * sizeof(Row) * 2);
+    if (bytes < LARGE_ROW * stops && !plan->largest_packed) return cached;
+    return MAX(cached, MIN(group_within(SHARED_BYTES, bytes),
+                           group_within(MIN(plan->ring->capacity / 16, GROUP_STOPS), stops)));
+}
+
+bool filling_open(Filling *filling, const Plan *plan, Workshop *workshop, char **arrays, u64 *ids, size_t size) {
     memset(filling, 0, offsetof(Filling, walker));
-    walker_open(&filling->walker, plan->ring);
-    filling->gather = (Gather){.plan = plan, .arrays = arrays, .size = size, .upcoming = row_at(plan->ring, 0)};
+    workshop->outlines.plan = plan;
+    walker_open(&filling->walker, plan->ring, &workshop->outlines);
+    filling->gather = (Gather){.plan = plan,
+                               .arrays = arrays,
+                               .size = size,
+                               .outlines = &workshop->outlines,
+                               .upcoming = row_at(plan->ring, 0)};
     filling->gather.in_bulk = size * plan->row_bytes >= LEAST_BULK_BATCH;
+    filling->crew = &workshop->crew;
     filling->ids = ids;
     const Window *window = &plan->window;
-    u64 work = window->before + window->after + window->frames + plan->row_bytes / BYTES_A_UNIT;
-    filling->group = plan->is_plain   ? group_within(PLAIN_GROUP_BYTES, plan->ring->row_size)
-                     : window->to_end ? 1 /* until it is known how long episodes are */
-                                      : group_within(WALKED_GROUP_WORK, work);
-    return !plan->largest_packed || (filling->gather.scratch = malloc(plan->largest_packed));
+    filling->group = window->to_end && !window->is_outlined
+                         ? 1 /* until it is known how long episodes are */
+                         : group_for(plan, window->before + window->after + window->frames - 1, plan->row_bytes);
+    return !plan->largest_packed ||
+           (filling->gather.scratch = malloc(plan->largest_packed * (size_t)MAX(workshop->crew.size, 1)));
 }
 
 void filling_close(Filling *filling) {
@@ -27,12 +48,42 @@ void filling_close(Filling *filling) {
     if (filling->gather.scratch) free(filling->gather.scratch);
 }
 
+/* A group's gather, of plain rows or of placed windows. */
+typedef struct {
+    const Gather *gather;
+    Row *const *rows;
+    const Place *places;
+    size_t first, count, each; /* the last is how many make a task */
+} Sharing;
+
+static void gather_share(void *context, size_t task, int thread) {
+    const Sharing *sharing = context;
+    size_t from = task * sharing->each, count = MIN(sharing->each, sharing->count - from);
+    Gather own = *sharing->gather;
+    if (own.scratch) own.scratch += (size_t)thread * own.plan->largest_packed;
+    if (sharing->rows)
+        gather_plain(&own, sharing->rows + from, count, sharing->first + from);
+    else
+        gather_windows(&own, sharing->places + from, count);
+}
+
+static inline void gather_group(Filling *filling, Sharing sharing, size_t bytes) {
+    if (filling->gather.plan->largest_packed) bytes *= UNPACKING_COSTS;
+    sharing.gather = &filling->gather;
+    sharing.each = sharing.count;
+    if (filling->crew->size < 2 || sharing.count < 2 || bytes < 4 * LEAST_TASK_BYTES)
+        return gather_share(&sharing, 0, 0);
+    sharing.each = MAX(sharing.count * LEAST_TASK_BYTES / bytes, 1);
+    crew_run(filling->crew, gather_share, &sharing, (u32)((sharing.count + sharing.each - 1) / sharing.each));
+}
+
 static u32 fill_plain(Filling *filling, Row *const *rows, const u64 *ids, size_t count) {
     u32 kept = 0;
     u64 each = 1 + filling->gather.plan->row_bytes / BYTES_A_UNIT;
     for (size_t at = 0; at < count; at++) { /* again only for those after a row that went */
         if (!still_holds(rows[at], ids[at])) continue;
-        gather_plain(&filling->gather, rows + at, count - at, filling->filled);
+        gather_group(filling, (Sharing){.rows = rows + at, .first = filling->filled, .count = count - at},
+                     (count - at) * filling->gather.plan->row_bytes);
         filling->copying += (count - at) * each;
         FAULT_POINT("gather");
         for (; at < count && still_holds(rows[at], ids[at]); at++) {
@@ -58,6 +109,20 @@ static bool give_memos(Filling *filling, Place *places, size_t count) {
     return true;
 }
 
+/* The walks went to their episode's end, and for EPISODE_GOAL its start is stored. */
+static void find_goals(Filling *filling, const Place *places, size_t count) {
+    const Plan *plan = filling->gather.plan;
+    Walk *walks[GROUP];
+    u64 steps[GROUP];
+    for (size_t at = 0; at < count; at++) {
+        const Walk *walk = walks[at] = places[at].walk;
+        u64 anchor = step_index(&walk->stops[walk->anchor]), last = anchor + rest_of(plan->ring, walk) - 1;
+        u64 first = plan->goal == FINAL_GOAL ? last : plan->goal == FUTURE_GOAL ? anchor : 0;
+        steps[at] = first + random_below(&(u64){filling->seed + places[at].row * RANDOM_STEP}, last - first + 1);
+    }
+    walk_to_steps(&filling->walker, walks, steps, count);
+}
+
 /* Gives the complete ones of these walks the batch's next places. Returns how many, or 0 if memory ran out. */
 static size_t place_windows(Filling *filling, Walk *walk, const Walk *end, Place *places) {
     const Plan *plan = filling->gather.plan;
@@ -76,6 +141,7 @@ static size_t place_windows(Filling *filling, Walk *walk, const Walk *end, Place
         filling->gather.in_bulk = filling->steps_room * plan->step_bytes >= LEAST_BULK_BATCH;
     }
     filling->copying += (count * plan->row_bytes + (steps - filling->steps) * plan->step_bytes) / BYTES_A_UNIT;
+    if (plan->goal) find_goals(filling, places, count);
     if (count && (plan->largest_packed || plan->has_annotations) && !give_memos(filling, places, count))
         return filling->walker.has_failed = true, 0;
     return count;
@@ -92,10 +158,11 @@ u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count) {
     Walk *walks = filling->walker.walks, *next = walks;
     walk_together(&filling->walker, &plan->window, rows, ids, count);
     u32 kept = 0;
-    u64 work = 0;
+    u64 stops = 0, bytes = 0, copied = filling->copying;
     Place places[GROUP];
     for (size_t placed; (placed = place_windows(filling, next, walks + count, places));) {
-        gather_windows(&filling->gather, places, placed);
+        gather_group(filling, (Sharing){.places = places, .count = placed}, (filling->copying - copied) * BYTES_A_UNIT);
+        copied = filling->copying;
         FAULT_POINT("gather");
         size_t at = 0;
         for (; at < placed && verify(places[at].walk); at++) {
@@ -103,7 +170,7 @@ u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count) {
             size_t steps = plan->is_ragged ? rest_of(plan->ring, walk) : 0;
             filling->ids[filling->filled++] = walk->anchor_id;
             filling->steps += steps;
-            work += walk->count + (plan->row_bytes + steps * plan->step_bytes) / BYTES_A_UNIT;
+            stops += walk->count, bytes += plan->row_bytes + steps * plan->step_bytes;
             kept |= 1u << (walk - walks);
         }
         filling->losses = (at ? 0 : filling->losses) + (at < placed);
@@ -111,8 +178,10 @@ u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count) {
         /* Those after a window that went are copied again, one place earlier. */
         for (next = places[at].walk; at < placed; at++) verify(places[at].walk);
     }
-    filling->useful += work;
-    if (kept && plan->window.to_end) filling->group = group_within(WALKED_GROUP_WORK, work / __builtin_popcount(kept));
+    filling->useful += stops + bytes / BYTES_A_UNIT;
+    u64 windows = (u64)__builtin_popcount(kept);
+    if (kept && plan->window.to_end && !plan->window.is_outlined)
+        filling->group = group_for(plan, stops / windows, bytes / windows);
     return kept;
 }
 
@@ -131,7 +200,7 @@ Status fill_given(Filling *filling, const u64 *ids, size_t count, size_t *done, 
         fill(filling, rows, stored, found);
         if (has_filling_failed(filling)) return NO_MEMORY;
         *done = end;
-        if (end < count && is_spent(effort, 1 + work_of(filling) - work)) return AGAIN;
+        if (end < count && is_spent(effort, 1 + work_of(filling) - work + outlining_of(filling))) return AGAIN;
     }
     return OK;
 }
@@ -146,5 +215,5 @@ void filling_finish(Filling *filling) {
     const Gather *gather = &filling->gather;
     for (int index = 0; gather->plan->goal && index < gather->plan->output_count; index++)
         if (gather->plan->outputs[index].what == IS_CHOSEN)
-            choose_share((bool *)gather->arrays[index], filling->filled, gather->plan->share, ~gather->seed);
+            choose_share((bool *)gather->arrays[index], filling->filled, gather->plan->share, ~filling->seed);
 }

@@ -2,13 +2,27 @@
  * complete ones into the batch's next rows, and verifies them. One that fails is left out, and nothing starts over. */
 #pragma once
 
+#include "os/crew.h"
 #include "read/gather.h"
 #include "ring/effort.h"
+
+/* What lasts from one batch of a plan to the next, and serves one at a time. All zeros is one without threads. */
+typedef struct {
+    Outlines outlines;
+    Crew crew;
+} Workshop;
+
+static inline void workshop_close(Workshop *workshop) {
+    outlines_close(&workshop->outlines);
+    crew_close(&workshop->crew);
+}
 
 /* A batch in the making. */
 typedef struct Filling {
     Gather gather;
+    Crew *crew;
     u64 *ids;
+    u64 seed;                 /* of the goals, each of which depends only on this and its row's place */
     size_t filled;            /* rows */
     size_t steps, steps_room; /* along the axis of the outputs AT_REST */
     /* Gives those outputs more room, and keeps what they hold. False if memory ran out. */
@@ -23,7 +37,7 @@ typedef struct Filling {
 } Filling;
 
 /* The arrays are the caller's. It must be closed even if this fails, which it only does for want of memory. */
-bool filling_open(Filling *filling, const Plan *plan, char **arrays, u64 *ids, size_t size);
+bool filling_open(Filling *filling, const Plan *plan, Workshop *workshop, char **arrays, u64 *ids, size_t size);
 void filling_close(Filling *filling);
 /* The anchors were seen in their rows, and are no more than `group`, nor than the batch has room for. Returns a bit for
  * each that was kept. Unless the plan is plain, the walker's walks say why the others were not. */
@@ -39,4 +53,9 @@ static inline bool is_long_work(const Plan *plan, size_t rows) {
 }
 
 static inline u64 work_of(const Filling *filling) { return filling->walker.hops + filling->copying; }
+/* Work on outlines, since this was last asked. It is kept apart, as no draw may depend on what earlier calls left. */
+static inline u64 outlining_of(const Filling *filling) {
+    u64 hops = filling->walker.outlines->hops;
+    return filling->walker.outlines->hops = 0, hops;
+}
 static inline bool has_filling_failed(const Filling *filling) { return has_walker_failed(&filling->walker); }

@@ -1,82 +1,58 @@
 #include "read/gather.h"
 
-#include <math.h>
-
 #include "read/bulk.h"
+#include "read/columns.h"
+#include "read/sums.h"
 #include "ring/annotation.h"
 #include "ring/chunks.h"
-#include "ring/random.h"
 
 #define NOWHERE SIZE_MAX
 
 void plan_finish(Plan *plan) {
     plan->is_plain = !plan->ring->episodic;
-    for (const Output *output = plan->outputs; output < plan->outputs + plan->output_count; output++) {
+    for (Output *output = plan->outputs; output < plan->outputs + plan->output_count; output++) {
         bool packed = output->what == FIELD && output->column->packed;
         if (packed) plan->largest_packed = MAX(plan->largest_packed, packed_room(output->size));
         if (packed || output->what > HEADER || output->where != AT_ANCHOR || output->frames > 1) plan->is_plain = false;
+        output->pads_with_zeros = !memcmp(output->pad, (char[16]){0}, output->pad_size);
+        bool is_copied =
+            output->what == FIELD && (output->where >= AT_EACH || (output->where == AT_LAST && !output->next));
+        if (is_copied || output->what == REWARD_SUM || output->what == TO_GO)
+            plan->window.bytes_in_passing =
+                MAX(plan->window.bytes_in_passing, output->column->offset + output->column->size);
         plan->is_ragged |= output->where == AT_REST;
+        output->first_return = plan->return_count;
+        if (output->what == TO_GO) plan->return_count += elements_of(output);
         plan->has_annotations |= output->what == ANNOTATION || output->what == HAS_ANNOTATION;
         *(output->where == AT_REST ? &plan->step_bytes : &plan->row_bytes) +=
             output->size * output->frames * positions_of(plan, output);
     }
+    plan->window.is_outlined =
+        plan->window.to_end && !plan->is_ragged && !plan->window.skips_cut && plan->window.stride != FIRST_STEP_ONLY;
 }
 
-static inline void copy_column(char *to, Row *const *rows, size_t count, size_t offset, size_t size) {
-    for (size_t at = 0; at < count; at++) memcpy(to + at * size, (const char *)rows[at] + offset, size);
-}
-
-static inline void copy_of_each(const Output *output, char *to, Row *const *rows, size_t count) {
-    size_t offset = output->what == FIELD ? output->column->offset : 0;
-    switch (output->size) { /* with a constant size, each copy is a move or two */
-    case 1: copy_column(to, rows, count, offset, 1); break;
-    case 4: copy_column(to, rows, count, offset, 4); break;
-    case 8: copy_column(to, rows, count, offset, 8); break;
-    case 16: copy_column(to, rows, count, offset, 16); break;
-    case 24: copy_column(to, rows, count, offset, 24); break;
-    case 32: copy_column(to, rows, count, offset, 32); break;
-    default: copy_column(to, rows, count, offset, output->size);
-    }
-}
+static inline size_t offset_of(const Output *output) { return output->what == FIELD ? output->column->offset : 0; }
 
 void gather_plain(const Gather *gather, Row *const *rows, size_t count, size_t first) {
     for (int index = 0; index < gather->plan->output_count; index++) {
         const Output *output = &gather->plan->outputs[index];
-        copy_of_each(output, gather->arrays[index] + first * output->size, rows, count);
+        copy_column(gather->arrays[index] + first * output->size, output->size, (RowList){rows, sizeof *rows, count},
+                    offset_of(output), output->size);
     }
 }
 
-static void pad(const Output *output, char *to) {
-    size_t size = output->size * output->frames;
-    if (!size) return;
+static void pad_bytes(const Output *output, char *to, size_t size) {
+    if (output->pads_with_zeros || !size) return (void)memset(to, 0, size);
     copy_value(to, output->pad, output->pad_size);
     for (size_t done = output->pad_size; done < size; done *= 2) memcpy(to + done, to, MIN(done, size - done));
 }
 
-static double half_to_double(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double size =
-        exponent == 31 ? (fraction ? NAN : INFINITY) : ldexp(exponent ? fraction + 1024 : 2 * fraction, exponent - 25);
-    return bits >> 15 ? -size : size;
-}
-
-static inline double number_at(const Output *output, const Stop *stop, size_t element) {
-    const char *from = (const char *)stop->row + output->column->offset + element * output->item_size;
-#define READ(type)                          \
-    ({                                      \
-        type value;                         \
-        memcpy(&value, from, sizeof value); \
-        value;                              \
-    })
-    size_t size = output->item_size;
-    if (output->kind == 'f') return size == 4 ? READ(float) : size == 8 ? READ(double) : half_to_double(READ(uint16_t));
-    if (output->kind == 'i')
-        return (double)(size == 8   ? READ(int64_t)
-                        : size == 4 ? READ(int32_t)
-                        : size == 2 ? READ(int16_t)
-                                    : READ(int8_t));
-    return (double)(size == 8 ? READ(u64) : size == 4 ? READ(u32) : size == 2 ? READ(uint16_t) : READ(uint8_t));
-#undef READ
+/* Pads so many positions, and returns the one after them. */
+static inline char *pad(const Output *output, char *to, size_t positions, size_t pitch) {
+    size_t size = output->size * output->frames;
+    if (positions && pitch == size) pad_bytes(output, to, positions * size);
+    for (size_t at = 0; pitch != size && at < positions; at++) pad_bytes(output, to + at * pitch, size);
+    return to + positions * pitch;
 }
 
 static inline void put_number(const Output *output, char *to, size_t element, double value) {
@@ -124,21 +100,33 @@ static inline bool copy_frames(const Gather *gather, const Output *output, const
     return true;
 }
 
-/* One pass back from the stop before `end` gives the sums from each of `steps` steps on, which go `pitch` apart. The
- * last of those steps is the stop `last`. */
-static void put_sums(const Gather *gather, const Output *output, const Walk *walk, size_t end, size_t last,
-                     size_t steps, char *to, size_t pitch) {
-    for (size_t element = 0; element < output->size / output->pad_size; element++) {
-        double sum = 0;
+/* One pass back from the stop `end` gives the sums from each of `steps` steps on, which go `pitch` apart. The last of
+ * those steps is the stop `last`. If `known` is not null, it has the sums from `end` on. */
+static ALWAYS_INLINE void put_sums(const Gather *gather, const Output *output, const Walk *walk, size_t end,
+                                   const double *known, size_t last, size_t steps, char *to, size_t pitch) {
+    for (size_t element = 0; element < elements_of(output); element++) {
+        double sum = known ? known[element] : 0;
         for (size_t index = end, left = steps; left && index--;) {
             const Stop *stop = &walk->stops[index];
-            sum = number_at(output, stop, element) + (stop->link & LAST ? 0 : gather->plan->gamma * sum);
+            sum = return_from(number_in(output, stop->row, element), stop->link, gather->plan->gamma, sum);
             if (index <= last && !(stop->step & TAIL)) put_number(output, to + --left * pitch, element, sum);
         }
     }
 }
 
-static float discount_after(const Plan *plan, const Walk *walk) {
+/* A walk that has an outline ends at a milestone. */
+static bool put_returns(const Gather *gather, const Output *output, const Walk *walk, size_t last, size_t steps,
+                        char *to, size_t pitch) {
+    if (!walk->outline) return put_sums(gather, output, walk, walk->end, NULL, last, steps, to, pitch), true;
+    const Milestone *milestone =
+        milestone_before(gather->outlines, walk->outline, step_index(&walk->stops[walk->end - 1]));
+    if (milestone)
+        put_sums(gather, output, walk, walk->end - 1, milestone->returns + output->first_return, last, steps, to,
+                 pitch);
+    return milestone;
+}
+
+static inline float discount_after(const Plan *plan, const Walk *walk) {
     double discount = walk->stops[walk->last].step & TERMINAL ? 0 : 1;
     for (u64 step = 0; step < walk->length; step++) discount *= plan->gamma;
     return (float)discount;
@@ -147,12 +135,12 @@ static float discount_after(const Plan *plan, const Walk *walk) {
 static bool put_annotation(const Ring *ring, const Output *output, const Stop *stop, Memo *memo, char *to) {
     Reading reading = annotation_read(ring, output->column, stop->id, to);
     memo->annotation = output->column;
-    if (!(memo->has_annotation = reading == PRESENT)) pad(output, to);
+    if (!(memo->has_annotation = reading == PRESENT)) pad_bytes(output, to, output->size);
     return reading != OUTRUN;
 }
 
-static inline __attribute__((always_inline)) bool put(const Gather *gather, const Output *output, What what,
-                                                      const Place *place, size_t index, char *to) {
+static ALWAYS_INLINE bool put(const Gather *gather, const Output *output, What what, const Place *place, size_t index,
+                              char *to) {
     const Ring *ring = gather->plan->ring;
     const Walk *walk = place->walk;
     const Stop *stop = &walk->stops[index];
@@ -160,10 +148,8 @@ static inline __attribute__((always_inline)) bool put(const Gather *gather, cons
     case FIELD: return copy_frames(gather, output, place, index, to);
     case HEADER: memcpy(to, stop->row, output->size); break;
     case TRUNCATED: *to = ((const char *)stop->row)[output->column->offset] || stop->link & CUT; break;
-    case REWARD_SUM: put_sums(gather, output, walk, walk->last + 1, index, 1, to, 0); break;
-    case TO_GO: /* those along a time axis are filled in by put_steps */
-        if (output->where < AT_EACH) put_sums(gather, output, walk, walk->count, index, 1, to, 0);
-        break;
+    case REWARD_SUM: put_sums(gather, output, walk, walk->last + 1, NULL, index, 1, to, 0); break;
+    case TO_GO: return put_returns(gather, output, walk, index, 1, to, 0);
     case DISCOUNT: *(float *)to = discount_after(gather->plan, walk); break;
     case IS_REAL: *to = true; break;
     case IS_FIRST: *to = step_index(stop) == 0; break;
@@ -182,8 +168,14 @@ static inline __attribute__((always_inline)) bool put(const Gather *gather, cons
     return true;
 }
 
-static inline __attribute__((always_inline)) bool put_steps(const Gather *gather, const Output *output, What what,
-                                                            const Place *place, char *array) {
+/* Whether each value is just bytes of one row. */
+static inline bool is_column(const Gather *gather, const Output *output) {
+    if (output->what != FIELD) return output->what == HEADER;
+    return output->frames == 1 && !output->column->packed && !(gather->in_bulk && output->size >= LEAST_BULK_VALUE);
+}
+
+static ALWAYS_INLINE bool put_steps(const Gather *gather, const Output *output, What what, const Place *place,
+                                    char *array) {
     const Plan *plan = gather->plan;
     const Walk *walk = place->walk;
     size_t size = output->size * output->frames, pitch = plan->time_major ? gather->size * size : size;
@@ -194,67 +186,94 @@ static inline __attribute__((always_inline)) bool put_steps(const Gather *gather
         steps = rest_of(plan->ring, walk), first = walk->anchor, last = first + steps - 1, before = after = 0;
         pitch = size, to = array + place->step * size;
     }
-    for (; before; before--, to += pitch) pad(output, to);
-    if (what == TO_GO && output->where != AT_OTHERS)
-        put_sums(gather, output, walk, walk->count, last, steps, to, pitch);
+    to = pad(output, to, before, pitch);
     size_t left_out = output->where == AT_OTHERS ? walk->anchor : NOWHERE;
-    /* Counting the steps too keeps a damaged row, whose flags belie its links, from leading past the array. */
-    for (size_t index = first; index <= last && steps; index++) {
-        if (walk->stops[index].step & TAIL) continue;
-        steps--;
-        if (index == left_out) continue;
-        if (!put(gather, output, what, place, index, to)) return false;
-        to += pitch;
+    pad(output, to + (steps - (left_out != NOWHERE)) * pitch, after, pitch);
+
+    if (what == TO_GO) return left_out != NOWHERE || put_returns(gather, output, walk, last, steps, to, pitch);
+    if (what == IS_REAL && pitch == 1) return memset(to, true, steps - (left_out != NOWHERE));
+    bool has_no_tails = last - first + 1 == steps;
+    if (what == FIELD && has_no_tails && left_out == NOWHERE && is_column(gather, output)) {
+        if (last + output->next >= walk->count) return false;
+        RowList rows = {&walk->stops[first + output->next].row, sizeof(Stop), steps};
+        return copy_column(to, pitch, rows, output->column->offset, size), true;
     }
-    for (; after; after--, to += pitch) pad(output, to);
+    /* Counting the steps too keeps a damaged row, whose flags belie its links, from leading past the array. */
+    if (left_out != NOWHERE) steps--;
+    for (size_t index = first; index <= last && steps; index++) {
+        if (walk->stops[index].step & TAIL || index == left_out) continue;
+        if (!put(gather, output, what, place, index, to)) return false;
+        to += pitch, steps--;
+    }
     return true;
 }
 
-/* The walk went to the episode's end, and for EPISODE_GOAL to its start. */
-static size_t choose_goal(const Gather *gather, const Place *place) {
-    const Walk *walk = place->walk;
-    Goal goal = gather->plan->goal;
-    size_t last = walk->anchor + rest_of(gather->plan->ring, walk) - 1;
-    size_t first = goal == FINAL_GOAL ? last : goal == FUTURE_GOAL ? walk->anchor : 0;
-    return first + random_below(&(u64){gather->seed + place->row * RANDOM_STEP}, last - first + 1);
-}
-
-static inline size_t stop_at(const Gather *gather, const Place *place, Where where) {
-    const Walk *walk = place->walk;
+static inline size_t stop_at(const Walk *walk, Where where) {
     switch (where) {
     case AT_ANCHOR: return walk->anchor;
     case AT_FIRST: return walk->first;
     case AT_LAST: return walk->last;
-    case AT_GOAL: return choose_goal(gather, place);
-    default: return walk->stops[walk->last].link & LAST || walk->last + 1 == walk->count ? NOWHERE : walk->last + 1;
+    case AT_GOAL: return walk->verdict == COMPLETE ? walk->sought : NOWHERE;
+    default: return walk->stops[walk->last].link & LAST || walk->last + 1 == walk->end ? NOWHERE : walk->last + 1;
     }
 }
 
-static inline __attribute__((always_inline)) void put_output(const Gather *gather, const Output *output, What what,
-                                                             const Place *places, size_t count, char *array) {
-    for (const Place *place = places; place < places + count; place++) {
-        bool is_whole = true;
-        if (output->where >= AT_EACH) {
-            is_whole = put_steps(gather, output, what, place, array);
-        } else {
-            size_t index = stop_at(gather, place, output->where);
-            char *to = array + place->row * output->size * output->frames;
-            if (index == NOWHERE)
-                pad(output, to);
-            else
-                is_whole = put(gather, output, what, place, index, to);
-        }
-        if (!is_whole) place->walk->verdict = LOST;
+/* The output is a copy, so that the compiler need not read it again after every store. */
+static ALWAYS_INLINE void put_output(const Gather *gather, const Output output, What what, const Place *places,
+                                     size_t count, char *array) {
+    const Place *place = places, *end = places + count;
+    for (; output.where >= AT_EACH && place < end; place++)
+        if (!put_steps(gather, &output, what, place, array)) place->walk->verdict = LOST;
+    for (size_t size = output.size * output.frames; place < end; place++) {
+        size_t index = stop_at(place->walk, output.where);
+        if (index == NOWHERE)
+            pad_bytes(&output, array + place->row * size, size);
+        else if (!put(gather, &output, what, place, index, array + place->row * size))
+            place->walk->verdict = LOST;
     }
 }
 
+static ALWAYS_INLINE void put_column(const Output *output, Where where, const Place *places, size_t count,
+                                     char *array) {
+    Row *rows[GROUP];
+    for (size_t at = 0, next = output->next; at < count; at++) {
+        Walk *walk = places[at].walk;
+        size_t index = stop_at(walk, where) + next;
+        if (index >= walk->count) walk->verdict = LOST, index = 0;
+        rows[at] = walk->stops[index].row;
+    }
+    copy_column(array + places->row * output->size, output->size, (RowList){rows, sizeof *rows, count},
+                offset_of(output), output->size);
+}
+
+static inline bool is_one_float(const Output *output) {
+    return output->kind == 'f' && output->item_size == sizeof(float) && output->size == sizeof(float);
+}
+
+static inline Output as_one_float(Output output) {
+    output.kind = 'f', output.size = output.item_size = output.pad_size = sizeof(float), output.frames = 1;
+    return output;
+}
+
+/* The commonest outputs have loops of their own, in which all that is known of them is a constant. */
 void gather_windows(const Gather *gather, const Place *places, size_t count) {
     for (int index = 0; index < gather->plan->output_count; index++) {
         const Output *output = &gather->plan->outputs[index];
-        if (output->what == FIELD) /* as a constant, so that most outputs get a loop without the switch */
-            put_output(gather, output, FIELD, places, count, gather->arrays[index]);
+        char *array = gather->arrays[index];
+        if (is_column(gather, output) && output->where == AT_ANCHOR)
+            put_column(output, AT_ANCHOR, places, count, array);
+        else if (is_column(gather, output) && output->where == AT_LAST)
+            put_column(output, AT_LAST, places, count, array);
+        else if (output->what == FIELD)
+            put_output(gather, *output, FIELD, places, count, array);
+        else if (output->what == TRUNCATED)
+            put_output(gather, *output, TRUNCATED, places, count, array);
+        else if (output->what == DISCOUNT)
+            put_output(gather, *output, DISCOUNT, places, count, array);
+        else if (output->what == REWARD_SUM && is_one_float(output))
+            put_output(gather, as_one_float(*output), REWARD_SUM, places, count, array);
         else
-            put_output(gather, output, output->what, places, count, gather->arrays[index]);
+            put_output(gather, *output, output->what, places, count, array);
     }
     if (gather->in_bulk) bulk_finish();
 }

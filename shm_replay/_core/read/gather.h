@@ -22,13 +22,14 @@ typedef struct {
     const Plan *plan;
     char **arrays; /* per output */
     size_t size;   /* their rows */
-    u64 seed;      /* of the goals, each of which depends only on this and its row's place */
+    const Outlines *outlines;
     bool in_bulk;  /* see bulk.h */
     Row *upcoming; /* the next group's first anchor, if known: only a hint */
     char *scratch; /* for compressed values */
 } Gather;
 
-/* What it copies is only right if the walk still holds afterwards. If it can tell that it is not, the walk is LOST. */
+/* The places are consecutive rows. What it copies is only right if the walk still holds afterwards. If it can tell that
+ * it is not, the walk is LOST. */
 void gather_windows(const Gather *gather, const Place *places, size_t count);
 /* For a plain plan: copies these rows to those of the batch from `first` on. */
 void gather_plain(const Gather *gather, Row *const *rows, size_t count, size_t first);

@@ -14,6 +14,8 @@ typedef struct {
     bool full;               /* no padding */
     bool from_start, to_end; /* also walk to the episode's first, or last, step */
     bool skips_cut;          /* with to_end: the environment must have ended the episode */
+    bool is_outlined;        /* the steps on the way to those are not needed: see outline.h */
+    size_t bytes_in_passing; /* how much is read of the rows after the anchor, but for the last: only a hint */
 } Window;
 
 typedef enum {
@@ -60,6 +62,10 @@ typedef struct {
     size_t size;      /* of one frame of the output */
     const char *pad;  /* one element of padding, ... */
     size_t pad_size;  /* ... and its size, which is also that of a sum's elements */
+
+    /* Set by plan_finish. */
+    bool pads_with_zeros;
+    size_t first_return; /* of TO_GO: its place among a milestone's returns */
 } Output;
 
 typedef struct {
@@ -76,6 +82,7 @@ typedef struct {
     bool is_ragged; /* some are AT_REST */
     bool has_annotations;
     size_t largest_packed;
+    size_t return_count;          /* the elements of all outputs that are TO_GO */
     size_t row_bytes, step_bytes; /* the second is of the outputs AT_REST */
 } Plan;
 

@@ -182,11 +182,11 @@ float sieve_mass(const Sieve *sieve) { return tree_total(&sieve->leaves); }
 void sieve_pick(Sieve *sieve, u64 *random, Pick *picks, size_t count) {
     const Ring *ring = sieve->ring;
     const Node *shared = sieve->tree < 0 || sieve->reads_rows ? NULL : ring->trees[sieve->tree].nodes[0];
-    tree_draw(&sieve->leaves, random, picks, count);
+    tree_draw(&sieve->leaves, random, picks, count, (Drawn){0});
     for (Pick *pick = picks; pick < picks + count; pick++) {
         pick->slot = (u32)MIN(pick->slot, (ring->capacity - 1) / FAN);
-        __builtin_prefetch(&sieve->shown[pick->slot]);
-        if (shared) __builtin_prefetch(shared[pick->slot].mass), __builtin_prefetch(shared[pick->slot].tag);
+        prefetch(&sieve->shown[pick->slot]);
+        if (shared) prefetch(shared[pick->slot].mass), prefetch(shared[pick->slot].tag);
     }
     for (Pick *pick = picks; pick < picks + count; pick++) {
         Node node;

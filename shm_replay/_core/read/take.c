@@ -85,6 +85,7 @@ void take_undo(Handle *handle, const Window *window, const u64 *ids, size_t tota
 void taker_close(Taker *taker) {
     free(taker->pending.items);
     idmap_clear(&taker->tips);
+    outlines_close(&taker->outlines);
     *taker = (Taker){0};
 }
 
@@ -207,8 +208,8 @@ static bool begin_search(Handle *handle, Taker *taker, Finding *finding) {
 }
 
 static inline bool goes_on(Search *search, Effort *effort) {
-    u64 work = 1 + search->walker.hops;
-    search->walker.hops = 0;
+    u64 work = 1 + search->walker.hops + search->walker.outlines->hops;
+    search->walker.hops = search->walker.outlines->hops = 0;
     return search->finding->found < search->finding->wanted && !is_spent(effort, work);
 }
 
@@ -249,7 +250,7 @@ Status take_find(Handle *handle, Taker *taker, Finding *finding, Effort *effort)
     u64 added = pace_added(ring);
     Search search;
     search.handle = handle, search.finding = finding, search.early = search.never = (IdMap){0}, search.settled = 0;
-    walker_open(&search.walker, ring);
+    walker_open(&search.walker, ring, &taker->outlines);
     Status status = finding->head || begin_search(handle, taker, finding) ? OK : NO_MEMORY;
     search.walker.tips = taker->tips;
     if (status == OK) status = search_on(&search, taker, effort);

@@ -15,7 +15,8 @@ typedef struct {
     LIST_OF(u64) pending; /* earlier tickets that have, or may yet have, a row to take; in order */
     size_t dropped;       /* so many of the list's first items are no longer in it */
     IdMap tips;           /* of the episodes whose steps are not among those, as they wait for its end */
-    u64 returns;          /* Control.returns when the search last began from the oldest row */
+    Outlines outlines;
+    u64 returns; /* Control.returns when the search last began from the oldest row */
 } Taker;
 
 /* One call's search for the oldest `wanted` untaken windows, or at least `least`. The rest is zeros at first. */

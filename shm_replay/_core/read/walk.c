@@ -1,8 +1,13 @@
 #include "read/walk.h"
 
-void walker_open(Walker *walker, const Ring *ring) {
+/* So many hops in a group cost less than making an outline. */
+enum { SHORT_WAY = 64 };
+
+void walker_open(Walker *walker, const Ring *ring, Outlines *outlines) {
     memset(walker, 0, offsetof(Walker, walks));
     walker->ring = ring;
+    walker->outlines = outlines;
+    outlines->has_failed = false;
 }
 
 void walker_close(Walker *walker) {
@@ -52,6 +57,14 @@ static inline bool visit(Walker *walker, Walk *walk, Row *row, u64 id) {
     return true;
 }
 
+static inline bool read_stop(Stop *stop) {
+    Row *row = stop->row;
+    u64 id = stop->id;
+    LinkValues links;
+    if (!read_links(row, id, &links)) return false;
+    return stop->link = links.next, stop->step = links.step, true;
+}
+
 /* The functions from here to `hop_together` return whether the walk has another hop to make, to `next_id`.
  * Ids grow along a stream. Insisting on that keeps damaged links from leading round in a circle. */
 
@@ -96,7 +109,8 @@ static inline bool choose_earlier(Walker *walker __attribute__((unused)), Walk *
         walk->first = walk->count - 1;
         walk->stage = STACKING;
     }
-    if (step_index(stop) && (window->from_start || walk->count - walk->first < window->frames)) return go_back(walk);
+    bool seeks_start = window->from_start && !(walk->may_skip && step_index(walk->stops) > SHORT_WAY);
+    if (step_index(stop) && (seeks_start || walk->count - walk->first < window->frames)) return go_back(walk);
 
     walk->anchor = walk->count - 1;
     walk->first = walk->anchor - walk->first;
@@ -112,9 +126,41 @@ static inline bool choose_earlier(Walker *walker __attribute__((unused)), Walk *
 
 static inline bool ends_stream(const Stop *stop) { return !(stop->link & (OPEN | VALUE_BITS)); }
 
+static inline bool keeps_returns(const Outlines *outlines) { return outlines->plan && outlines->plan->return_count; }
+
+/* Lets an outline stand for the rest of the way, if there is one or it is worth making. */
+static bool skip_to_end(Walker *walker, Walk *walk, const Window *window) {
+    Outlines *outlines = walker->outlines;
+    const Stop *stop = newest_stop(walk);
+    if (walk->count - walk->last <= SHORT_WAY && !outline_of(outlines, walk->episode))
+        return go_on(walker, walk, window);
+    Outline *outline = outline_follow(outlines, walker->ring, walk->episode, stop->id);
+    if (outline && !outline->has_ended) {
+        if (!(outline->tip_link & LAST)) idmap_put(&walker->tips, walk->episode, outline->tip);
+        fail_ahead(walk, window, EARLY);
+        walk->alike_to = outline->tip;
+        walk->tip_is_last = outline->tip_link & LAST;
+        return false;
+    }
+    if (!outline || outline->tip < stop->id ||
+        (keeps_returns(outlines) && !outline_trace(outlines, walker->ring, outline, step_index(stop))))
+        return walk->may_skip = false, go_on(walker, walk, window);
+    walk->outline = outline;
+    walk->rest = (outline->tip_step & VALUE_BITS) + 1 - step_index(&walk->stops[walk->anchor]);
+    return false;
+}
+
+/* It needs the stop after the window's last, and for returns it needs a milestone. */
+static inline bool can_skip_from_here(const Walker *walker, const Walk *walk) {
+    return walk->may_skip && walk->count > walk->last + 1 &&
+           (newest_stop(walk)->step % MILESTONE_STEPS == 0 ||
+            (walk->count == walk->last + 2 && !keeps_returns(walker->outlines)));
+}
+
 static inline bool approach_end(Walker *walker, Walk *walk, const Window *window) {
     u64 link = newest_stop(walk)->link;
-    if (!(link & LAST)) return go_on(walker, walk, window);
+    if (!(link & LAST))
+        return can_skip_from_here(walker, walk) ? skip_to_end(walker, walk, window) : go_on(walker, walk, window);
     if (window->skips_cut && link & CUT) return fail(walk, NEVER);
     walk->stage = DONE;
     return walker->ring->has_next && go_on(walker, walk, window);
@@ -152,13 +198,19 @@ static inline bool choose_later(Walker *walker, Walk *walk, const Window *window
     return go_on(walker, walk, window);
 }
 
-static inline __attribute__((always_inline)) void hop_together(Walker *walker, const Window *window, size_t count,
-                                                               bool choose(Walker *, Walk *, const Window *)) {
+static inline void prefetch_hop(const Ring *ring, Walk *walk) {
+    walk->next_row = row_of(ring, walk->next_id);
+    prefetch(walk->next_row);
+    prefetch((char *)walk->next_row + 64);
+}
+
+static ALWAYS_INLINE void hop_together(Walker *walker, const Window *window, size_t count,
+                                       bool choose(Walker *, Walk *, const Window *)) {
     const Ring *ring = walker->ring;
     Walk *going[GROUP];
     size_t left = 0;
     for (Walk *walk = walker->walks; walk < walker->walks + count; walk++)
-        if (walk->verdict == COMPLETE) going[left++] = walk;
+        if (walk->verdict == COMPLETE && walk->stage != DONE) going[left++] = walk;
     for (bool has_begun = false; left; has_begun = true) {
         walker->hops += left;
         count = left;
@@ -167,10 +219,57 @@ static inline __attribute__((always_inline)) void hop_together(Walker *walker, c
             Walk *walk = going[at];
             if ((has_begun && !visit(walker, walk, walk->next_row, walk->next_id)) || !choose(walker, walk, window))
                 continue;
-            walk->next_row = row_of(ring, walk->next_id);
-            __builtin_prefetch(walk->next_row);
-            __builtin_prefetch((char *)walk->next_row + 64);
-            going[left++] = walk;
+            prefetch_hop(ring, going[left++] = walk);
+        }
+    }
+}
+
+/* Most hops go from the middle of an episode to its next step, and need none of choose_later's thought. This makes
+ * those, and leaves each walk to that function as soon as it meets anything else. */
+static void step_together(Walker *walker, const Window *window, size_t count) {
+    const Ring ring = {.capacity = walker->ring->capacity,
+                       .reciprocal = walker->ring->reciprocal,
+                       .rows = walker->ring->rows,
+                       .row_size = walker->ring->row_size};
+    const u64 after = window->after,
+              hops = after - 1 + (!window->to_end && (window->needs_next || window->needs_following));
+    const size_t whole = prefetched_size(&ring),
+                 passing = MIN(MAX(window->bytes_in_passing, sizeof(Row) + sizeof(Links)), whole);
+    struct {
+        Walk *walk;
+        Stop *next, *end;
+    } going[GROUP];
+    size_t left = 0;
+    for (Walk *walk = walker->walks; walk < walker->walks + count; walk++)
+        if (walk->verdict == COMPLETE)
+            going[left++] = (typeof(*going)){walk, walk->stops + walk->count, walk->stops + walk->room};
+    /* A stop is filled in over two rounds: where it is, and once that is in the cache, what it says. */
+    for (u64 hop = 0; (count = left); hop++) {
+        const size_t wanted = hop + 1 >= after ? whole : passing;
+        walker->hops += left;
+        left = 0;
+        for (size_t at = 0; at < count; at++) {
+            typeof(*going) own = going[at];
+            Stop *stop = own.next - 1;
+            u64 made = hop;
+            if (hop && !read_stop(stop)) {
+                made--;
+            } else if (hop < hops && stop->link > stop->id && stop->link <= VALUE_BITS) {
+                if (own.next == own.end && grow(walker, own.walk)) {
+                    own.next = own.walk->stops + own.walk->count + hop, own.end = own.walk->stops + own.walk->room;
+                    stop = own.next - 1;
+                }
+                if (own.next < own.end) {
+                    own.next->row = row_of(&ring, own.next->id = stop->link);
+                    prefetch_bytes(own.next++->row, wanted);
+                    going[left++] = own;
+                    continue;
+                }
+            }
+            Walk *walk = own.walk;
+            walk->count += made;
+            walk->length = made;
+            if (made == after) walk->last = walk->count - 2, walk->stage = DONE;
         }
     }
 }
@@ -181,9 +280,11 @@ static inline void begin(Walker *walker, Walk *walk, const Window *window, Row *
     walk->padding = window->before;
     walk->alike_before = 0;
     walk->anchor_id = id;
+    walk->outline = NULL;
+    walk->may_skip = window->is_outlined;
     if (!walker->ring->episodic) {
         walk->stops[0] = (Stop){.row = row, .id = id};
-        walk->count = walk->length = 1;
+        walk->count = walk->end = walk->length = 1;
         if (!holds(row, id)) walk->verdict = LOST;
     } else if (visit(walker, walk, row, id)) {
         /* An episode is named after its first step, so this saves walking back along one whose start is gone. */
@@ -201,6 +302,7 @@ void walk_together(Walker *walker, const Window *window, Row *const *rows, const
         walk->stops = walk->few;
         walk->room = FEW_STOPS;
     }
+    if (window->is_outlined) outlines_tidy(walker->outlines, walker->ring);
     bool looks_back = window->before || window->frames > 1 || window->from_start;
     for (size_t at = 0; at < count; at++) {
         walker->walks[at].stage = looks_back ? GOING_BACK : STEPPING;
@@ -208,7 +310,52 @@ void walk_together(Walker *walker, const Window *window, Row *const *rows, const
     }
     if (!walker->ring->episodic) return;
     if (looks_back) hop_together(walker, window, count, choose_earlier);
+    step_together(walker, window, count);
     hop_together(walker, window, count, choose_later);
+    for (Walk *walk = walker->walks; walk < walker->walks + count; walk++) walk->end = walk->count;
+}
+
+/* An outline that has let a walk down is made anew. */
+static bool lose(Walk *walk) {
+    if (walk->outline) outline_forget(walk->outline);
+    return walk->verdict = LOST, false;
+}
+
+/* Returns whether the step lies beyond the walk's stops, and has to be reached from `next_id`. */
+static bool aim(Walker *walker, Walk *walk, u64 step) {
+    const Ring *ring = walker->ring;
+    walk->count = walk->end;
+    walk->sought = walk->anchor + step - step_index(&walk->stops[walk->anchor]);
+    if (walk->sought < walk->end - ring->has_next) return false;
+    Outline *outline =
+        walk->outline ? walk->outline : outline_follow(walker->outlines, ring, walk->episode, walk->anchor_id);
+    if (!outline || !outline->has_ended) return lose(walk);
+    walk->sought = walk->end;
+    if (step == (outline->tip_step & VALUE_BITS)) return walk->next_id = outline->tip, true;
+    const Milestone *milestone = outline_trace(walker->outlines, ring, outline, step);
+    if (!milestone) return lose(walk);
+    walk->sought += step % MILESTONE_STEPS;
+    return walk->next_id = milestone->id, true;
+}
+
+void walk_to_steps(Walker *walker, Walk *const *walks, const u64 *steps, size_t count) {
+    const Ring *ring = walker->ring;
+    Walk *going[GROUP];
+    size_t left = 0;
+    for (size_t at = 0; at < count; at++)
+        if (aim(walker, walks[at], steps[at])) prefetch_hop(ring, going[left++] = walks[at]);
+    while ((count = left)) {
+        walker->hops += left;
+        left = 0;
+        for (size_t at = 0; at < count; at++) {
+            Walk *walk = going[at];
+            if (!(visit(walker, walk, walk->next_row, walk->next_id) || lose(walk)) ||
+                walk->count > walk->sought + ring->has_next)
+                continue;
+            walk->next_id = successor_in(newest_stop(walk)->link);
+            prefetch_hop(ring, going[left++] = walk);
+        }
+    }
 }
 
 bool walk_still_holds(const Walk *walk) {

@@ -2,8 +2,7 @@
  */
 #pragma once
 
-#include "read/plan.h"
-#include "ring/idmap.h"
+#include "read/outline.h"
 
 enum { GROUP = 32, FEW_STOPS = 8 };
 
@@ -24,6 +23,9 @@ typedef struct {
     Verdict verdict;
     Stop *stops; /* consecutive rows of the stream, tails included, so a step's next_* are in the stop after it */
     size_t count, room;
+    size_t end, sought; /* the stops from the first of these on were added by walk_to_steps, which sets the second */
+    Outline *outline;   /* if it knows of the episode's end from there, ... */
+    u64 rest;           /* ... and so these steps from the anchor on */
     size_t first, anchor, last; /* the stops of the window's first step, its anchor and its last step */
     u64 padding, length;        /* the positions before the first step, and the steps from the anchor on */
     /* The stream's rows from the one to the other share a verdict of NEVER or EARLY. If it is EARLY, the second is the
@@ -31,6 +33,7 @@ typedef struct {
     u64 alike_from, alike_to;
     u64 alike_before; /* so do this many steps before the first, as far as its episode has them */
     bool tip_is_last;
+    bool may_skip;
 
     enum { GOING_BACK, STACKING, STEPPING, AT_TAIL, AT_NEXT_EPISODE, GOING_TO_END, DONE } stage;
     u64 anchor_id, previous, episode; /* the last two are of the row last visited */
@@ -41,6 +44,7 @@ typedef struct {
 
 typedef struct {
     const Ring *ring;
+    Outlines *outlines;
     IdMap tips; /* of episodes that were found unfinished, so that each is walked once, and not once a step */
     u64 hops;
     bool has_failed; /* memory ran out */
@@ -48,10 +52,12 @@ typedef struct {
     Walk walks[GROUP];
 } Walker;
 
-void walker_open(Walker *walker, const Ring *ring);
+void walker_open(Walker *walker, const Ring *ring, Outlines *outlines);
 void walker_close(Walker *walker);
 /* Walks the windows of up to GROUP anchors, into the first so many of `walker->walks`. */
 void walk_together(Walker *walker, const Window *window, Row *const *rows, const u64 *ids, size_t count);
+/* For complete walks that go to their episode's end: finds its step with each of these indices, and the row after. */
+void walk_to_steps(Walker *walker, Walk *const *walks, const u64 *steps, size_t count);
 /* True if every row of the walk is still stored, and so all that was copied from them is right. */
 bool walk_still_holds(const Walk *walk);
 
@@ -60,8 +66,12 @@ static inline Walk *walk_alone(Walker *walker, const Window *window, u64 id) {
     return walker->walks;
 }
 
-static inline bool has_walker_failed(const Walker *walker) { return walker->has_failed || walker->tips.has_failed; }
+static inline bool has_walker_failed(const Walker *walker) {
+    return walker->has_failed || walker->tips.has_failed || walker->outlines->has_failed;
+}
 static inline u64 step_index(const Stop *stop) { return stop->step & VALUE_BITS; }
 
 /* Of a complete window that goes to its episode's end: the steps from the anchor to there. */
-static inline size_t rest_of(const Ring *ring, const Walk *walk) { return walk->count - ring->has_next - walk->anchor; }
+static inline size_t rest_of(const Ring *ring, const Walk *walk) {
+    return walk->outline ? walk->rest : walk->end - ring->has_next - walk->anchor;
+}

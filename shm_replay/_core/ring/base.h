@@ -18,6 +18,7 @@ typedef _Atomic u64 Word;
 #define FENCE(order) atomic_thread_fence(memory_order_##order)
 /* Sequentially consistent. On failure, `expected` receives the value found. */
 #define SWAP_IF(place, expected, value) atomic_compare_exchange_strong(&(place), &(expected), value)
+#define ALWAYS_INLINE inline __attribute__((always_inline)) /* for constant arguments to shape the code */
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
@@ -53,6 +54,15 @@ typedef enum {
 } Status;
 
 static inline u64 high_product(u64 a, u64 b) { return (u64)(((unsigned __int128)a * b) >> 64); }
+
+/* Into the second-level cache, which can wait for twice as many lines at a time as the first. */
+static inline void prefetch(const void *place) { __builtin_prefetch(place, 0, 1); }
+
+/* Each line of so many bytes, and no other: misses are what a draw costs. */
+static inline void prefetch_bytes(const void *first, size_t size) {
+    for (uintptr_t line = (uintptr_t)first & -(uintptr_t)64; line < (uintptr_t)first + size; line += 64)
+        prefetch((const void *)line);
+}
 
 static inline u32 bits_of(float value) {
     u32 bits;

@@ -92,10 +92,6 @@ static inline u64 ring_span(const Ring *ring, u64 head) {
     return MIN(head - LOAD(ring->control->origin, relaxed), ring->capacity);
 }
 
-/* Asks the cache for a row's first lines, and for no line beyond the row: misses are what a draw costs. */
-static inline void prefetch_row(const Ring *ring, const Row *row) {
-    uintptr_t end = (uintptr_t)row + MIN(ring->row_size, 256);
-    __builtin_prefetch(row, 1);
-    __builtin_prefetch((const char *)end - 1);
-    for (uintptr_t line = (uintptr_t)row + 64; line + 16 < end; line += 64) __builtin_prefetch((const char *)line);
-}
+/* From there on, the processor sees for itself where a copy is going. */
+static inline size_t prefetched_size(const Ring *ring) { return MIN(ring->row_size, 512); }
+static inline void prefetch_row(const Ring *ring, const Row *row) { prefetch_bytes(row, prefetched_size(ring)); }

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import itertools
+import math
 import os
 import queue
 import reprlib
@@ -19,6 +20,9 @@ from shm_replay.errors import Closed, InvalidInput
 from shm_replay.integrations.torch._drawing import Beta, Drawing, Transform
 from shm_replay.integrations.torch._tensors import Device, TensorBatch, as_device, map_tensors
 from shm_replay.replay import options
+from shm_replay.replay.out import Blank
+from shm_replay.replay.schema.paths import nest
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.source import Drawable
 from shm_replay.replay.waiting import Waiter, watcher
 
@@ -28,7 +32,7 @@ _POLL = 0.05  # how soon the learner notices that the thread has ended
 class Prefetcher(Closing):
     """An endless iterator of `TensorBatch`es, which a thread draws from `reader`, which is any source.
 
-    device: where the batches go. For CUDA they pass through pinned memory, on a stream of their own.
+    device: where the batches go. For CUDA they are gathered into pinned memory, and go on a stream of their own.
     beta: a number, or a function of the batch's number, such as `sr.LinearSchedule`.
     transform: applied to each numpy batch, in the thread. If it returns a plain dict, that gets the ids and weights.
     ahead: how many batches are drawn before they are asked for. They miss that many priority updates.
@@ -99,14 +103,17 @@ class _Thread(threading.Thread):
         try:
             if self._stream is not None:
                 torch.cuda.set_device(self._device)  # a new thread starts on the first GPU
+            blanks = self._drawing.blanks(self._source) if _needs_pinning(self._device) else None
             for number in itertools.count():
                 self._wait_for_room()
                 if self.stopping:
                     return
-                batch = self._drawing.sample(self._source, number, None)
+                # They are the batch's until `_moved` has returned, and by then the device has its copy.
+                out = {"out": nest((blank.path, _pinned(blank)) for blank in blanks)} if blanks else {}
+                batch = self._drawing.sample(self._source, number, None, **out)
                 self.awaited = _next_batch
                 self._ready.put(self._moved(self._drawing.tensors(batch)))
-                del batch  # or its memory could not be recycled for the next
+                del batch, out  # or its memory could not be recycled for the next
         except BaseException as error:
             # Raised from next(), this one would end the learner's loop without a word.
             self.failure = RuntimeError("drawing raised StopIteration") if isinstance(error, StopIteration) else error
@@ -125,7 +132,7 @@ class _Thread(threading.Thread):
         if self._stream is None:
             return batch if device is None else map_tensors(lambda tensor: tensor.to(device), batch)
         with torch.cuda.stream(self._stream):
-            # pin_memory() copies at once, and PyTorch keeps a pinned block until the copies from it are done.
+            # pin_memory() copies what is not pinned yet. PyTorch keeps that copy until the device has it.
             moved = map_tensors(
                 lambda tensor: (tensor.pin_memory() if tensor.is_cpu else tensor).to(device, non_blocking=True), batch
             )
@@ -156,6 +163,16 @@ def _finish_all() -> None:
     for thread in threading.enumerate():
         if isinstance(thread, _Thread):
             thread.finish()
+
+
+def _needs_pinning(device: torch.device | None) -> bool:
+    return device is not None and device.type == "cuda"
+
+
+def _pinned(blank: Blank) -> Array:
+    """PyTorch keeps the blocks that it has pinned, and hands them out again once nothing refers to them."""
+    size = math.prod(blank.shape) * blank.dtype.itemsize
+    return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy().view(blank.dtype).reshape(blank.shape)
 
 
 def _next_batch() -> str:

@@ -1,7 +1,7 @@
 """From rows to (agent, time, episode, dim) arrays."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -13,19 +13,20 @@ from shm_replay.recipes.recurrent.policies import layout_of, unknown_policy
 from shm_replay.replay import options, recycled
 from shm_replay.replay.batch import Batch, BatchFormat, RecurrentBatch, recurrent_format, with_arrays
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.out import conform_out
 from shm_replay.replay.read.reader import Reader
+from shm_replay.replay.schema.paths import Path
 from shm_replay.replay.schema.values import Array
-from shm_replay.replay.source import example_of, reader_behind, reseeded
+from shm_replay.replay.source import blanks_of, example_of, reader_behind, reseeded
 
 _EPISODE_LAST_BUT_ONE = {3: (1, 0, 2), 4: (1, 2, 0, 3)}
 
 
-def _contiguous(view: Array) -> Array:
+def _copy(view: Array, to: Array) -> Array:
     # With the last axis as one item, numpy's inner loop runs over the episodes, however short that axis is.
     item = np.dtype((np.void, view.shape[-1] * view.itemsize))
-    result = recycled.empty(view.shape, view.dtype)
-    np.copyto(result.view(item), view.view(item))
-    return result
+    np.copyto(to.view(item), view.view(item))
+    return to
 
 
 class RecurrentReader(Closing):
@@ -34,7 +35,7 @@ class RecurrentReader(Closing):
     policies: return, and copy, only these.
     normalize_rewards: real steps get (reward - mean) / std, by `reward_stats`; 0 if the std is 0.
     contiguous: make the arrays C-contiguous, by a second copy. Otherwise they are transposed views of the first.
-    seed, priority, uniform, replace, normalize: as for `Buffer.reader`.
+    seed, priority, uniform, replace, normalize, threads: as for `Buffer.reader`.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class RecurrentReader(Closing):
         uniform: bool = False,
         replace: bool = True,
         normalize: Literal["tree", "batch"] = "tree",
+        threads: int = 1,
     ) -> None:
         self._steps, known = layout_of(buffer, "RecurrentReader")
         names = tuple(known) if policies is None else options.name_list(policies, "policies")
@@ -67,13 +69,19 @@ class RecurrentReader(Closing):
             uniform=uniform,
             replace=replace,
             normalize=normalize,
+            threads=threads,
         )
         self._moments = RewardMoments(buffer, names)
         self._format: BatchFormat | None = None
 
-    def sample(self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None) -> RecurrentBatch:
-        """As `Reader.sample`, counting episodes."""
-        return self._arrange(self._reader.sample(batch_size, beta=beta, timeout=timeout))
+    def sample(
+        self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None, out: Mapping[str, Any] | None = None
+    ) -> RecurrentBatch:
+        """As `Reader.sample`, counting episodes. `out` is filled by a second copy."""
+        given = None
+        if out is not None:
+            given = conform_out(out, blanks_of(self, options.whole(batch_size, "batch_size", 1)) or [])
+        return self._arrange(self._reader.sample(batch_size, beta=beta, timeout=timeout), given)
 
     def take(self, count: int, *, at_least: int | None = None, timeout: float | None = None) -> RecurrentBatch:
         """As `Reader.take`: the oldest episodes that no learner has taken."""
@@ -100,7 +108,7 @@ class RecurrentReader(Closing):
         """Each policy's mean and population std, over all agents and real steps of the episodes stored now."""
         return self._moments.current()
 
-    def _arrange(self, rows: Batch) -> RecurrentBatch:
+    def _arrange(self, rows: Batch, given: dict[Path, Array] | None = None) -> RecurrentBatch:
         lengths = 1 + (rows[self._policies[0]]["dones_env"][:, :-1, 0] == 0).sum(axis=1)
         if self._normalizes and rows.size:
             is_real = (np.arange(self._steps) < lengths[:, None])[:, None, :, None]
@@ -114,8 +122,9 @@ class RecurrentReader(Closing):
             name: {key: array.transpose(_EPISODE_LAST_BUT_ONE[array.ndim]) for key, array in rows[name].items()}
             for name in self._policies
         }
-        if self._is_contiguous:
-            arrays = {name: {key: _contiguous(view) for key, view in own.items()} for name, own in arrays.items()}
+        for name, own in arrays.items() if given or self._is_contiguous else ():
+            for key, view in own.items():
+                own[key] = _copy(view, given[name, key] if given else recycled.empty(view.shape, view.dtype))
         self._format = self._format or recurrent_format(arrays)
         return RecurrentBatch(with_arrays(rows, arrays, self._format), lengths)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -15,6 +15,7 @@ from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import concatenate, select
 from shm_replay.replay.origin import which_tree
+from shm_replay.replay.out import blanks_like, conform_out
 from shm_replay.replay.priorities import unknown_tree
 from shm_replay.replay.read.listing import all_ids
 from shm_replay.replay.read.pipeline import MAX_BATCH_ROWS, EpisodePipeline, Pipeline, make_pipeline
@@ -41,6 +42,7 @@ class ReadHandle(native.Reader, Closing):
         replace: bool,
         include_newest: bool,
         normalize: Literal["tree", "batch"],
+        threads: int = 1,
     ) -> None:
         self._address, self._spec = store.address, store.spec
         episode_first = isinstance(window, Transitions) and window.episode_first
@@ -53,7 +55,8 @@ class ReadHandle(native.Reader, Closing):
                 f"replace=False needs every row of {self._address} to be equally likely. "
                 "Pass uniform=True, and do not draw episode first."
             )
-        pipeline = make_pipeline(store, window, fields, tree=self._tree)
+        threads = options.whole(threads, "threads", 1, native.MAX_THREADS)
+        pipeline = make_pipeline(store, window, fields, tree=self._tree, threads=threads)
         self._parts: tuple[Store, Pipeline] | None = store, pipeline
         self._cannot_take = self._why_not_take(pipeline)
         self._most_rows = pipeline.most_rows
@@ -80,10 +83,13 @@ class ReadHandle(native.Reader, Closing):
             raise which_tree(self._address, self._spec.trees)
         return 0 if len(trees) == 1 else -1
 
-    def sample(self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None) -> Batch:
+    def sample(
+        self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None, out: Mapping[str, Any] | None = None
+    ) -> Batch:
         """Draw a batch, waiting until the buffer has `min_size` steps and something can be drawn.
 
         beta: the exponent of the importance weights. timeout: seconds until Timeout; 0 polls.
+        out: arrays or CPU tensors to fill, nested as the batch is. The batch then shares their memory.
         """
         _, pipeline = self._parts or self._closed()
         if type(batch_size) is not int or not 0 < batch_size <= self._most_rows:
@@ -92,8 +98,12 @@ class ReadHandle(native.Reader, Closing):
             beta = options.real(beta, "beta", 0)
         if timeout is not None:
             timeout = options.seconds(timeout)
+        given = None if out is None else pipeline.arrays_to_fill(out)
         try:
-            return pipeline.batch(self._sample(pipeline.plan, batch_size, beta, timeout))
+            if (arrays := self._sample(pipeline.plan, batch_size, beta, timeout, given)) is None:
+                conform_out(out, blanks_like(self.read([]), batch_size) or [])  # says why the core would not have it
+            assert arrays is not None
+            return pipeline.batch(arrays)
         except MemoryError as error:
             raise shortage(f"draw {batch_size:,} rows of {self._address}") from error
 

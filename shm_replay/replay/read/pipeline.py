@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 from shm_replay._core import native
 from shm_replay.replay.batch import Batch, BatchFormat
 from shm_replay.replay.origin import origin_in
+from shm_replay.replay.out import arrays_in, shape_unknown
 from shm_replay.replay.read.plan import Draft, Output, draft_plan
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.paths import name_of, nest
@@ -24,11 +27,11 @@ _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 class Pipeline:
     """Every read of one window's fields, whoever picks the rows."""
 
-    def __init__(self, store: Store, draft: Draft, tree: int) -> None:
+    def __init__(self, store: Store, draft: Draft, tree: int, threads: int) -> None:
         self._outputs, self._origin, self.walk = draft.outputs, origin_in(store, tree), draft.walk
         header = Output((), native.HEADER, native.AT_ANCHOR, Field("uint64", store.ring.row_layout()[0] // 8))
         outputs = [output.for_core() for output in (*draft.outputs, *draft.helpers, header)]
-        self.plan = native.Plan(store.ring, outputs, **draft.walk)
+        self.plan = native.Plan(store.ring, outputs, **draft.walk, threads=threads)
         pads = {name_of(output.path): output.field.pad for output in draft.outputs if output.where >= native.AT_EACH}
         self._batch_format = BatchFormat(pads, draft.walk.get("time_major", False))
         self._paths = [output.path for output in draft.outputs]
@@ -43,8 +46,20 @@ class Pipeline:
     def batch(self, arrays: list[Array]) -> Batch:
         """`arrays` are the outputs and the helpers, then the headers, ids and weights."""
         names = self._names
-        fields = dict(zip(names, arrays, strict=False)) if names else nest(zip(self._paths, arrays, strict=False))
+        fields = native.named(names, arrays) if names else nest(zip(self._paths, arrays, strict=False))
         return Batch(fields, arrays[-2], arrays[-1], [(arrays[-3], self._origin)], self._batch_format)
+
+    def arrays_to_fill(self, out: Any) -> list[Any]:
+        """For the core, which checks them."""
+        if (names := self._names) and type(out) is dict and len(out) == len(names):
+            arrays = [out.get(name) for name in names]
+            if set(map(type, arrays)) == {np.ndarray}:
+                return arrays
+        return arrays_in(out, self._leaf_names)
+
+    @cached_property
+    def _leaf_names(self) -> list[str]:
+        return list(map(name_of, self._paths))
 
     def read(self, ids: NDArray[np.int64]) -> Batch:
         """The windows of these ids that are complete, with weights of 1."""
@@ -57,8 +72,8 @@ class Pipeline:
 class HindsightPipeline(Pipeline):
     """The core chooses the rows and their goals. This puts the goals in, and recomputes all that follows from them."""
 
-    def __init__(self, store: Store, draft: Draft, tree: int, window: Transitions) -> None:
-        super().__init__(store, draft, tree)
+    def __init__(self, store: Store, draft: Draft, tree: int, threads: int, window: Transitions) -> None:
+        super().__init__(store, draft, tree, threads)
         assert window.hindsight is not None
         self._reward_function, self._gamma = window.hindsight.reward, window.gamma
         (self._desired,) = store.spec.schema.select([window.hindsight.desired], "")
@@ -96,8 +111,8 @@ class HindsightPipeline(Pipeline):
 class EpisodePipeline(Pipeline):
     """The core puts episodes end to end, as the longest is only known once all are drawn."""
 
-    def __init__(self, store: Store, draft: Draft, tree: int, window: Episodes) -> None:
-        super().__init__(store, draft, tree)
+    def __init__(self, store: Store, draft: Draft, tree: int, threads: int, window: Episodes) -> None:
+        super().__init__(store, draft, tree, threads)
         self._window = window
         self._batch_format = BatchFormat(self._batch_format.pads, window.time_major, True, window.concatenate)
 
@@ -109,6 +124,9 @@ class EpisodePipeline(Pipeline):
                 if output.where == native.AT_REST:
                     arrays[place] = self._padded(arrays[place], is_real, output.field.pad)
         return super().batch(arrays)
+
+    def arrays_to_fill(self, out: Any) -> NoReturn:
+        raise shape_unknown("that of Episodes depends on their lengths")
 
     def _padded(self, steps: Array, is_real: Array, pad: float) -> Array:
         time_major = self._window.time_major
@@ -125,6 +143,7 @@ def make_pipeline(
     fields: str | Sequence[str] | None = None,
     *,
     tree: int = 0,
+    threads: int = 1,
     only_complete: bool = True,
 ) -> Pipeline:
     """Without `only_complete`, a step whose next values are not stored yet is read if they are not asked for."""
@@ -132,7 +151,7 @@ def make_pipeline(
     if not only_complete and window is None:
         draft.walk["needs_next"] = any(output.source and output.source.is_next for output in draft.outputs)
     if isinstance(window, Episodes):
-        return EpisodePipeline(store, draft, tree, window)
+        return EpisodePipeline(store, draft, tree, threads, window)
     if isinstance(window, Transitions) and window.hindsight:
-        return HindsightPipeline(store, draft, tree, window)
-    return Pipeline(store, draft, tree)
+        return HindsightPipeline(store, draft, tree, threads, window)
+    return Pipeline(store, draft, tree, threads)

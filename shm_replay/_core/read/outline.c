@@ -1,0 +1,130 @@
+#include "read/outline.h"
+
+#include "read/sums.h"
+
+enum { HOPS_AHEAD = 12, FEW_OUTLINES = 64 };
+
+static void outline_free(Outline *outline) {
+    if (outline) free(outline->milestones);
+    free(outline);
+}
+
+static Outline *outline_in(const IdEntry *entry) { return (Outline *)(uintptr_t)entry->value; }
+
+void outlines_close(Outlines *outlines) {
+    IdMap *map = &outlines->by_episode;
+    for (size_t at = 0; at < map->room; at++) outline_free(outline_in(&map->entries[at]));
+    idmap_clear(map);
+    outlines->kept = 0;
+}
+
+static bool keep(IdMap *map, u64 episode, Outline *outline) {
+    idmap_put(map, episode, (uintptr_t)outline);
+    if (!map->has_failed) return true;
+    outline_free(outline);
+    return map->has_failed = false;
+}
+
+void outlines_tidy(Outlines *outlines, const Ring *ring) {
+    IdMap old = outlines->by_episode;
+    if (old.count < outlines->kept + outlines->kept / 2 + FEW_OUTLINES) return;
+    outlines->by_episode = (IdMap){0};
+    for (IdEntry *entry = old.entries; entry < old.entries + old.room; entry++) {
+        Outline *outline = outline_in(entry);
+        if (outline && holds(row_of(ring, outline->tip), outline->tip))
+            keep(&outlines->by_episode, entry->id, outline);
+        else
+            outline_free(outline);
+    }
+    outlines->kept = outlines->by_episode.count;
+    idmap_clear(&old);
+}
+
+/* A stream's rows mostly lie evenly spaced. */
+static inline void prefetch_beyond(const Ring *ring, u64 id, u64 next) {
+    const char *row = (const char *)row_of(ring, next + HOPS_AHEAD * (next - id));
+    prefetch(row);
+    prefetch(row + 64);
+}
+
+Outline *outline_follow(Outlines *outlines, const Ring *ring, u64 episode, u64 id) {
+    Outline *outline = outline_of(outlines, episode);
+    if (outline && outline->has_ended) return outline;
+    if (!outline &&
+        !(is_id(episode) && (outline = calloc(1, sizeof *outline)) && keep(&outlines->by_episode, episode, outline)))
+        return NULL;
+    LinkValues links;
+    for (id = MAX(id, outline->tip); read_links(row_of(ring, id), id, &links); outlines->hops++) {
+        u64 next = successor_in(links.next);
+        outline->tip = id, outline->tip_link = links.next, outline->tip_step = links.step;
+        outline->has_ended = links.next & LAST && (!ring->has_next || (next > id && holds(row_of(ring, next), next)));
+        if (outline->has_ended || links.next & OPEN) return outline;
+        if (links.next & LAST || next <= id) break;
+        prefetch_beyond(ring, id, next);
+        id = next;
+    }
+    return outline_forget(outline), NULL;
+}
+
+static size_t milestone_size(const Outlines *outlines) {
+    return sizeof(Milestone) + (outlines->plan ? outlines->plan->return_count : 0) * sizeof(double);
+}
+
+static Milestone *milestone_at(const Outlines *outlines, const Outline *outline, size_t place) {
+    return (Milestone *)(outline->milestones + place * milestone_size(outlines));
+}
+
+static u64 place_of(const Outline *outline, u64 step) {
+    return (outline->tip_step & VALUE_BITS) / MILESTONE_STEPS - step / MILESTONE_STEPS;
+}
+
+const Milestone *milestone_before(const Outlines *outlines, const Outline *outline, u64 step) {
+    return place_of(outline, step) < outline->count ? milestone_at(outlines, outline, place_of(outline, step)) : NULL;
+}
+
+static bool make_room(Outlines *outlines, Outline *outline, u64 wanted) {
+    if (outline->count < outline->room) return true;
+    size_t room =
+        MIN(MAX(wanted, outline->room + outline->room / 2), (outline->tip_step & VALUE_BITS) / MILESTONE_STEPS + 1);
+    char *milestones = realloc(outline->milestones, room * milestone_size(outlines));
+    if (!milestones) return outlines->has_failed = true, false;
+    outline->milestones = milestones, outline->room = room;
+    return true;
+}
+
+static inline void add_rewards(const Plan *plan, const Row *row, u64 link, double *returns) {
+    for (const Output *output = plan->outputs; output < plan->outputs + plan->output_count; output++)
+        for (size_t element = 0; output->what == TO_GO && element < elements_of(output); element++, returns++)
+            *returns = return_from(number_in(output, row, element), link, plan->gamma, *returns);
+}
+
+/* Goes back from the earliest milestone, or from the end, to the next one. */
+static bool add_milestone(Outlines *outlines, const Ring *ring, Outline *outline) {
+    Milestone *milestone = milestone_at(outlines, outline, outline->count);
+    LinkValues links = {.previous = outline->tip};
+    u64 later = UINT64_MAX;
+    if (outline->count) {
+        memcpy(milestone, milestone_at(outlines, outline, outline->count - 1), milestone_size(outlines));
+        if (!read_links(row_of(ring, milestone->id), later = milestone->id, &links)) return false;
+    } else {
+        memset(milestone, 0, milestone_size(outlines));
+    }
+    for (u64 id; (id = links.previous) < later; later = id, outlines->hops++) {
+        Row *row = row_of(ring, id);
+        if (!read_links(row, id, &links)) break;
+        prefetch_beyond(ring, id, links.previous);
+        if (outlines->plan && outlines->plan->return_count)
+            add_rewards(outlines->plan, row, links.next, milestone->returns);
+        if (!still_holds(row, id)) break;
+        if (links.step % MILESTONE_STEPS == 0) return milestone->id = id, outline->count++, true;
+    }
+    return false;
+}
+
+const Milestone *outline_trace(Outlines *outlines, const Ring *ring, Outline *outline, u64 step) {
+    u64 place = place_of(outline, step);
+    if (!outline->has_ended || place > ring->capacity / MILESTONE_STEPS + 1) return NULL;
+    while (outline->count <= place)
+        if (!make_room(outlines, outline, place + 1) || !add_milestone(outlines, ring, outline)) return NULL;
+    return milestone_at(outlines, outline, place);
+}
