@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import long_episodes, waking
+from benchmarks import long_episodes, threads, waking
 from benchmarks.agents import checks, with_numpy, with_shm_replay
 from benchmarks.agents.jobs import JOBS
 from benchmarks.agents.racing import SIDES, AgentsBenchmark, Side
@@ -164,6 +164,11 @@ def test_adds_and_steps_that_are_not_stored_fail(stack):
         checks.check_recording(
             recording, Recorder(right.step, lambda n: right.first(n) | {"next_obs": right.first(n)["obs"]})
         )
+
+
+def test_threads_and_given_arrays_are_compared_on_every_kind_of_image():
+    rows = threads.measure(20, rounds=1, turn=0.001)  # it raises if their batches differ
+    assert [row[1] for row in rows] == ["256", "32"] * 3 + ["16"]
 
 
 @pytest.mark.parametrize("name", waking.WAITS)
