@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from shm_replay.datasets.column_names import priority_name
 from shm_replay.datasets.table import CHUNK_BYTES, Advance
 from shm_replay.replay.batch import Batch, leaves_by_name, priorities_in
-from shm_replay.replay.read.listing import NO_IDS, all_ids, interruptibly, read_in_pieces
+from shm_replay.replay.read.interrupting import interruptibly
+from shm_replay.replay.read.listing import NO_IDS, all_ids, read_in_pieces
 from shm_replay.replay.read.pipeline import make_pipeline
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.spec import DEFAULT_TREE, BufferSpec

@@ -4,13 +4,13 @@ import numpy as np
 
 from shm_replay.debug.scanning import batches, starts_window, step_pipeline
 from shm_replay.errors import InvalidInput, NotFound
+from shm_replay.replay.read.interrupting import interruptibly
 from shm_replay.replay.read.listing import (
     NO_IDS,
     Ids,
     episode_of,
     id_pieces,
     in_slots,
-    interruptibly,
     newest_ids,
     read_in_pieces,
 )

@@ -9,15 +9,11 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any, NoReturn
-
-import numpy as np
 
 from shm_replay._core import native
 from shm_replay.errors import Closed, InvalidInput, ReplayError
 from shm_replay.replay import options
-from shm_replay.replay.read.listing import interruptibly
 from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
 from shm_replay.replay.schema.fields import Field, fields_like
 from shm_replay.replay.schema.spec import WeightsSpec
@@ -62,12 +58,6 @@ class Snapshot(Mapping[str, Any]):
 def check_publishable(arrays: object) -> None:
     if not isinstance(arrays, Mapping):
         raise InvalidInput(f"publish() takes a mapping of names to arrays, but got {type(arrays).__name__}.")
-
-
-def _only_row(node: Any) -> Any:
-    if isinstance(node, dict):
-        return {name: _only_row(child) for name, child in node.items()}
-    return tuple(map(_only_row, node)) if isinstance(node, tuple) else node[0, ...]
 
 
 class Weights:
@@ -120,13 +110,15 @@ class Weights:
 
     def _show_fetched(self, version: int) -> None:
         """Only watchers care, so it never fails, and leaves half of the seats to publishers."""
-        with contextlib.suppress(ReplayError):
+        try:
             if self._follower is None and (mapped := self._mapped):
                 if len(mapped[0].ring.gauges()) >= native.MAX_SEATS // 2:
                     return
                 self._follower = _Follower(mapped[0].ring, 0, -1, True, False, False, False, False)
             if follower := self._follower:
                 follower._show_fetched(version)
+        except ReplayError:
+            pass
 
     def _copy_to_save(self) -> Snapshot | None:
         is_published, snapshot = self.version > 0, self._copy_newest(0, None)
@@ -150,12 +142,11 @@ class Weights:
             # The first try only takes a free pin. A later one joins its holder, or takes one that is stale.
             found = ring.pin(pinned, wanted) if self._writable else 0
             try:
-                batch = interruptibly(partial(pipeline.read, np.array([wanted])), pipeline.row_bytes // 256)
+                arrays = pipeline.read_row(wanted)
             finally:
                 if found == wanted != pinned:
                     ring.pin(wanted, 0)
-            if batch.size:
-                arrays = _only_row(dict(batch))
+            if arrays is not None:
                 return Snapshot(arrays, self._version_of(store, wanted), float(arrays.pop(_PUBLISHED)))
             if waiter:
                 waiter.retry(lambda: "a version that stays for long enough to be copied")

@@ -11,6 +11,7 @@ import shm_replay as sr
 from shm_replay._core import native
 from shm_replay.replay.internal import store_of
 from shm_replay.replay.read import listing
+from shm_replay.replay.read.interrupting import interruptibly
 from tests.processes import PATIENCE
 from tests.rows import STEP, X, play
 
@@ -137,8 +138,8 @@ def test_a_long_sort_does_not_hold_up_ctrl_c():
         assert may_end.wait(PATIENCE)
 
     with pytest.raises(KeyboardInterrupt):
-        listing.interruptibly(work, 10**7)
+        interruptibly(work, 10**7)
     may_end.set()
-    assert listing.interruptibly(threading.get_ident, 10**7) != threading.get_ident()
+    assert interruptibly(threading.get_ident, 10**7) != threading.get_ident()
     with pytest.raises(ZeroDivisionError):
-        listing.interruptibly(lambda: 1 / 0, 10**7)
+        interruptibly(lambda: 1 / 0, 10**7)

@@ -1,25 +1,22 @@
 """Which steps a ring holds. It takes no lock, and works in pieces, between which Ctrl-C and other threads get in."""
 
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from typing import TypeAlias, TypeVar
+from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shm_replay._core import native
 from shm_replay.replay.batch import Batch
+from shm_replay.replay.read.interrupting import interruptibly
 from shm_replay.replay.read.pipeline import Pipeline
 from shm_replay.replay.store import Store
 
 Ids: TypeAlias = NDArray[np.int64]
-_Result = TypeVar("_Result")
 
 PIECE_SLOTS = 1 << 15
 PIECE_BYTES = 1 << 20
 NO_IDS: Ids = np.empty(0, np.int64)
-_QUICKLY_SORTED = 1 << 18
 
 
 def piece_rows(pipeline: Pipeline) -> int:
@@ -32,28 +29,6 @@ def read_in_pieces(pipeline: Pipeline, ids: Ids, rows: int | None = None) -> Ite
     for start in range(0, len(ids), rows):
         if (batch := pipeline.read(ids[start : start + rows])).size:
             yield batch
-
-
-def interruptibly(work: Callable[[], _Result], rows: int) -> _Result:
-    """For a sort, or one huge row, which cannot be cut into pieces. It runs in a thread, so that this one sees signals.
-
-    rows: how many could be sorted in the same time.
-    """
-    if rows <= _QUICKLY_SORTED:
-        return work()
-    outcome: Future[_Result] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=run, daemon=True)  # an executor's would hold up the exit
-    thread.start()
-    while not outcome.done():
-        thread.join(0.02)
-    return outcome.result()
 
 
 def in_slots(store: Store, tickets: Ids) -> Ids:

@@ -12,6 +12,7 @@ from shm_replay._core import native
 from shm_replay.replay.batch import Batch, BatchFormat
 from shm_replay.replay.origin import origin_in
 from shm_replay.replay.out import arrays_in, shape_unknown
+from shm_replay.replay.read.interrupting import interruptibly
 from shm_replay.replay.read.plan import Draft, Output, draft_plan
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.paths import name_of, nest
@@ -67,6 +68,18 @@ class Pipeline:
             return self.batch(self.plan.read(ids))
         except MemoryError as error:
             raise shortage(f"read {len(ids):,} rows of {self._origin.address}") from error
+
+    def read_row(self, row_id: int) -> dict[str, Any] | None:
+        """One row's fields, without an axis for the batch, or None if it is gone. It may be huge, as weights are."""
+        ids = np.array([row_id])
+        try:
+            arrays = interruptibly(lambda: self.plan.read(ids), self.row_bytes // 256)
+        except MemoryError as error:
+            raise shortage(f"read {self._origin.address}") from error
+        if not len(arrays[-1]):
+            return None
+        values = [array[0, ...] for array in arrays[:-3]]
+        return native.named(self._names, values) if self._names else nest(zip(self._paths, values, strict=True))
 
 
 class HindsightPipeline(Pipeline):
