@@ -1,5 +1,5 @@
 /* Reader: sampling, and what learners write back. */
-#include "bind/common.h"
+#include "bind/values.h"
 
 #include "read/draw.h"
 #include "index/index.h"
@@ -157,6 +157,15 @@ static Status try_updating(ReaderObject *self, void *call, Effort *effort) {
     return index_update(&self->reader.handle, self->updated_tree, &updating->back, &updating->folding, effort);
 }
 
+static bool read_update(PyObject *value, size_t count, double most, float *to) {
+    Shape shape = {1, {(npy_intp)count}};
+    if (read_priorities(value, &shape, count, most, to)) return true;
+    PyObject *reals = read_reals(value, &shape);
+    bool is_read = reals && read_priorities(reals, &shape, count, most, to);
+    Py_XDECREF(reals);
+    return is_read;
+}
+
 /* Returns None if the arguments need converting or refusing first. */
 static PyObject *reader_update(ReaderObject *self, PyObject *const *args, Py_ssize_t count) {
     if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
@@ -165,10 +174,8 @@ static PyObject *reader_update(ReaderObject *self, PyObject *const *args, Py_ssi
     if (count != 3 || self->updated_tree < 0 || !(back->ids = exact_ids(args[0], &back->count))) Py_RETURN_NONE;
     float *priorities = malloc(back->count * sizeof(float) + 1);
     if (!(back->values = priorities)) return PyErr_NoMemory();
-    Shape shape = {1, {(npy_intp)back->count}};
     PyObject *result = NULL;
-    if (!read_priorities(args[1], &shape, back->count, self->base.ring->ring.trees[self->updated_tree].most,
-                         priorities))
+    if (!read_update(args[1], back->count, self->base.ring->ring.trees[self->updated_tree].most, priorities))
         result = Py_NewRef(Py_None);
     else if (persist(self, try_updating, &updating, back->count > ROWS_WORTH_THE_GIL, args[2]))
         result = PyLong_FromUnsignedLongLong(back->applied);

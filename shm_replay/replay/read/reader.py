@@ -41,10 +41,9 @@ class Reader(ReadHandle):
             timeout = options.seconds(timeout)
         applied = self._update(ids, priorities, timeout)
         if applied is None:
-            ids = self._ids_in(ids, "update_priorities")
+            ids = conform_ids(self._ids_in(ids, "update_priorities"), self._address, "update_priorities")
             applied = self._update(ids, priorities, timeout)
         if applied is None:
-            ids = conform_ids(ids, self._address, "update_priorities")
             priorities = self._origin.conform_priorities(priorities, ids.shape)
             applied = self._update(ids.reshape(-1), priorities.reshape(-1), timeout)
             assert applied is not None

@@ -177,11 +177,13 @@ def conform(value: Any, target: Target, active: Array | None = None) -> Array:
 
 def conform_ids(ids: Any, subject: str, verb: str) -> NDArray[np.int64]:
     """Ids in whichever shape they came. Floats are refused: they may already have been rounded to other ids."""
-    target = Target(f"ids of {subject}", verb, np.dtype(np.int64))
     try:
         array = as_array(ids)
     except (TypeError, ValueError, RuntimeError):
         array = np.asarray(None)
+    if array.dtype == np.int64 and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    target = Target(f"ids of {subject}", verb, np.dtype(np.int64))
     if array.size and array.dtype.kind not in "iu":
         raise target.refusal("are int64", reprlib.repr(ids), "Pass what add() returned, or batch.ids.")
     return _to_integers(array, target)
