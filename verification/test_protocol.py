@@ -71,6 +71,13 @@ FAULTS = {
         "flat",
         "data race",
     ),
+    "unordered tasks": (
+        "os/crew.c",
+        "atomic_fetch_sub(&crew->unfinished, 1)",
+        "atomic_fetch_sub_explicit(&crew->unfinished, 1, memory_order_relaxed)",
+        "crews",
+        "data race",
+    ),
     "joined episodes": ("ring/stream.c", "(link & (LAST | CUT)) | flags", "flags", "episodes", "batches.c"),
     "stale sums": ("index/index.c", "if (fold.count) refresh_changed(&fold);", "", "flat", "== sum"),
     "marks lost between pieces": (
@@ -115,7 +122,7 @@ FAULTS = {
         "taking",
         "went_to_two_learners",
     ),
-    "half a take": ("read/take.c", "? is_taken(row) :", "? false :", "taking rows", "is_all_or_none"),
+    "half a take": ("read/take.c", "? is_marked :", "? false && is_marked :", "taking rows", "is_all_or_none"),
     "a slow writer's row is skipped": (
         "read/take.c",
         "is_taken(row)) return may_come;",

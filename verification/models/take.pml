@@ -1,10 +1,7 @@
 /* Taking, and back-pressure, in a flat ring (take.c, room.c, tickets.h, write.c, reap.c).
  *
  * Writers 2 and 3 and takers 4 and 5 share two slots, in the casts at the end. Writer 2 and taker 4 may die, and heir 6
- * may clear up after the writer. A row's header and fields are written in one step: ring.pml takes them apart.
- *
- * Two promises have an exception, as the C has. A take is not all or none if a row is replaced between take_mark's two
- * reads of it (`looked_late`), and room need not suffice if an heir is emptying one of its slots (`was_vacated`). */
+ * may clear up after the writer. A row's header and fields are written in one step: ring.pml takes them apart. */
 #define CAPACITY 2
 #include "common.inc"
 
@@ -13,10 +10,12 @@ mtype = {
     STILL_THERE,     /* no_torn_row, cast 6: still_holds, and steps of 0 for a row that went; either would do */
     LOCK,            /* all_or_none, cast 2: take_mark holds the lock */
     LOOK_FIRST,      /* all_or_none, cast 2: take_mark looks for marks before it sets any */
+    MARK_FIRST,      /* all_or_none, cast 2: take_mark reads the mark, and then the stamp */
     GONE_IS_TAKEN,   /* all_or_none, cast 2: under back-pressure, a row that is gone is contested */
     PROTECTED,       /* no_untaken_evicted, cast 3: is_protected, in claim */
     NEEDED,          /* room_suffices, cast 3: is_needed, in is_free */
     RESERVED,        /* room_suffices, cast 3: may_come, in is_free */
+    EMPTY_FIRST,     /* room_suffices, cast 4: slot_vacate, in empty_if_dead */
     SPOKEN_FOR,      /* room_suffices, cast 5: is_spoken_for, in claim */
     HEAD_SWAP,       /* room_suffices, cast 3: the comparison in find_room's swap */
     EXPECT,          /* no_row_left, cast 2: tickets_expect, before the head is moved */
@@ -26,7 +25,7 @@ mtype = {
     OLDER_ROW,       /* no_row_left, cast 7: examine accepts a row that has outlived its lap */
     STARVED,         /* no_deadlock, cast 4: search_once looks on if a taker has found too little */
     DEAD_SETTLED,    /* no_deadlock, cast 3: is_alive, in tickets_settled */
-    DEAD_FREE,       /* no_deadlock, cast 4: is_alive, in is_free */
+    DEAD_FREE,       /* no_deadlock, cast 4: is_alive, in empty_if_dead */
     HEIR_DROPS       /* no_deadlock, cast 3: tickets_drop, in finish_write */
 };
 bit taken_once = 1, no_torn_row = 1, all_or_none = 1, no_untaken_evicted = 1, room_suffices = 1, no_row_left = 1;
@@ -43,7 +42,6 @@ byte holder[2], tickets_from[2];
 
 /* Not in the C. */
 short taken; /* the ids that a taker has won */
-bit was_vacated;
 
 /* Waiting is polling. A poll that fails with nothing changed since it began would fail again, so there it sleeps. */
 byte present, undisturbed, asleep;
@@ -56,6 +54,7 @@ byte present, undisturbed, asleep;
 #define IS_LIVE(word) ((word) & BUSY && alive[NUMBER(word)])
 #define HAS_COME(word, ticket) (IS_ID(word) && (word) >= (ticket))
 #define MAY_YET_COME(ticket) (!HAS_COME(seen, ticket) && (ticket) >= settled)
+#define IS_EMPTYING(ticket) (stamp[SLOT(ticket)] == (BUSY | me))
 #define IS_OTHERS(seat) (holder[seat] && holder[seat] != me) /* else it shows no tickets from now on */
 #define LOWERED(seat) \
     (tickets_from[seat] && tickets_from[seat] < settled && (alive[holder[seat]] || !KEEPS(DEAD_SETTLED)) \
@@ -64,9 +63,9 @@ byte present, undisturbed, asleep;
 /* The first read of the stamp, whose value is dropped, shares a step with that of the head. */
 inline stamp_under(asked) {
     if
-    :: d_step { HAS_COME(stamp[SLOT(asked)], asked) || settled -> seen = stamp[SLOT(asked)] }
+    :: d_step { !IS_EMPTYING(asked) && (HAS_COME(stamp[SLOT(asked)], asked) || settled) -> seen = stamp[SLOT(asked)] }
     :: d_step {
-        !HAS_COME(stamp[SLOT(asked)], asked) && !settled ->
+        !IS_EMPTYING(asked) && !HAS_COME(stamp[SLOT(asked)], asked) && !settled ->
         seen = (KEEPS(STAMP_AGAIN) -> 0 : stamp[SLOT(asked)]); settled = head
        }
         if
@@ -82,7 +81,9 @@ inline stamp_under(asked) {
 #define FORGET_ROOM first = 0; stop = 0; ticket = 0; free = 0; settled = 0; seen = 0; looks_on = 0
 #define IS_FREE \
     (!(MAY_YET_COME(ticket - CAPACITY) && KEEPS(RESERVED)) && \
-     (IS_ID(seen) -> hits[SLOT(ticket)] & TAKEN || !KEEPS(NEEDED) : !seen || !IS_LIVE(seen) && KEEPS(DEAD_FREE)))
+     (IS_ID(seen) -> hits[SLOT(ticket)] & TAKEN || !KEEPS(NEEDED) : !seen || IS_DEAD && !KEEPS(EMPTY_FIRST)))
+#define IS_DEAD (seen & BUSY && !IS_LIVE(seen) && KEEPS(DEAD_FREE))
+#define MUST_EMPTY (IS_DEAD && KEEPS(EMPTY_FIRST) && !MAY_YET_COME(ticket - CAPACITY) && stamp[SLOT(ticket)] == seen)
 
 /* search_once and find_room. It leaves the tickets from `ticket` up to `stop`. */
 inline reserve_room() {
@@ -90,11 +91,13 @@ inline reserve_room() {
     :: d_step { IS_AWAKE -> BEGIN_POLL; first = head; ticket = head }
         looks_on = starved_at == first && KEEPS(STARVED);
         do
+        :: d_step { IS_EMPTYING(ticket) -> stamp[SLOT(ticket)] = 0; CHANGE } /* and it looks at that slot again */
         :: stamp_under(ticket - CAPACITY);
             atomic {
                 d_step {
                     if
                     :: IS_FREE -> free++; NEXT_TICKET
+                    :: !IS_FREE && MUST_EMPTY -> stamp[SLOT(ticket)] = BUSY | me; seen = 0; CHANGE
                     :: else -> seen = 0; ticket = (looks_on -> ticket + 1 : first + CAPACITY)
                     fi
                 }
@@ -148,7 +151,7 @@ claim:      do
                 fi
             :: d_step { /* next_ticket */
                 left && ticket == stop && !took_more ->
-                PROMISE(room_suffices, !back_pressure || was_vacated);
+                PROMISE(room_suffices, !back_pressure);
                 tickets_from[SEAT(me)] = (KEEPS(EXPECT) -> (stop -> stop : 1) : tickets_from[SEAT(me)]);
                 took_more = 1; settled = 0; CHANGE
                }
@@ -180,7 +183,7 @@ end:
     if
     :: d_step {
         stamp[0] == (BUSY | 2) || stamp[1] == (BUSY | 2) ->
-        slot = stamp[1] == (BUSY | 2); stamp[slot] = BUSY | me; was_vacated = 1; CHANGE
+        slot = stamp[1] == (BUSY | 2); stamp[slot] = BUSY | me; CHANGE
        }
         d_step { stamp[slot] = 0; slot = 0; CHANGE }
     :: stamp[0] != (BUSY | 2) && stamp[1] != (BUSY | 2)
@@ -236,8 +239,10 @@ inline take_find() {
     od
 }
 
-#define FORGET_FOUND found[0] = 0; found[1] = 0; slot = 0; torn = 0; contested = 0; is_marking = 0; looked_late = 0
+#define FORGET_FOUND found[0] = 0; found[1] = 0; slot = 0; torn = 0; contested = 0; is_marking = 0
 #define IS_THERE (stamp[slot] == found[slot])
+#define IS_MARKED (hits[slot] & TAKEN && KEEPS(LOOK_FIRST))
+#define IS_GONE_CONTESTED (back_pressure && KEEPS(GONE_IS_TAKEN))
 #define NEXT_FOUND slot = (!slot && found[1] -> 1 : CAPACITY)
 #define FIRST_FOUND slot = (found[0] -> 0 : (found[1] -> 1 : CAPACITY))
 
@@ -254,13 +259,10 @@ inline next_look() {
 inline take_mark() {
     atomic { !alive[lock_owner] -> lock_owner = (KEEPS(LOCK) -> me : 0); FIRST_FOUND }
     do
-    :: !is_marking && IS_THERE ->
-        d_step {
-            contested = hits[slot] & TAKEN && KEEPS(LOOK_FIRST);
-            looked_late = looked_late || !IS_THERE && !contested && back_pressure;
-            next_look()
-        }
-    :: d_step { !is_marking && !IS_THERE -> contested = back_pressure && KEEPS(GONE_IS_TAKEN); next_look() }
+    :: d_step { !is_marking && KEEPS(MARK_FIRST) -> contested = IS_MARKED }
+        d_step { contested = (IS_THERE -> contested : IS_GONE_CONTESTED); next_look() }
+    :: !is_marking && !KEEPS(MARK_FIRST) && IS_THERE -> d_step { contested = IS_MARKED; next_look() }
+    :: d_step { !is_marking && !KEEPS(MARK_FIRST) && !IS_THERE -> contested = IS_GONE_CONTESTED; next_look() }
     :: d_step { /* set_mark */
         is_marking && slot < CAPACITY ->
         if
@@ -269,7 +271,7 @@ inline take_mark() {
             PROMISE(no_torn_row, !HAS(torn, slot));
             hits[slot] = hits[slot] | TAKEN; taken = taken | BIT(found[slot]); CHANGE
         :: else ->
-            PROMISE(all_or_none, !back_pressure || looked_late);
+            PROMISE(all_or_none, !back_pressure);
             PROMISE(no_torn_row, !HAS(torn, slot) || KEEPS(STILL_THERE))
         fi;
         found[slot] = 0; NEXT_FOUND
@@ -286,7 +288,7 @@ inline take_mark() {
 proctype taker(byte me; bit goes_on) {
     short pending;
     byte next, top, ticket, settled, seen, slot, torn, found[CAPACITY];
-    bit contested, is_marking, looked_late;
+    bit contested, is_marking;
     {
         goto end;
 end:    take_find();

@@ -65,7 +65,8 @@ static bool grow(Filling *filling, size_t least, size_t likely) {
 }
 
 void batch_open(Batch *batch, Filling *filling) {
-    CHECK(filling_open(filling, &batch->plan, batch->arrays, batch->ids, BATCH));
+    batch->workshop = (Workshop){0};
+    CHECK(filling_open(filling, &batch->plan, &batch->workshop, batch->arrays, batch->ids, BATCH));
     filling->grow = grow;
     filling->owner = batch;
 }
@@ -76,6 +77,7 @@ void batch_close(Batch *batch, Filling *filling) {
         batch->arrays[index] = NULL;
     }
     filling_close(filling);
+    workshop_close(&batch->workshop);
 }
 
 static void check_window(const Batch *batch, size_t at) {
@@ -137,7 +139,7 @@ static bool is_half_ended(const Walk *walk) {
 
 size_t list_complete(const Ring *ring, const Window *window, u64 *ids) {
     Walker walker;
-    walker_open(&walker, ring);
+    walker_open(&walker, ring, &(Outlines){0});
     size_t count = 0;
     for (u64 slot = 0; slot < ring->capacity; slot++) {
         u64 id = LOAD(row_at(ring, slot)->stamp, relaxed);

@@ -126,5 +126,6 @@ int main(int count, char **arguments) {
     u64 random = count > 2 ? strtoull(arguments[2], NULL, 10) : 0;
     for (const Scenario *scenario = SCENARIOS; scenario < SCENARIOS + COUNT_OF(SCENARIOS); scenario++)
         if (count < 4 || !strcmp(arguments[3], scenario->name)) play(scenario, rounds, &random);
+    if (count < 4 || !strcmp(arguments[3], "crews")) check_crews(random);
     return 0;
 }

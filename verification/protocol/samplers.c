@@ -21,7 +21,7 @@ static void check_sieve(Sieve *sieve) {
     size_t count = list_complete(ring, sieve->window, ids);
     sieve_begin_pass(sieve);
     Walker walker;
-    walker_open(&walker, ring);
+    walker_open(&walker, ring, &(Outlines){0});
     for (u64 *id = ids; id < ids + count; id++) {
         bool is_drawable_but_hidden =
             !is_shown(sieve, (u32)slot_of(ring, *id)) && walk_alone(&walker, sieve->window, *id)->verdict == COMPLETE;

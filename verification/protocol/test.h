@@ -77,6 +77,9 @@ void be_taker(Actor *actor);
 /* Goes on from where the taker has got to, when nobody else is running. */
 void take_the_rest(Actor *actor);
 
+/* sharing.c */
+void check_crews(u64 random);
+
 /* final_audit.c: for when nobody else is running. */
 void audit(Actor *actor);
 
@@ -112,6 +115,7 @@ static inline float priority_of(u64 number) { return (float)(number % 5 * (numbe
 /* batches.c */
 typedef struct {
     Plan plan;
+    Workshop workshop;
     Output outputs[16];
     char *arrays[16];
     u64 ids[BATCH], numbers[BATCH], steps[BATCH], lengths[BATCH];
