@@ -133,6 +133,29 @@ def test_what_a_reader_remembers_changes_no_draw(manager, window):
         assert all((one[name] == other[name]).all() for name in ("obs/desired_goal", "reward"))
 
 
+def test_the_oldest_steps_keep_their_odds_and_goals_when_the_milestone_before_them_is_gone(manager):
+    buffer = manager.create("b", FIELDS, capacity=111, episodic=True)
+    writer, reader = buffer.writer(), buffer.reader(relabelling("future"), seed=0)
+    assert reader.read(writer.extend(steps(np.arange(110), np.arange(110) == 109))).size == 110
+    writer.extend(steps(APART + np.arange(98), np.zeros(98, bool)))
+    batch = reader.sample(20_000)
+    assert_frequencies(batch["obs/achieved_goal"] - 98, [1] * 12)
+    assert_frequencies(batch["obs/desired_goal"][batch["obs/achieved_goal"] == 98] - 99, [1] * 12)
+
+
+@pytest.mark.parametrize("window", [relabelling("future"), with_returns(sr.Transitions)])
+@pytest.mark.parametrize("length", [70, 150, 400])
+def test_a_seed_draws_the_same_whether_or_not_a_wait_has_left_outlines(manager, window, length):
+    buffer = manager.create("b", FIELDS, capacity=5000, episodic=True)
+    writer, (waited, fresh) = buffer.writer(), (buffer.reader(window, seed=1) for _ in range(2))
+    writer.extend(steps(np.arange(length), np.zeros(length, bool)))
+    with pytest.raises(sr.Timeout):
+        waited.sample(64, timeout=0)
+    writer.end_episode()
+    writer.extend(steps(APART + np.arange(4 * length), np.zeros(4 * length, bool)))
+    assert [waited.sample(64).ids.tolist() for _ in range(20)] == [fresh.sample(64).ids.tolist() for _ in range(20)]
+
+
 def test_episode_first_is_uniform_over_long_episodes_and_their_steps(manager):
     buffer = manager.create("b", FIELDS, capacity=500, episodic=True)
     buffer.writer().extend(steps(np.arange(400), np.isin(np.arange(400), [299, 399])))

@@ -116,6 +116,33 @@ def test_a_sample_is_woken_by_the_first_positive_priority(manager, asleep, by):
     assert child.result()[0] == 7
 
 
+def test_a_wait_for_an_episode_is_woken_by_its_priority(manager, asleep):
+    buffer = manager.create("b", STEP, capacity=8, episodic=True, priority=EXACT)
+    row = buffer.writer().add(x=7, next_x=8, reward=1, terminated=True, truncated=False, priority=0)
+    child = asleep(lambda: buffer.reader(sr.Episodes()).sample(1)["x"].item())
+    buffer.writer().update_priorities([row], [1.0])
+    assert child.result() == (7, 1)
+
+
+def test_a_take_of_sequences_sleeps_through_the_steps_that_it_needs(manager, asleep):
+    buffer = manager.create("b", STEP, capacity=500, episodic=True)
+    writer = buffer.writer()
+    add_steps(writer, 0, 80)
+    child = asleep(lambda: buffer.reader(sr.Sequences(80)).take(64).size)
+    for x in range(80, 144):
+        add_steps(writer, x, 1)
+        time.sleep(0.0002)
+    assert child.result() == (64, 1)
+
+
+def test_a_sample_is_woken_when_the_byte_budget_is_full_before_min_size(manager, asleep):
+    fields = {"x": sr.Field("uint8", 1000, compress="lz4")}
+    buffer = manager.create("b", fields, capacity=1000, min_size=1000, compressed_bytes=50_000)
+    child = asleep(lambda: buffer.reader().sample(2).size)
+    buffer.writer().extend(x=np.random.default_rng(0).integers(256, size=(60, 1000)))
+    assert child.result()[0] == 2
+
+
 def limited(manager, **settings):
     return manager.create("b", X, capacity=100, min_size=1, rate_limit=sr.RateLimit(2, tolerance=8), **settings)
 

@@ -170,11 +170,17 @@ static Status update_some(Handle *handle, int index, WriteBack *back, Folding *f
     return OK;
 }
 
+/* A row that had no mass may have got one. */
+static void announce_priorities(Ring *ring) {
+    bell_count(&ring->control->bells[ARRIVALS], 1);
+    bell_count(&ring->control->bells[ENDINGS], 1);
+}
+
 Status index_update(Handle *handle, int tree, WriteBack *back, Folding *folding, Effort *effort) {
     Status status;
     do status = update_some(handle, tree, back, folding, effort);
     while (status == OK && back->done < back->count);
-    bell_count(&handle->ring->control->bells[ARRIVALS], status == OK); /* as below */
+    if (status == OK) announce_priorities(handle->ring);
     return status;
 }
 
@@ -197,6 +203,6 @@ Status index_suggest(Handle *handle, WriteBack *back, Effort *effort) {
         count(handle, landed ? UPDATED : DROPPED, 1);
     }
     work_done(handle);
-    bell_count(&ring->control->bells[ARRIVALS], 1); /* a row that had no mass may have got one */
+    announce_priorities(ring);
     return back->done < back->count ? AGAIN : OK;
 }

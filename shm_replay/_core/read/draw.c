@@ -209,11 +209,11 @@ static inline u64 find_anchors(Reader *reader, Draw *draw, Sieve *sieve, Anchors
 }
 
 /* Replaces each episode's first step by one of those whose windows are complete. To reject one of the others later
- * would reject its episode too, which would then be drawn too seldom. Returns the work that was of use. */
-static u64 choose_steps(Reader *reader, Draw *draw, Sieve *sieve, Anchors *anchors) {
+ * would reject its episode too, which would then be drawn too seldom. */
+static void choose_steps(Reader *reader, Draw *draw, Sieve *sieve, Anchors *anchors) {
     Walker *walker = &draw->filling.walker;
     const Window *window = &draw->filling.gather.plan->window;
-    size_t kept = 0, stops = 0;
+    size_t kept = 0;
     for (size_t at = 0; at < anchors->count; at++) {
         Walk *walk = walk_alone(walker, &WHOLE_EPISODE, anchors->ids[at]);
         size_t steps = walk->verdict == COMPLETE ? rest_of(walker->ring, walk) : 0;
@@ -232,10 +232,8 @@ static u64 choose_steps(Reader *reader, Draw *draw, Sieve *sieve, Anchors *ancho
         anchors->rows[kept] = chosen->row;
         anchors->ids[kept] = chosen->id;
         anchors->picks[kept++] = anchors->picks[at];
-        stops += walk->count;
     }
     anchors->count = kept;
-    return stops;
 }
 
 /* Losing rows to the writers is no part of a pass, so it goes on only as long as the timeout allows. */
@@ -249,7 +247,8 @@ static Status judge_group(Reader *reader, Draw *draw, Effort *effort) {
     Anchors anchors;
     u64 earlier_work = work_of(filling), earlier_use = filling->useful,
         work = find_anchors(reader, draw, sieve, &anchors);
-    u64 choosing = reader->episode_first ? choose_steps(reader, draw, sieve, &anchors) : 0;
+    size_t walks = anchors.count;
+    if (reader->episode_first) choose_steps(reader, draw, sieve, &anchors);
     float *masses = draw->weights + filling->filled;
     u32 kept = fill(filling, anchors.rows, anchors.ids, anchors.count);
     if (has_filling_failed(filling)) return NO_MEMORY;
@@ -262,10 +261,13 @@ static Status judge_group(Reader *reader, Draw *draw, Effort *effort) {
         if (reader->distinct) idmap_put(&draw->progress.chosen, anchors.ids[at], 0);
         if (sieve) work += sieve_reject(sieve, anchors.picks[at]->slot, has_walks ? &filling->walker.walks[at] : NULL);
     }
-    work += work_of(filling) - earlier_work;
-    effort->work += work + outlining_of(filling);
-    reader->waste += work;
-    reader->waste -= MIN(reader->waste, kept ? ALLOWANCE * (filling->useful - earlier_use + choosing) : 0);
+    u64 filling_work = work_of(filling) - earlier_work, useful = filling->useful - earlier_use;
+    effort->work += work + filling_work + outlining_of(filling);
+    /* Waste decides when the sieve begins, and so what a seed draws. It must not depend on which outlines there are. */
+    if (picked_window(reader, draw)->is_outlined)
+        filling_work = walks * MILESTONE_STEPS, useful = (u64)__builtin_popcount(kept) * MILESTONE_STEPS;
+    reader->waste += work + filling_work;
+    reader->waste -= MIN(reader->waste, ALLOWANCE * useful);
     return sieve ? count_losses(filling) : OK;
 }
 

@@ -53,7 +53,7 @@ static inline bool is_long_work(const Plan *plan, size_t rows) {
 }
 
 static inline u64 work_of(const Filling *filling) { return filling->walker.hops + filling->copying; }
-/* Work on outlines, since this was last asked. It is kept apart, as no draw may depend on what earlier calls left. */
+/* Work on outlines, since this was last asked.  */
 static inline u64 outlining_of(const Filling *filling) {
     u64 hops = filling->walker.outlines->hops;
     return filling->walker.outlines->hops = 0, hops;

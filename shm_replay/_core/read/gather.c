@@ -7,6 +7,7 @@
 #include "ring/chunks.h"
 
 #define NOWHERE SIZE_MAX
+enum { LARGE_WINDOW = 8192 };
 
 void plan_finish(Plan *plan) {
     plan->is_plain = !plan->ring->episodic;
@@ -256,7 +257,7 @@ static inline Output as_one_float(Output output) {
 }
 
 /* The commonest outputs have loops of their own, in which all that is known of them is a constant. */
-void gather_windows(const Gather *gather, const Place *places, size_t count) {
+static void put_outputs(const Gather *gather, const Place *places, size_t count) {
     for (int index = 0; index < gather->plan->output_count; index++) {
         const Output *output = &gather->plan->outputs[index];
         char *array = gather->arrays[index];
@@ -274,6 +275,16 @@ void gather_windows(const Gather *gather, const Place *places, size_t count) {
             put_output(gather, as_one_float(*output), REWARD_SUM, places, count, array);
         else
             put_output(gather, *output, output->what, places, count, array);
+    }
+}
+
+/* Large windows go one at a time, so that a frame which several outputs show is still in the cache. */
+void gather_windows(const Gather *gather, const Place *places, size_t count) {
+    size_t each = gather->plan->row_bytes + gather->plan->step_bytes < LARGE_WINDOW ? count : 1;
+    Gather own = *gather;
+    for (size_t at = 0; at < count; at += each) {
+        own.upcoming = at + each < count ? places[at + each].walk->stops->row : gather->upcoming;
+        put_outputs(&own, places + at, each);
     }
     if (gather->in_bulk) bulk_finish();
 }

@@ -65,7 +65,7 @@ Status take_mark(Handle *handle, const Window *window, const u64 *ids, size_t to
     }
     count_taken(handle, sum);
     lock_release(handle);
-    bell_count(&ring->control->bells[USES], sum);
+    bell_count(&ring->control->bells[USES], MAX(sum, 1)); /* a held writer has to say so again: see room_state */
     return OK;
 }
 
@@ -78,6 +78,7 @@ void take_undo(Handle *handle, const Window *window, const u64 *ids, size_t tota
     count_taken(handle, -sum);
     atomic_fetch_add(&handle->ring->control->returns, 1); /* every taker has to look again; pairs with begin_search */
     rouse_learners(handle->ring->control);
+    bell_count(&handle->ring->control->bells[USES], 1);
 }
 
 /* Finding. */
@@ -238,11 +239,10 @@ static Status search_on(Search *search, Taker *taker, Effort *effort) {
     return finding->found == finding->wanted || (!left && taker->next >= finding->head) ? OK : AGAIN;
 }
 
-/* A new step brings at most one window, beside the pending ones that it may complete. */
-static Lack lack_of(const Taker *taker, const Finding *finding) {
-    if (finding->window->to_end)
-        return (Lack){ENDINGS, finding->window->stride == FIRST_STEP_ONLY ? finding->least - finding->found : 1};
-    return (Lack){ARRIVALS, finding->least - MIN(finding->least, taker->pending.count - taker->dropped)};
+static Lack lack_of(const Finding *finding) {
+    u64 windows = finding->least - finding->found;
+    if (!finding->window->to_end) return (Lack){ARRIVALS, windows};
+    return (Lack){ENDINGS, finding->window->stride == FIRST_STEP_ONLY ? windows : 1};
 }
 
 Status take_find(Handle *handle, Taker *taker, Finding *finding, Effort *effort) {
@@ -270,6 +270,6 @@ Status take_find(Handle *handle, Taker *taker, Finding *finding, Effort *effort)
     finding->found = sort_unique(finding->ids, finding->found); /* a row may have outlived its lap */
     finding->head = 0;
     if (finding->found >= finding->least) return OK;
-    effort->lack = lack_of(taker, finding);
+    effort->lack = lack_of(finding);
     return ALL_TAKEN;
 }

@@ -327,6 +327,10 @@ static bool aim(Walker *walker, Walk *walk, u64 step) {
     walk->count = walk->end;
     walk->sought = walk->anchor + step - step_index(&walk->stops[walk->anchor]);
     if (walk->sought < walk->end - ring->has_next) return false;
+    /* A milestone that the walk has passed may be gone, being older than the anchor. */
+    const Stop *newest = newest_stop(walk);
+    if (walk->outline && step >= step_index(newest) && step - step % MILESTONE_STEPS <= step_index(newest))
+        return walk->next_id = successor_in(newest->link), true;
     Outline *outline =
         walk->outline ? walk->outline : outline_follow(walker->outlines, ring, walk->episode, walk->anchor_id);
     if (!outline || !outline->has_ended) return lose(walk);

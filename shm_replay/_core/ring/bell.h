@@ -8,7 +8,7 @@
 #include "ring/base.h"
 
 typedef enum {
-    ARRIVALS, /* steps added */
+    ARRIVALS, /* at least the windows completed: one for a step, and for an ending all its episode's steps again */
     ENDINGS,  /* episodes ended */
     USES,     /* rows drawn under a rate limit, or taken */
     BELL_COUNT,

@@ -38,7 +38,9 @@ static inline bool may_replace(const Ring *ring, u64 stamp, u64 ticket) {
 
 static inline void record_wrap(Ring *ring) {
     /* Relaxed: a hint that only ever turns on. Reading first keeps the cache line shared. */
-    if (!LOAD(ring->control->wrapped, relaxed)) STORE(ring->control->wrapped, 1, relaxed);
+    if (LOAD(ring->control->wrapped, relaxed)) return;
+    STORE(ring->control->wrapped, 1, relaxed);
+    rouse_learners(ring->control); /* a full ring does for min_size */
 }
 
 /* For the holder of a slot, before it overwrites the row. `order` grows by about one with each eviction.

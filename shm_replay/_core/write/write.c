@@ -249,7 +249,7 @@ static bool end_episode(Writer *writer, u32 index, u64 flags) {
         stream_link(&writer->handle, stream->newest, flags, OPEN | writer->handle.number);
     }
     if (flags) count(&writer->handle, CUTS, 1);
-    writer->endings++;
+    writer->endings++, writer->ended_steps += stream->steps;
     stream->episode = stream->steps = 0;
     return true;
 }
@@ -341,10 +341,10 @@ static Status hold_back(const Writer *writer, Status status, u64 steps, Effort *
 static inline void announce(Writer *writer, u64 steps) {
     const Ring *ring = writer->handle.ring;
     Bell *bells = ring->control->bells;
-    bell_count(&bells[ARRIVALS], steps + writer->endings); /* a cut completes windows without a step */
+    bell_count(&bells[ARRIVALS], steps + writer->ended_steps);
     if (writer->endings) bell_count(&bells[ENDINGS], writer->endings);
     if (ring->back_pressure) bell_count(&bells[USES], 1); /* another writer may have met our unfinished rows */
-    writer->endings = 0;
+    writer->endings = writer->ended_steps = 0;
 }
 
 Status writer_check(const Writer *writer, const Rows *rows, Gap *gap) { return admit(writer, rows, gap, &(Need){0}); }

@@ -22,7 +22,7 @@ typedef struct {
     char *packed;                      /* one row's compressed values */
     u64 ticket, tickets_end, unmarked; /* tickets in hand, and the first one used but not yet marked dirty */
     u64 rows_left;                     /* how many tickets this call is sure to need */
-    u64 endings;                       /* episodes that this call has ended */
+    u64 endings, ended_steps;          /* of the episodes that this call has ended */
     Room room;
 } Writer;
 
