@@ -17,7 +17,7 @@ static inline void bulk_copy(char *to, const char *from, size_t size, const char
     size_t at = -(uintptr_t)to % 16;
     memcpy(to, from, at);
     for (; at + 64 <= size; at += 64) {
-        __builtin_prefetch(upcoming + at, 0, 2);
+        prefetch(upcoming + at);
         for (size_t part = 0; part < 64; part += 16) stream_16_bytes(to + at + part, from + at + part);
     }
     for (; at + 16 <= size; at += 16) stream_16_bytes(to + at, from + at);
@@ -28,7 +28,7 @@ static inline void bulk_copy(char *to, const char *from, size_t size, const char
 static inline void bulk_finish(void) { _mm_sfence(); }
 #else
 static inline void bulk_copy(char *to, const char *from, size_t size, const char *upcoming) {
-    __builtin_prefetch(upcoming);
+    prefetch(upcoming);
     memcpy(to, from, size);
 }
 
