@@ -12,6 +12,7 @@ from shm_replay.replay.batch import Batch, batch_behind, format_of, leaves_of, w
 from shm_replay.replay.schema.paths import Path, is_within, name_of, nest
 from shm_replay.replay.schema.values import Array
 
+PRESENT = "present"
 AnyBatch = TypeVar("AnyBatch", bound=Mapping[str, Any])
 
 
@@ -33,10 +34,19 @@ def paths_within(arrays: Mapping[Path, Any], field: str, user: str) -> list[Path
     return paths
 
 
-def copies_of(path: Path) -> list[Path]:
-    """Everywhere that a window can put the values of a field."""
+def copies_of(path: Path, field: str, arrays: Mapping[Path, Any]) -> list[Path]:
+    """Everywhere that the batch has values of this leaf of `field`."""
     both = [path, (f"next_{path[0]}", *path[1:])]
-    return both + [("neighbours", *each) for each in both]
+    if both[1] not in arrays and "/" in field:  # as in lockstep, where each policy has its own next values
+        both[1] = (path[0], f"next_{path[1]}", *path[2:])
+    return [each for each in both + [("neighbours", *each) for each in both] if each in arrays]
+
+
+def presence_for(path: Path, arrays: Mapping[Path, Any]) -> Path | None:
+    """Where a lockstep batch says which agents of this array are no padding."""
+    present, own = arrays.get((path[0], PRESENT)), arrays[path]
+    is_lockstep = isinstance(present, np.ndarray) and present.dtype == bool and present.ndim > 1
+    return (path[0], PRESENT) if is_lockstep and np.shape(own)[: np.ndim(present)] == np.shape(present) else None
 
 
 def on_each_body(function: Callable[[Any], Array], value: Any) -> Any:

@@ -16,7 +16,8 @@ def combine(batches: Iterable[Batch], *, by: Literal["rows", "features", "list"]
     parts = tuple(batches) if isinstance(batches, Iterable) else ()
     if not parts or not all(isinstance(part, Batch) and not isinstance(part, FromJax) for part in parts):
         raise InvalidInput(
-            f"combine() takes a list of batches, one from each body's reader, but got {reprlib.repr(batches)}."
+            f"combine() takes a list of batches, one from each body's reader, but got {reprlib.repr(batches)}. "
+            "Call it before to_tensors() or JAX."
         )
     check_alike(parts, "combine()")
     if by == "rows":

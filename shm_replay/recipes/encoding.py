@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shm_replay.errors import InvalidInput
-from shm_replay.recipes.arrays import AnyBatch, arrays_of, copies_of, on_each_body, paths_within, rebuilt
+from shm_replay.recipes.arrays import AnyBatch, arrays_of, copies_of, on_each_body, paths_within, presence_for, rebuilt
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch, format_of
 from shm_replay.replay.schema.paths import name_of
@@ -60,6 +60,8 @@ def one_hot(
         raise InvalidInput(f'into must be a name without "/" that the batch does not have yet, but got {into!r}.')
     is_timed = isinstance(batch, Batch) and name_of(path) in format_of(batch).pads
     mask = batch.get("mask") if is_timed else None
+    if isinstance(batch, Batch) and (present := presence_for(path, arrays)):
+        mask = arrays[present]  # which is false in a sequence's padding too
     masks = iter(mask) if isinstance(mask, list) else None
 
     def encode(value: Any) -> Array:
@@ -85,7 +87,7 @@ def scale_frames(batch: AnyBatch, *, field: str = "obs") -> AnyBatch:
         found.append(array.dtype)
         return np.divide(array, np.float32(255), dtype=np.float32) if array.dtype == np.uint8 else value
 
-    for path in (each for own in paths for each in copies_of(own) if each in arrays):
+    for path in [each for own in paths for each in copies_of(own, field, arrays)]:
         arrays[path] = on_each_body(scale, arrays[path])
     if np.dtype(np.uint8) not in found:
         raise InvalidInput(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shm_replay.errors import Closed, InvalidInput, Timeout
-from shm_replay.recipes.arrays import arrays_of, paths_within, real_steps
+from shm_replay.recipes.arrays import arrays_of, paths_within, presence_for, real_steps
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch, format_of
 from shm_replay.replay.joining import give_back
@@ -34,7 +34,10 @@ def _observations(batch: object, field: str, policy: str, *, is_drawn: bool) -> 
             f'{_USER} draws single steps, but the reader of "{policy}" cuts sequences or episodes. '
             "Pass a reader of steps, or a batch that you took."
         )
-    return {path[depth:]: real_steps(batch, name_of(path)) for path in paths}
+    steps = {path[depth:]: real_steps(batch, name_of(path)) for path in paths}
+    if depth and (present := presence_for(paths[0], arrays)):
+        return {path: array[real_steps(batch, name_of(present))] for path, array in steps.items()}
+    return steps
 
 
 def _check_kinds(each: Mapping[str, dict[Path, Array]]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from shm_replay.errors import Closed, InvalidInput, choices, quoted
 from shm_replay.recipes.agents import AgentWriter, PreparedStep, Step, check_step, policy_list, steps_in, unknown
+from shm_replay.recipes.arrays import PRESENT
 from shm_replay.replay import options, recycled
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
@@ -20,8 +21,6 @@ from shm_replay.replay.schema.values import Array, Shape
 from shm_replay.replay.source import reader_behind
 from shm_replay.replay.write.form import Form
 from shm_replay.replay.write.writer import Writer, commit, prepare
-
-PRESENT = "present"
 
 
 def _teams(agents: object) -> dict[str, tuple[Hashable, ...]]:

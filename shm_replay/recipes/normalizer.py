@@ -121,7 +121,7 @@ class Normalizer:
         form = format_of(batch) if isinstance(batch, Batch) and not isinstance(batch, FromJax) else None
         _, means, stds = self._current()
         for leaf, mean, std in zip(self._leaves, means, stds, strict=True):
-            for path in (path for path in copies_of(leaf.path) if path in arrays):
+            for path in copies_of(leaf.path, self._field, arrays):
                 # A recurrent batch has its rows in the midst of the field's own axes.
                 rows = form.row_axis(name_of(path)) if form and form.recurrent else 0
                 scale = functools.partial(self._scaled, leaf=leaf, mean=mean, std=std, rows=rows)

@@ -77,7 +77,7 @@ def check_alike(batches: Sequence[Batch], user: str) -> None:
     if any(names != each[0] for names in each):
         raise InvalidInput(
             f"{user} needs the same fields from each buffer, but got {' and '.join(map(str, each))}. "
-            "Select those that they share with reader(fields=...)."
+            "Select those that they share with reader(fields=...), and give each window the options that add arrays."
         )
     forms = [batch._format for batch in batches]
     if len({(frozenset(f.pads), f.time_major, f.episodes, f.concatenated, f.recurrent, f.by_agent) for f in forms}) > 1:

@@ -60,6 +60,8 @@ class Handled:
             hot = self.arrays[self.move][..., None] == np.arange(MOVES)
             if has_time_axis(self.move, self.window) and (mask := self.arrays.get("mask")) is not None:
                 hot[mask == 0] = False
+            if (present := self.arrays.get("red/present")) is not None:
+                hot[present == 0] = False
             self.arrays["move_hot"] = hot
 
     def scale_frames(self):

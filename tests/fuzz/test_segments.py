@@ -3,6 +3,7 @@
 import contextlib
 import struct
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -168,6 +169,30 @@ def test_a_damaged_body_does_no_harm(manager, children, tmp_path, name):
             damage(random)
             specimens.learn(reader, buffer)
             exercise(random, buffer, tmp_path)
+
+    fuzz(children, case, 120)
+
+
+def test_damage_to_long_episodes_does_no_harm_to_those_who_outline_them(manager, children):
+    fields = {"obs": sr.Field("int64", next=True), "goal": sr.Field("int64"), "reward": sr.Field("float32")}
+    buffer, steps = manager.create("long", fields, capacity=400, episodic=True), np.arange(500)
+    ends = {"terminated": steps % 150 == 149, "truncated": steps < 0}
+    buffer.writer().extend(obs=steps, next_obs=steps + 1, goal=steps, reward=steps, **ends)
+    windows = [sr.Transitions(3, to_go=True, episode_first=True), sr.Sequences(5, to_go=True, cross_episodes=True)]
+    for strategy in ("future", "final", "episode"):
+        windows += [sr.Transitions(hindsight=sr.Hindsight(np.equal, strategy=strategy, achieved="obs", desired="goal"))]
+    target = Target(buffer._identity.segment)
+    damage = body_damager(target, buffer._store)
+
+    def case(random):
+        target.write(target.whole)
+        with buffer.reader(random.choice(windows), seed=0) as reader:
+            assert reader.sample(random.choice([1, 50]), timeout=0).size
+            for _ in range(3):
+                damage(random)
+                for call in (partial(reader.sample, 50), partial(reader.take, 50, at_least=0)):
+                    with refusable():
+                        call(timeout=0)
 
     fuzz(children, case, 120)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay.recipes import Lockstep, MixIn
+from shm_replay.recipes import Lockstep, MixIn, Normalizer, joint_dataset, one_hot, scale_frames
 from tests.rows import EXACT, STEP, X
 
 AGENTS = {"ann": "red", "bob": "blue", "amy": "red"}
@@ -132,3 +132,31 @@ def test_it_takes_updates_and_annotates_as_its_reader_does(manager):
     assert lockstep.closed
     with pytest.raises(sr.Closed):
         lockstep.update_priorities(ids, 1)
+
+
+@pytest.fixture
+def with_one_absent(manager):
+    agents = {"r0": "red", "r1": "red"}
+    own = {"obs": sr.Field("uint8", 2, next=True), "action": sr.Field("int64", pad=-1)}
+    buffer = manager.create("half", Lockstep.fields({"red": own}, agents), capacity=4)
+    lockstep = Lockstep(buffer, agents)
+    lockstep.add({"r1": {"obs": [51, 51], "next_obs": [255, 255], "action": 1, "terminated": 0, "truncated": 0}})
+    return buffer, lockstep
+
+
+def test_helpers_treat_a_policys_next_observation_as_its_observation(manager, with_one_absent):
+    buffer, lockstep = with_one_absent
+    scaled = scale_frames(lockstep.sample(1), field="red/obs")["red"]
+    assert (scaled["obs"][0, 1, 0], scaled["next_obs"][0, 1, 0]) == (np.float32(0.2), 1)
+    normalizer = Normalizer(buffer, [manager.create_weights("moments")], feed=0, field="red/obs")
+    normalizer.update(np.stack([np.full((2, 2), 51, "u1"), np.full((2, 2), 255, "u1")]))
+    normalized = normalizer.normalize_batch(lockstep.sample(1))["red"]
+    np.testing.assert_allclose(
+        [normalized["obs"][0, 1, 0], normalized["next_obs"][0, 1, 0]], [-(0.5**0.5), 0.5**0.5], rtol=1e-5
+    )
+
+
+def test_helpers_pass_over_absent_agents(with_one_absent):
+    _, lockstep = with_one_absent
+    assert one_hot(lockstep.sample(1), 3, field="red/action")["red/action"].tolist() == [[[0, 0, 0], [0, 1, 0]]]
+    assert joint_dataset({"red": lockstep}, 2)["obs"].tolist() == [[51, 51]] * 2

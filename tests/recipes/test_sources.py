@@ -311,7 +311,7 @@ def test_lockstep_is_a_source(manager):
     assert mixture.update_priorities(batch, batch["red/x"][:, 0] + 2) == 8
     for source, part in zip(sources, batch.parts, strict=True):
         assert source.reader.read(part.ids).info["priority"].tolist() == (part["blue/x"][:, 0] + 2).tolist()
-    assert joint_dataset(dict(zip(["red", "blue"], sources, strict=True)), 3, field="x")["obs"].shape == (6, 1)
+    assert joint_dataset(dict(zip(["red", "blue"], sources, strict=True)), 3, field="x")["obs"].shape == (6,)
 
 
 # Joining

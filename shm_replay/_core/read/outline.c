@@ -27,7 +27,11 @@ static bool keep(IdMap *map, u64 episode, Outline *outline) {
 
 void outlines_tidy(Outlines *outlines, const Ring *ring) {
     IdMap old = outlines->by_episode;
-    if (old.count < outlines->kept + outlines->kept / 2 + FEW_OUTLINES) return;
+    if (!old.count) return;
+    u64 head = LOAD(ring->control->head, relaxed); /* it only decides when */
+    if (old.count < outlines->kept + outlines->kept / 2 + FEW_OUTLINES && head - outlines->tidied_at < ring->capacity)
+        return;
+    outlines->tidied_at = head;
     outlines->by_episode = (IdMap){0};
     for (IdEntry *entry = old.entries; entry < old.entries + old.room; entry++) {
         Outline *outline = outline_in(entry);

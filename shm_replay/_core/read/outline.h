@@ -24,7 +24,8 @@ typedef struct {
 typedef struct {
     const Plan *plan; /* whose returns it keeps */
     IdMap by_episode;
-    size_t kept; /* by the last tidying */
+    size_t kept;   /* by the last tidying, ... */
+    u64 tidied_at; /* ... and the head then */
     u64 hops;
     bool has_failed; /* memory ran out */
 } Outlines;
