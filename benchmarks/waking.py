@@ -1,6 +1,7 @@
 """How soon a call that has slept returns, and what its waiting costs: scripts/benchmark.sh waking
 
-The delay lasts from the start of the call that is waited for, in one process, until the sleeper returns, in another.
+The delay lasts from the return of the call that is waited for, in one process, until the sleeper returns, in another.
+That call wakes the sleeper before it returns, so the delay from its start is given too.
 """
 
 import argparse
@@ -119,7 +120,7 @@ def _share_of_core(work: Job) -> float:
 
 
 def delays(wait: Wait, count: int) -> np.ndarray:
-    """In microseconds."""
+    """In microseconds, from the start of each waking call and from its return."""
 
     def reports() -> Iterator[float]:
         call = wait.sleeper(PATIENCE)
@@ -136,9 +137,12 @@ def delays(wait: Wait, count: int) -> np.ndarray:
             time.sleep(pause)
             start = _clock()
             wait.waker()
-            spans.append(receive() - start)
-    require(min(spans) > 0, "the sleeper returned before the call that it should wait for")
-    return np.array(spans) * 1e6
+            end = _clock()
+            spans.append(receive() - np.array([start, end]))
+    require(
+        min(from_start for from_start, _ in spans) > 0, "the sleeper returned before the call that it should wait for"
+    )
+    return np.array(spans).T * 1e6
 
 
 def idle_share(wait: Wait, seconds: float) -> float:
@@ -177,7 +181,8 @@ def measure(name: str, count: int, seconds: float) -> list[str]:
         with sr.Manager() as manager:
             return part(WAITS[name](manager), amount)
 
-    percentiles = np.percentile(afresh(delays, count), [50, 90])
+    from_start, from_end = afresh(delays, count)
+    percentiles = [*np.percentile(from_end, [50, 90]), np.median(from_start)]
     fed = f"{afresh(fed_share, seconds):.1%}" if name in ("take", "a bare semaphore") else ""
     return [name, *map(figure, percentiles), f"{afresh(idle_share, seconds):.2%}", fed]
 
@@ -188,7 +193,14 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3.0, help="how long each share of a core is measured")
     arguments = parser.parse_args()
     print(f"Woken {arguments.count} times, after {ASLEEP[0] * 1e3:.0f} to {ASLEEP[1] * 1e3:.0f} ms. {machine()}\n")
-    head = ["sleeper", "delay, median µs", "delay, p90 µs", "of a core, idle", "of a core, fed every ms"]
+    head = [
+        "sleeper",
+        "delay, median µs",
+        "delay, p90 µs",
+        "from its start, median µs",
+        "of a core, idle",
+        "of a core, fed every ms",
+    ]
     print_table(head, (measure(name, arguments.count, arguments.seconds) for name in WAITS))
 
 

@@ -150,6 +150,8 @@ def _add_weights(found: dict[int, _Process], member: MemberView, seats: list[Sea
             continue
         process = found.setdefault(seat.pid, _Process(seat.pid))
         process.alive = True
+        if seat.gauges["waits_for"]:
+            process.waiting = {"for": "weights", "in": name, "seconds": None}
         if seat.pid in publishers:  # what it once fetched says nothing about the weights that it has
             if not process.buffers:
                 process.roles.add("learner")

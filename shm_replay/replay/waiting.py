@@ -16,6 +16,7 @@ log = logging.getLogger("shm_replay")
 LOG_EVERY = 10.0
 _FIRST_PAUSE = 50e-6
 _LONGEST_PAUSE = 5e-3
+_FIRST_NAP = 150e-6
 _LONGEST_NAP = 0.05  # what a lost wake-up can cost
 _LONGEST_REST = 0.25
 _GRACE = 0.1  # for tries that others spoil, so that a poll can outlast a little bad luck
@@ -37,9 +38,8 @@ class Waiter:
     def __init__(self, subject: str, timeout: float | None, is_hopeless: Callable[[], str | None]) -> None:
         self._subject, self._timeout, self._is_hopeless = subject, timeout, is_hopeless
         self._started = self._woke = self._logged = time.monotonic()
-        self._pause, self._retries = _FIRST_PAUSE, 0
-        self._heard: tuple[int, int, int] | None = None
-        self._was_rung = False
+        self._pause, self._nap, self._retries = _FIRST_PAUSE, _FIRST_NAP, 0
+        self._heard: tuple[int, int, int, bool] | None = None
 
     def remaining(self) -> float | None:
         return None if self._timeout is None else max(self._timeout - (time.monotonic() - self._started), 0)
@@ -84,10 +84,11 @@ class Waiter:
     def listen(self, awaited: Callable[[], str], ring: native.Ring, counted: int, amount: int) -> None:
         """As `pause`, but until a bell has counted what the last try lacked."""
         earned = self._rest_after_try(awaited)
-        if self._heard and self._heard[0] == counted:  # else something may have come unheard since that try
-            if self._was_rung:  # in vain, and each ring costs a writer a call to the kernel
+        if self._heard is None or self._heard[0] != counted:  # something may have come unheard since that try
+            self._heard = ring.listen(counted)
+        else:
+            if self._heard[-1]:  # it was rung in vain, and each ring costs a writer a call to the kernel
                 time.sleep(self._within_timeout(earned))
-            self._was_rung = ring.sleep(self._heard, amount, self._within_timeout(max(self._pause, earned)))
-            self._pause = min(16 * self._pause, _LONGEST_NAP)
-        self._heard = ring.listen(counted)
+            nap, self._nap = max(self._nap, earned), min(16 * self._nap, _LONGEST_NAP)
+            self._heard = ring.sleep(self._heard, amount, self._within_timeout(nap))
         self._woke = time.monotonic()

@@ -27,6 +27,7 @@ from shm_replay.shm.segment import Segment
 
 _PUBLISHED = "\0published"  # a field that no array is called
 MAX_PUBLISHERS = 64
+_WAITING, _NOT_WAITING = -1, 0  # shown in the place of a version
 _MOST_COPIES = 8  # in a call that has no deadline
 
 
@@ -108,17 +109,18 @@ class Weights:
             self._show_fetched(snapshot.version)
         return snapshot
 
-    def _show_fetched(self, version: int) -> None:
-        """Only watchers care, so it never fails, and leaves half of the seats to publishers."""
+    def _show_fetched(self, version: int) -> bool:
+        """False if it has no seat to show it in. Only watchers care, so it leaves half of the seats to publishers."""
         try:
             if self._follower is None and (mapped := self._mapped):
                 if len(mapped[0].ring.gauges()) >= native.MAX_SEATS // 2:
-                    return
+                    return False
                 self._follower = _Follower(mapped[0].ring, 0, -1, True, False, False, False, False)
             if follower := self._follower:
                 follower._show_fetched(version)
         except ReplayError:
-            pass
+            return False
+        return follower is not None
 
     def _copy_to_save(self) -> Snapshot | None:
         is_published, snapshot = self.version > 0, self._copy_newest(0, None)
@@ -163,14 +165,22 @@ class Weights:
         def awaited() -> str:
             return f"a version after {newer_than}" if newer_than else "the first version"
 
-        with liveness.Hold() as hold:
-            with contextlib.suppress(OSError):  # only watchers care
-                hold.take(self._segment.fd, liveness.WAITING + os.getpid())
+        hold = None
+        try:
+            if not (self._writable and self._show_fetched(_WAITING)):
+                hold = liveness.Hold()  # only without a seat, as giving it up delays the return
+                with contextlib.suppress(OSError):  # only watchers care
+                    hold.take(self._segment.fd, liveness.WAITING + os.getpid())
             while (snapshot := self._fetch(newer_than, waiter)) is None:
                 if self._writable and (mapped := self._mapped):
                     waiter.listen(awaited, mapped[0].ring, native.ARRIVALS, 1)
                 else:
                     waiter.pause(awaited)
+        finally:
+            if hold:
+                hold.close()
+            elif snapshot is None:
+                self._show_fetched(_NOT_WAITING)
         return snapshot
 
     @staticmethod

@@ -1,6 +1,8 @@
 """What `top` reports, against runs whose every step is known."""
 
+import contextlib
 import os
+import signal
 import time
 
 import numpy as np
@@ -156,6 +158,24 @@ def test_weight_lag_and_waiting_for_weights(manager, monitor, children):
     child.send()
     child.receive()
     assert process(monitor, child.pid)["weight_lag"] == 0
+
+
+@pytest.mark.parametrize("ending", ["published", "interrupted"])
+def test_a_wait_for_later_weights_is_shown_for_as_long_as_it_lasts(manager, monitor, children, ending):
+    weights = manager.create_weights("policy")
+    weights.publish({"w": np.zeros(1)})
+
+    def work(line):
+        with contextlib.suppress(KeyboardInterrupt):
+            weights.wait(newer_than=1, timeout=PATIENCE)
+        line.send()
+        line.receive()
+
+    child = children.start(work)
+    assert eventually(lambda: process(monitor, child.pid).get("waiting"))["for"] == "weights"
+    weights.publish({"w": np.zeros(1)}) if ending == "published" else os.kill(child.pid, signal.SIGINT)
+    child.receive()
+    assert process(monitor, child.pid)["waiting"] is None
 
 
 def test_it_keeps_to_its_run_when_another_takes_the_name(manager, monitor):

@@ -25,7 +25,7 @@ def take(sr, address):
 def ask_for_one(buffer, counted):
     """So that the victim rings, however late the waiter falls asleep."""
     ring = store_of(buffer).ring
-    assert not ring.sleep(ring.listen(counted), 1, 0)
+    assert not ring.sleep(ring.listen(counted), 1, 0)[-1]
 
 
 def wait_in(line, call):

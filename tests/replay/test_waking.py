@@ -19,7 +19,7 @@ FOREVER = 100 * PATIENCE
 
 
 def sleep_in(line, call):
-    waiting._FIRST_PAUSE = waiting._LONGEST_NAP = FOREVER
+    waiting._FIRST_NAP = waiting._LONGEST_NAP = FOREVER
     listen, tries = waiting.Waiter.listen, []
 
     def counting(self, *arguments):
@@ -217,5 +217,5 @@ def test_writers_soon_stop_counting_for_a_waiter_that_has_gone(manager):
     writer = buffer.writer()
     for _ in range(4):
         writer.extend(x=np.arange(1 << 15))
-    _, rings, count = store_of(buffer).ring.listen(native.ARRIVALS)
+    _, rings, count, _ = store_of(buffer).ring.listen(native.ARRIVALS)
     assert (rings, count) == (1, 1 << 16)

@@ -124,9 +124,10 @@ static void plan_dealloc(PlanObject *self) {
 
 /* The windows of these ids, less those that are gone or incomplete. */
 static PyObject *plan_read(PlanObject *self, PyObject *wanted) {
-    size_t count, done = 0;
-    const u64 *ids = exact_ids(wanted, &count);
-    if (!ids) return PyErr_Format(PyExc_TypeError, "ids must be a vector of int64");
+    size_t count = 1, done = 0;
+    u64 only = PyLong_CheckExact(wanted) ? PyLong_AsUnsignedLongLongMask(wanted) : 0;
+    const u64 *ids = only ? &only : exact_ids(wanted, &count);
+    if (!ids) return PyErr_Format(PyExc_TypeError, "expected an id, or a vector of int64");
     char *data[self->plan.output_count + 2];
     BatchArrays batch;
     Filling filling;

@@ -294,10 +294,12 @@ static PyObject *reader_count_draw(ReaderObject *self, PyObject *argument) {
     Py_RETURN_NONE;
 }
 
+/* For a follower of weights: the version that it has fetched, 0 for no change, or -1 while it waits for one. */
 static PyObject *reader_show_fetched(ReaderObject *self, PyObject *argument) {
-    u64 version = PyLong_AsUnsignedLongLong(argument);
+    long long version = PyLong_AsLongLong(argument);
     if (PyErr_Occurred() || !handle_enter(&self->base)) return NULL;
-    show(&self->reader.handle, FETCHED, version);
+    if (version > 0) show(&self->reader.handle, FETCHED, (u64)version);
+    show(&self->reader.handle, WAITS_FOR, version < 0 ? TOO_FEW : OK);
     handle_exit(&self->base);
     Py_RETURN_NONE;
 }

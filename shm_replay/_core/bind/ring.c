@@ -130,25 +130,28 @@ static Bell *bell_for(RingObject *self, unsigned counted) {
     return check_mapped(self, true) ? &self->ring.control->bells[counted % BELL_COUNT] : NULL;
 }
 
+static PyObject *listen_to(Bell *bell, unsigned counted, bool was_rung) {
+    Heard heard = bell_listen(bell);
+    return Py_BuildValue("IIKO", counted, heard.rings, (unsigned long long)heard.count, was_rung ? Py_True : Py_False);
+}
+
 static PyObject *ring_listen(RingObject *self, PyObject *argument) {
     unsigned counted = (unsigned)PyLong_AsLong(argument);
     Bell *bell = PyErr_Occurred() ? NULL : bell_for(self, counted);
-    if (!bell) return NULL;
-    Heard heard = bell_listen(bell);
-    return Py_BuildValue("IIK", counted, heard.rings, (unsigned long long)heard.count);
+    return bell ? listen_to(bell, counted, false) : NULL;
 }
 
-/* Takes what `listen` returned. */
+/* Takes what it or `listen` last returned, and listens again. */
 static PyObject *ring_sleep(RingObject *self, PyObject *args) {
     unsigned counted, rings;
     unsigned long long count, amount;
+    int was_rung;
     double seconds;
-    Bell *bell =
-        PyArg_ParseTuple(args, "(IIK)Kd", &counted, &rings, &count, &amount, &seconds) ? bell_for(self, counted) : NULL;
+    if (!PyArg_ParseTuple(args, "(IIKp)Kd", &counted, &rings, &count, &was_rung, &amount, &seconds)) return NULL;
+    Bell *bell = bell_for(self, counted);
     if (!bell) return NULL;
-    bool was_rung;
     WITHOUT_GIL_IF(true, was_rung = bell_sleep(bell, (Heard){rings, count}, amount, (long)(seconds * 1e6) + 1));
-    return PyBool_FromLong(was_rung);
+    return listen_to(bell, counted, was_rung);
 }
 
 /* The methods from here on only look. Their loads are relaxed, as nothing else is read on the strength of them. */

@@ -71,9 +71,8 @@ class Pipeline:
 
     def read_row(self, row_id: int) -> dict[str, Any] | None:
         """One row's fields, without an axis for the batch, or None if it is gone. It may be huge, as weights are."""
-        ids = np.array([row_id])
         try:
-            arrays = interruptibly(lambda: self.plan.read(ids), self.row_bytes // 256)
+            arrays = interruptibly(lambda: self.plan.read(row_id), self.row_bytes // 256)
         except MemoryError as error:
             raise shortage(f"read {self._origin.address}") from error
         if not len(arrays[-1]):
