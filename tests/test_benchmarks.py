@@ -216,25 +216,25 @@ def test_cliffs_are_flagged(monkeypatch):
     clock, setup = [0.0], prioritized()
     monkeypatch.setattr(time, "process_time", lambda: clock.append(clock.pop() + 1e-7) or clock[0])
 
-    def costing(name, cost, steps=lambda case: 1):
+    def costing(name, cost, steps=lambda case: 1, detail=""):
         def job(case):
             clock[0] += cost(case) * 1e-3
             return Steps(steps(case))
 
-        return Call(name, "", setup, lambda stage: lambda: job(stage.case))
+        return Call(name, detail, setup, lambda stage: lambda: job(stage.case))
 
     calls = [
         costing("steady", lambda case: 1),
         costing("explained", lambda case: case.rows / 1000, lambda case: case.rows),
-        costing("hindsight with to_go", lambda case: case.length / 10),
+        costing("linear", lambda case: case.length / 10, detail="hindsight with to_go"),
         costing("capacity", lambda case: case.rows / 1000),
         costing("length", lambda case: case.length / 10),
         costing("fallen", lambda case: 5 if case.fallen else 1),
-        costing("hindsight with to_go, squared", lambda case: (case.length / 10) ** 2),
+        costing("squared", lambda case: (case.length / 10) ** 2, detail="hindsight with to_go"),
     ]
     status, printed = run_cliffs("--rows 1000 5000 --lengths 10 50", calls)
     assert (status, re.findall("^- (.*)", printed, re.M)) == (
         1,
-        ["capacity", "length", "fallen", "hindsight with to_go, squared"],
+        ["capacity", "length", "fallen", "squared, hindsight with to_go"],
     )
     assert run_cliffs("--rows 1000 5000 --lengths 10 50", calls[:3])[0] == 0

@@ -45,8 +45,9 @@ def copies_of(path: Path, field: str, arrays: Mapping[Path, Any]) -> list[Path]:
 def presence_for(path: Path, arrays: Mapping[Path, Any]) -> Path | None:
     """Where a lockstep batch says which agents of this array are no padding."""
     present, own = arrays.get((path[0], PRESENT)), arrays[path]
-    is_lockstep = isinstance(present, np.ndarray) and present.dtype == bool and present.ndim > 1
-    return (path[0], PRESENT) if is_lockstep and np.shape(own)[: np.ndim(present)] == np.shape(present) else None
+    if not (isinstance(present, np.ndarray) and present.dtype == bool and present.ndim > 1):
+        return None
+    return (path[0], PRESENT) if np.shape(own)[: present.ndim] == present.shape else None
 
 
 def on_each_body(function: Callable[[Any], Array], value: Any) -> Any:
