@@ -67,6 +67,15 @@ def test_no_torn_row_on_a_ring_that_laps_constantly(manager, children, width, ep
     assert len(buffer) == view.rows(fields="number").size
 
 
+def test_no_torn_row_on_a_ring_so_large_that_its_writers_bypass_the_cache(manager, children):
+    buffer = manager.create("b", selfchecking.fields(4097), capacity=8200, priority=EXACT)
+    view, writer = sr.Inspector(buffer.address), children.start(write_until_told, buffer, 0, 4097)
+    eventually(lambda: view.stats()["added"] > buffer.capacity)
+    assert not sum(selfchecking.count_torn(view.tail(2)) for _ in range(2000))
+    writer.send()
+    writer.result()
+
+
 def add_range(line, buffer, start):
     with buffer.writer() as writer:
         return [writer.add(x=x) for x in range(start, start + 20_000)]

@@ -1,6 +1,6 @@
 #include "read/fill.h"
 
-#include "read/bulk.h"
+#include "ring/bulk.h"
 #include "ring/random.h"
 
 enum {

@@ -1,6 +1,6 @@
 #include "read/gather.h"
 
-#include "read/bulk.h"
+#include "ring/bulk.h"
 #include "read/columns.h"
 #include "read/sums.h"
 #include "ring/annotation.h"

@@ -1,6 +1,7 @@
 #include "write/write.h"
 
 #include "write/admit.h"
+#include "ring/bulk.h"
 #include "ring/chunks.h"
 #include "index/dirty.h"
 #include "index/index.h"
@@ -297,6 +298,7 @@ static size_t store_run(Writer *writer, const Rows *rows, size_t at, u32 *priori
     const size_t row_size = ring->row_size, ahead = MAX(row_size, 1024);
     const int columns = ring->column_count;
     const u32 tag = tag_of(ring, first);
+    const bool in_bulk = row_size > PREFETCHED_ROW && ring->capacity * row_size >= LEAST_BULK_RING;
     for (Row *row = row_at(ring, slot); done < most; done++, at++, row = (Row *)((char *)row + row_size)) {
         u64 id = first + done, stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
         bool counted;
@@ -311,9 +313,14 @@ static size_t store_run(Writer *writer, const Rows *rows, size_t at, u32 *priori
         write_header(writer, row, tag, 0, priorities);
         for (int index = 0; index < columns; index++) {
             const Column *column = &ring->columns[index];
-            copy_value((char *)row + column->offset, rows->values[index] + at * column->size, column->size);
+            const char *value = rows->values[index] + at * column->size;
+            if (in_bulk && column->size >= LEAST_BULK_VALUE) /* slot_take's locked swap keeps even these behind it */
+                bulk_copy((char *)row + column->offset, value, column->size, value + column->size);
+            else
+                copy_value((char *)row + column->offset, value, column->size);
             FAULT_POINT("copy");
         }
+        if (in_bulk) bulk_finish(); /* or slot_publish would not release them */
         slot_publish(&handle, row, id, counted, true);
         FAULT_POINT("publish");
         ids[at] = (int64_t)id;

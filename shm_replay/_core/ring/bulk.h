@@ -1,10 +1,11 @@
-/* Copying frames into a batch that is far larger than the processor's own caches. Memory bandwidth is the limit
- * there, so the stores bypass the cache (and need not read what they replace), while the next frame is fetched. */
+/* Copying frames into a batch or a ring that is far larger than the processor's own caches. Memory bandwidth is the
+ * limit there, so the stores bypass the cache (and need not read what they replace), while the next frame is fetched.
+ */
 #pragma once
 
 #include "ring/base.h"
 
-enum { LEAST_BULK_VALUE = 2048, LEAST_BULK_BATCH = 8 << 20 };
+enum { LEAST_BULK_VALUE = 2048, LEAST_BULK_BATCH = 8 << 20, LEAST_BULK_RING = 256 << 20 };
 
 #if defined(__x86_64__)
 #include <emmintrin.h>
