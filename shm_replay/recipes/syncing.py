@@ -7,7 +7,7 @@ from typing import Any
 from shm_replay.errors import InvalidInput, Timeout
 from shm_replay.recipes.agents import policy_list, unknown
 from shm_replay.replay import options
-from shm_replay.replay.schema.fields import Schema, fields_like
+from shm_replay.replay.schema.fields import MAX_ARRAYS, Schema, fields_like
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.weights import Snapshot, Weights, published_fields
 from shm_replay.replay.write.form import Form, row_of
@@ -39,8 +39,8 @@ class PolicyWeights:
     def _prepared(self, policy: str, arrays: Mapping[str, Any]) -> Mapping[str, Any]:
         weights = self._weights[policy]
         if policy not in self._forms and (fields := published_fields(weights)):
-            self._forms[policy] = Form(Schema(fields))
-        form = self._forms.get(policy) or Form(Schema(fields_like(arrays)))
+            self._forms[policy] = Form(Schema(fields, most=MAX_ARRAYS))
+        form = self._forms.get(policy) or Form(Schema(fields_like(arrays), most=MAX_ARRAYS))
         prepared = form.prepare(arrays, f"the weights {weights.address}", "publish", ())
         # Types that were only guessed must not narrow a value: a first version elsewhere may have wider ones.
         return row_of(prepared) if policy in self._forms else arrays

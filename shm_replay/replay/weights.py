@@ -7,6 +7,7 @@ The manager makes the segment empty. The first to know the arrays' shapes lays i
 
 import contextlib
 import os
+import reprlib
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
@@ -246,9 +247,10 @@ class _VersionForm(Form):
     def flatten(self, subject: str, verb: str, row: Any, keywords: dict[str, Any]) -> list[Any]:
         known = [name for name in self.schema.fields if name != _PUBLISHED]
         if (given := [name for name in row if name != _PUBLISHED]) != known and set(given) != set(known):
+            odd = reprlib.repr(sorted(set(given) ^ set(known), key=str))
             raise InvalidInput(
-                f"the weights {subject} are the arrays {known}, but publish() got {given}. "
-                "Every version has the names of the first."
+                f"the weights {subject} are the arrays {reprlib.repr(known)}, but publish() got {reprlib.repr(given)}. "
+                f"Every version has the names of the first; these differ: {odd}."
             )
         return super().flatten(subject, "publish", row, keywords)
 

@@ -15,7 +15,7 @@ from shm_replay.shm.shortages import explaining_shortages
 from shm_replay.terminal import pretty_bytes
 
 FORMAT_VERSION = 2
-MAX_DESCRIPTION = 1 << 20
+MAX_DESCRIPTION = 128 << 20
 _MAGIC = b"SHMREPLY"
 # Magic, format version, ready, a hint (see write_hint), and the description's length and CRC-32.
 _PREAMBLE = struct.Struct("<8sIHHII")

@@ -67,6 +67,15 @@ def steps_in(parcel):
     return sum(order.active.size for order in parcel.orders if isinstance(order, Steps))
 
 
+@pytest.mark.parametrize("compress", [None, "lz4"])
+def test_an_empty_field_travels(manager, compress):
+    buffer = manager.create("b", X | {"none": sr.Field("float32", (2, 0), compress=compress)}, capacity=9)
+    with remote(buffer) as far:
+        far.writer().extend(x=[1, 2, 3], none=np.zeros((3, 2, 0)))
+    rows = sr.Inspector(buffer).rows()
+    assert (rows["x"].tolist(), rows["none"].shape) == ([1, 2, 3], (3, 2, 0))
+
+
 def play(buffer, streams, on_gap, calls):
     """Makes the calls with two writers, and returns what each gave or raised."""
     writers = [buffer.writer(streams=streams, on_gap=on_gap) for _ in range(2)]

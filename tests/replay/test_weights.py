@@ -1,4 +1,5 @@
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -74,3 +75,27 @@ def test_waiting_ends_with_the_manager(manager, children):
     child.receive()
     manager.close()
     child.result()
+
+
+def test_a_model_of_100_000_arrays_with_long_names_is_published_saved_and_loaded(manager, tmp_path):
+    names = [f"layers.{number}.".ljust(1000 if number < 3000 else 0, "w") for number in range(100_000)]
+    weights = manager.create_weights("w")
+    weights.publish({name: np.full(2, number, "i4") for number, name in enumerate(names)})
+    with ThreadPoolExecutor(1) as pool:  # whose stack may be small
+        pool.submit(weights.publish, {name: np.full(2, -number, "i4") for number, name in enumerate(names)}).result()
+    manager.save(tmp_path / "run.npz")
+    with sr.Manager() as other:
+        for snapshot in (weights.latest(), other.load_weights("w", tmp_path / "run.npz").latest()):
+            assert list(snapshot) == names
+            assert np.array_equal(np.stack(list(snapshot.values()))[:, 1], -np.arange(100_000))
+    with pytest.raises(sr.InvalidInput, match="these differ") as refusal:
+        weights.publish({"other": np.zeros(1)})
+    assert len(str(refusal.value)) < 1000
+
+
+def test_more_arrays_or_a_longer_name_are_refused(manager):
+    weights, array = manager.create_weights("w"), np.zeros(1)
+    with pytest.raises(sr.InvalidInput, match="at most 100,000 arrays"):
+        weights.publish(dict.fromkeys(map(str, range(100_001)), array))
+    with pytest.raises(sr.InvalidInput, match="1,000 characters"):
+        weights.publish({"w" * 1001: array})

@@ -85,21 +85,29 @@ static bool grow(Filling *filling, size_t least, size_t likely) {
     return has_grown;
 }
 
-bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t rows, char **data, PyObject *out) {
+static void free_data(BatchArrays *batch) {
+    if (batch->data != batch->few) free(batch->data);
+}
+
+static bool give_up(BatchArrays *batch) { return free_data(batch), Py_DecRef(batch->list), false; }
+
+bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t rows, PyObject *out) {
     int count = plan->plan.output_count;
     Py_ssize_t given = out ? PyList_Size(out) : 0;
     batch->plan = plan;
     if (!(batch->list = PyList_New(count + 2))) return false;
+    char **data = batch->data = count + 2 <= FEW_COLUMNS ? batch->few : malloc((size_t)(count + 2) * sizeof *data);
+    if (!data) return PyErr_NoMemory(), give_up(batch);
     for (int index = 0; index < count + 2; index++) {
         PyObject *array = index >= count  ? new_vector(index == count ? NPY_INT64 : NPY_FLOAT32, rows)
                           : index < given ? given_array(plan, index, rows, out)
                                           : output_array(plan, index, rows, 0);
-        if (!array) return Py_DecRef(batch->list), false;
+        if (!array) return give_up(batch);
         data[index] = PyArray_DATA((PyArrayObject *)array);
         PyList_SetItem(batch->list, index, array);
     }
     batch->weights = (float *)data[count + 1];
-    if (!(batch->workshop = borrow_workshop(plan))) return Py_DecRef(batch->list), PyErr_NoMemory();
+    if (!(batch->workshop = borrow_workshop(plan))) return PyErr_NoMemory(), give_up(batch);
     bool is_open = filling_open(filling, &plan->plan, batch->workshop, data, (u64 *)data[count], rows);
     filling->grow = grow;
     filling->owner = batch;
@@ -124,6 +132,7 @@ static PyObject *shortened(PyObject *array, int axis, size_t length) {
 PyObject *batch_close(BatchArrays *batch, Filling *filling, bool is_done) {
     const Plan *plan = &batch->plan->plan;
     filling_close(filling);
+    free_data(batch);
     return_workshop(batch->plan, batch->workshop);
     bool has_spare_room = plan->is_ragged || filling->filled < filling->gather.size;
     for (int index = 0; is_done && has_spare_room && index < plan->output_count + 2; index++) {

@@ -19,7 +19,7 @@
 #include "ring/handle.h"
 
 enum { PRIORITY_OPTION = -1, ACTIVE_OPTION = -2 }; /* among the places of a writer's inputs */
-enum { MAX_DIMS = 16, MAX_COLUMNS = 1024 };
+enum { MAX_DIMS = 16, MAX_COLUMNS = 1 << 17, FEW_COLUMNS = 64 };
 /* Copying less than this takes microseconds, and getting the GIL back can take milliseconds. */
 enum { BYTES_WORTH_THE_GIL = 256 * 1024 };
 
@@ -130,11 +130,12 @@ typedef struct {
     PlanObject *plan;
     PyObject *list; /* an array for each output, then the ids and the weights */
     float *weights;
-    Workshop *workshop; /* the plan's, or one of its own if another thread has that */
+    char **data, *few[FEW_COLUMNS]; /* of each array; in the second if they fit */
+    Workshop *workshop;             /* the plan's, or one of its own if another thread has that */
 } BatchArrays;
-/* Makes the arrays and opens the filling. `data` has room for a pointer to each. `out` is null, or a list of arrays for
+/* Makes the arrays and opens the filling. `out` is null, or a list of arrays for
  * the first outputs; if one does not fit, this returns false with no exception. */
-bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t rows, char **data, PyObject *out);
+bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t rows, PyObject *out);
 /* In a forked child, lets go of a workshop whose threads are not there, and which one of them may have been using. */
 void plan_notice_fork(PlanObject *plan);
 /* Closes the filling, and if it is done returns the list, with arrays that are no longer than what they hold. */

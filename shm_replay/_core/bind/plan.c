@@ -128,10 +128,9 @@ static PyObject *plan_read(PlanObject *self, PyObject *wanted) {
     u64 only = PyLong_CheckExact(wanted) ? PyLong_AsUnsignedLongLongMask(wanted) : 0;
     const u64 *ids = only ? &only : exact_ids(wanted, &count);
     if (!ids) return PyErr_Format(PyExc_TypeError, "expected an id, or a vector of int64");
-    char *data[self->plan.output_count + 2];
     BatchArrays batch;
     Filling filling;
-    if (!batch_open(&batch, &filling, self, count, data, NULL)) return NULL;
+    if (!batch_open(&batch, &filling, self, count, NULL)) return NULL;
     /* The same ids get the same goals. */
     for (size_t at = 0; self->plan.goal && at < count; at++) filling.seed = filling.seed * 31 + ids[at];
     Status status;
@@ -156,10 +155,9 @@ static PyObject *plan_peek(PlanObject *self, PyObject *args) {
     Ring *ring = &self->ring->ring;
     if (size < 1 || tree >= ring->tree_count || (episode_first && !ring->episodic)) return refuse(), NULL;
     Reader reader = {.handle.ring = ring, .random = seed, .tree = tree, .episode_first = episode_first};
-    char *data[self->plan.output_count + 2];
     BatchArrays batch;
     Draw draw;
-    if (!batch_open(&batch, &draw.filling, self, (size_t)size, data, NULL)) return NULL;
+    if (!batch_open(&batch, &draw.filling, self, (size_t)size, NULL)) return NULL;
     Status status = draw_open(&draw, batch.weights) ? AGAIN : NO_MEMORY;
     while (status == AGAIN && PyErr_CheckSignals() == 0)
         WITHOUT_GIL_IF(true, status = draw_batch(&reader, &draw, beta, &(Effort){.may_take_long = true}));

@@ -135,9 +135,8 @@ static PyObject *reader_sample(ReaderObject *self, PyObject *const *args, Py_ssi
     if (PyErr_Occurred()) return NULL;
     if (!size) return PyErr_Format(PyExc_ValueError, "a batch needs a row");
 
-    char *data[plan->plan.output_count + 2];
     BatchArrays batch;
-    if (!batch_open(&batch, &sampling.draw.filling, plan, size, data, args[4] == Py_None ? NULL : args[4]))
+    if (!batch_open(&batch, &sampling.draw.filling, plan, size, args[4] == Py_None ? NULL : args[4]))
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     bool takes_long = is_long_work(&plan->plan, size) || self->reader.episode_first;
     bool is_done = draw_open(&sampling.draw, batch.weights)

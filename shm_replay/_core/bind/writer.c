@@ -3,6 +3,8 @@
 
 #include "index/index.h"
 
+enum { MOST_ON_THE_STACK = 1024 };
+
 typedef struct {
     HandleObject base;
     Writer writer;
@@ -144,7 +146,8 @@ static PyObject *relay(WriterObject *self, PyObject *prepared) {
 /* As prepare and then commit, but with the call on the stack. */
 static inline PyObject *add_rows(WriterObject *self, bool many, PyObject *const *args, Py_ssize_t count,
                                  PyObject *names) {
-    if (self->relays) return relay(self, prepare_rows(self, many, args, count, names));
+    if (self->relays || self->form->input_count > MOST_ON_THE_STACK)
+        return relay(self, prepare_rows(self, many, args, count, names));
     RingObject *ring = hold_ring(self);
     if (!ring) return NULL;
     Held held[self->form->input_count];

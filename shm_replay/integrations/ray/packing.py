@@ -55,7 +55,8 @@ def _steps(calls: list[Rows], spec: BufferSpec) -> Steps:
     (tag, first_id, first_parts), leaves = calls[0], spec.schema.leaves
     every = list(itertools.chain.from_iterable([parts for _, _, parts in calls]))
     columns = [every[place :: len(first_parts)] for place in range(len(first_parts))]  # zip would wake the collector
-    leading = (-1, tag.streams)
+    active = _joined(columns[-1]).view(bool).reshape(-1, tag.streams)
+    leading = active.shape
     arrays = [
         _joined(column).view(leaf.field.dtype).reshape(*leading, *leaf.field.shape)
         for leaf, column in zip(leaves, columns, strict=False)
@@ -63,12 +64,12 @@ def _steps(calls: list[Rows], spec: BufferSpec) -> Steps:
     nexts = {leaf.column: place for place, leaf in enumerate(leaves) if leaf.is_next}
     values = [_shrunk(leaf.field, arrays, place, nexts.get(place)) for place, leaf in enumerate(leaves)]
     priorities = [_joined(column).view(np.float32).reshape(leading) for column in columns[len(leaves) : -1]]
-    return Steps(tag, first_id, values, priorities, _joined(columns[-1]).view(bool).reshape(leading))
+    return Steps(tag, first_id, values, priorities, active)
 
 
 def _shrunk(field: Field, arrays: list[Array], place: int, next_place: int | None) -> Array | Packed | Repeats:
     def compressed(array: Array) -> Array | Packed:
-        return Packed.of(array) if field.compress else array
+        return Packed.of(array) if field.compress and array.size else array
 
     values = arrays[place]
     if next_place is None or field.nbytes < _LARGE:

@@ -17,14 +17,14 @@ from shm_replay.errors import Damaged, InvalidInput, NotFound, choices
 from shm_replay.replay import options
 from shm_replay.replay.checkpoint import format
 from shm_replay.replay.checkpoint.atomic import PathLike, as_path
-from shm_replay.replay.schema.fields import Field, Schema
+from shm_replay.replay.schema.fields import MAX_ARRAYS, Field, Schema
 from shm_replay.replay.schema.paths import Path, nest
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
 from shm_replay.shm.names import check_name
 from shm_replay.shm.shortages import explaining_shortages
 
-MAX_MANIFEST_BYTES = 64 << 20
+MAX_MANIFEST_BYTES = 1 << 30
 MAX_HEAD = native.VALUE_BITS - 2**50  # leaves room for fresh ids
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # of a ZIP member: its signature, and the lengths of its name and extras
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
@@ -76,7 +76,7 @@ class SavedWeights:
     @classmethod
     def from_json(cls, entry: Any) -> Self:
         fields = Schema.fields_from_json([[*array, {}] for array in entry["arrays"]])
-        arrays = [(leaf.path, leaf.field) for leaf in Schema(fields).columns] if fields else []
+        arrays = [(leaf.path, leaf.field) for leaf in Schema(fields, most=MAX_ARRAYS).columns] if fields else []
         if len(arrays) != len(entry["arrays"]):
             raise InvalidInput("two arrays have one name")
         return cls(options.whole(entry["version"], "version", 1 if arrays else 0, MAX_HEAD), arrays)

@@ -15,6 +15,7 @@ from shm_replay.replay.schema.paths import Path, is_within, name_of, nest, walk
 from shm_replay.replay.schema.values import Shape, Target, as_array, conform
 
 MAX_FIELDS = 1000
+MAX_ARRAYS = 100_000  # of a set of weights
 MAX_DIMENSIONS = 12
 ENDINGS = ("terminated", "truncated")
 
@@ -50,11 +51,12 @@ class Field:
         sizes = tuple(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else (shape,)
         if len(sizes) > MAX_DIMENSIONS:
             raise InvalidInput(f"a field has at most {MAX_DIMENSIONS} dimensions, but got {len(sizes)}.")
-        padding = conform(pad, Target("pad", "Field", exact.type(0).real.dtype))
+        real = exact.type(0).real
+        padding = real if type(pad) is int and not pad else conform(pad, Target("pad", "Field", real.dtype))
         options.settle(
             self,
             dtype=exact,
-            shape=tuple(options.whole(size, "each size in a field's shape", 1) for size in sizes),
+            shape=tuple(options.whole(size, "each size in a field's shape", 0) for size in sizes),
             next=options.flag(next, "next"),
             finite=options.flag(finite, "finite"),
             pad=padding.item(),
@@ -87,7 +89,8 @@ Fields: TypeAlias = Mapping[str, Node]
 
 def _numeric_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     try:
-        exact = None if dtype is None else np.dtype(dtype)
+        named = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+        exact = None if named is None else np.dtype(named)
     except (TypeError, ValueError, SyntaxError):
         exact = None
     # A type that another library has added to numpy (isbuiltin 2) has no name in a process without that library.
@@ -113,7 +116,7 @@ class Leaf:
         return name_of(self.path)
 
 
-def _declared(fields: object, episodic: bool) -> list[tuple[Path, Field]]:
+def _declared(fields: object, episodic: bool, most: int) -> list[tuple[Path, Field]]:
     if not isinstance(fields, Mapping):
         raise InvalidInput(f"fields must be a mapping of names to sr.Field, but got {reprlib.repr(fields)}.")
     declared: list[tuple[Path, Field]] = []
@@ -128,16 +131,21 @@ def _declared(fields: object, episodic: bool) -> list[tuple[Path, Field]]:
                 raise InvalidInput(f'an episodic buffer has its own "{path[0]}", a single bool. Rename this field.')
             continue
         declared.append((path, field))
-        if len(declared) > MAX_FIELDS:
-            raise InvalidInput(f"a row has at most {MAX_FIELDS:,} fields. Stack similar ones into one array.")
+        if len(declared) > most:
+            limit = (
+                f"a row has at most {most:,} fields"
+                if most == MAX_FIELDS
+                else f"weights have at most {MAX_ARRAYS:,} arrays"
+            )
+            raise InvalidInput(f"{limit}. Stack similar ones into one array.")
     return declared + [((name,), Field("bool")) for name in (ENDINGS if episodic else ())]
 
 
 class Schema:
     """Checked fields. `columns` are what is stored; `leaves` are those and their next values."""
 
-    def __init__(self, fields: Fields, *, episodic: bool = False) -> None:
-        self.columns = [Leaf(*declared, column) for column, declared in enumerate(_declared(fields, episodic))]
+    def __init__(self, fields: Fields, *, episodic: bool = False, most: int = MAX_FIELDS) -> None:
+        self.columns = [Leaf(*declared, column) for column, declared in enumerate(_declared(fields, episodic, most))]
         self.fields = nest((leaf.path, leaf.field) for leaf in self.columns)
         self.leaves = self.columns + [
             replace(leaf, path=(f"next_{leaf.path[0]}", *leaf.path[1:]), is_next=True)
@@ -185,7 +193,7 @@ class Schema:
 
     @staticmethod
     def fields_from_json(columns: list[Any]) -> dict[str, Any]:
-        if any(isinstance(key, int) and not 0 <= key < MAX_FIELDS for path, *_ in columns for key in path):
+        if any(isinstance(key, int) and not 0 <= key < MAX_ARRAYS for path, *_ in columns for key in path):
             raise InvalidInput("a tuple has too many places.")
         return nest((tuple(path), Field(dtype, shape, **rest)) for path, dtype, shape, rest in columns)
 
@@ -195,7 +203,7 @@ def _take(shape: Any, given: Any, path: Path, values: list[Any], subject: str, v
     if isinstance(shape, int):
         values[shape] = given
     elif isinstance(shape, dict):
-        if not isinstance(given, Mapping) or given.keys() != shape.keys():
+        if not isinstance(given, Mapping) or set(given.keys()) != shape.keys():
             raise _wrong_keys(shape, given, path, subject, verb)
         for key, child in shape.items():
             _take(child, given[key], (*path, key), values, subject, verb)
@@ -216,7 +224,7 @@ def _wrong_keys(shape: dict[str, Any], given: Any, path: Path, subject: str, ver
             f'field "{name_of(path)}" of {subject} is a dict of {quoted(shape)}, '
             f"but {verb}() got {reprlib.repr(given)}. Pass a mapping with those keys."
         )
-    if unknown := [name_of((*path, key)) for key in given if key not in shape]:
+    if unknown := [name_of((*path, key)) for key, _ in given.items() if key not in shape]:
         return InvalidInput(
             f"{verb}() got {quoted(unknown)}, but {subject} has no such field. "
             + ("Pass terminated and truncated. " if "done" in unknown and "terminated" in known else "")
@@ -239,7 +247,7 @@ def fields_like(row: Mapping[str, Any], *, episodic: bool = False) -> dict[str, 
     """
     if not isinstance(row, Mapping):
         raise InvalidInput(f"an example row is a mapping of names to values, but got {reprlib.repr(row)}.")
-    paired = {name for name in row if episodic and f"next_{name}" in row}
+    paired = {name for name, _ in row.items() if episodic and f"next_{name}" in row}
     skipped = {f"next_{name}" for name in paired} | set(ENDINGS if episodic else ())
     fields = []
     for path, value in walk({name: value for name, value in row.items() if name not in skipped}):

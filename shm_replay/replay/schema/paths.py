@@ -7,7 +7,7 @@ from typing import Any
 from shm_replay.errors import InvalidInput
 
 MAX_DEPTH = 8
-MAX_KEY_LENGTH = 100
+MAX_KEY_LENGTH = 1000
 
 Path = tuple[str | int, ...]  # an int is a place in a tuple
 
@@ -23,12 +23,12 @@ def walk(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         return
     if len(path) >= MAX_DEPTH:
         raise InvalidInput(f'"{name_of(path)}" is nested too deeply. Fields nest {MAX_DEPTH} levels at most.')
-    if not node:
+    if not len(node.keys() if isinstance(node, Mapping) else node):  # the length of a TensorDict is its batch size
         raise InvalidInput(f'"{name_of(path)}" is empty. Give it a field.' if path else "a field is needed.")
     for key, child in node.items() if isinstance(node, Mapping) else enumerate(node):
         if isinstance(node, Mapping) and not (isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH):
             raise InvalidInput(
-                f"{reprlib.repr(key)} cannot name a field. Use a string of 1 to {MAX_KEY_LENGTH} characters."
+                f"{reprlib.repr(key)} cannot name a field. Use a string of 1 to {MAX_KEY_LENGTH:,} characters."
             )
         yield from walk(child, (*path, key))
 

@@ -10,7 +10,7 @@ from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
 from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import Prioritized, highest_priority
-from shm_replay.replay.schema.fields import Field, Fields, Schema
+from shm_replay.replay.schema.fields import MAX_ARRAYS, MAX_FIELDS, Field, Fields, Schema
 from shm_replay.shm.segment import MAX_DESCRIPTION, size_with_header
 
 MAX_BUFFER_BYTES = 1 << 56
@@ -30,6 +30,7 @@ class BufferSpec:
     """See Manager.create for what the settings mean."""
 
     MAX_ROW_BYTES = 1 << 30  # within what LZ4 can pack, and what a numpy record in a checkpoint can hold
+    MAX_FIELDS, MAX_NAME_BYTES = MAX_FIELDS, 1 << 20
 
     def __init__(
         self,
@@ -50,7 +51,7 @@ class BufferSpec:
             raise InvalidInput(f"rate_limit must be sr.RateLimit(...) or None, but got {rate_limit!r}.")
         self.rate_limit = rate_limit
         self.episodic = options.flag(episodic, "episodic")
-        self.schema = Schema(fields, episodic=self.episodic)
+        self.schema = Schema(fields, episodic=self.episodic, most=self.MAX_FIELDS)
         self.capacity = options.whole(capacity, "capacity", 1 + self.schema.has_next, native.MAX_CAPACITY)
         self.eviction = options.one_of(eviction, "eviction", ["fifo", "reservoir"])
         self.min_size = options.whole(min_size, "min_size, which cannot exceed the capacity,", 0, self.capacity)
@@ -125,8 +126,8 @@ class BufferSpec:
             raise InvalidInput(f"a row takes at most {self.MAX_ROW_BYTES:,} bytes, but these fields take {row:,}.")
         if row * self.capacity > MAX_BUFFER_BYTES:
             raise InvalidInput(f"{self.capacity:,} rows of {row:,} bytes fit no machine. Lower the capacity.")
-        if len(json.dumps(self.to_json())) > MAX_DESCRIPTION:
-            raise InvalidInput("the fields' names take over 1 MB together. Shorten them.")
+        if len(json.dumps(self.to_json())) > self.MAX_NAME_BYTES:
+            raise InvalidInput(f"the fields' names take over {self.MAX_NAME_BYTES >> 20} MB together. Shorten them.")
 
     def new_ring(self, *, keeps_newest: bool = False) -> native.Ring:
         """The layout, not yet mapped."""
@@ -205,3 +206,4 @@ class WeightsSpec(BufferSpec):
     """The ring behind a set of weights, whose one row is a whole model."""
 
     MAX_ROW_BYTES = 1 << 34
+    MAX_FIELDS, MAX_NAME_BYTES = MAX_ARRAYS + 1, MAX_DESCRIPTION  # the one more says when it was published
