@@ -6,7 +6,7 @@ from typing import Literal
 
 from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
-from shm_replay.replay.batch import Batch, FromJax, format_of, leaves_of
+from shm_replay.replay.batch import Batch, format_of, has_passed_jax, leaves_of
 from shm_replay.replay.joining import Combined, check_alike, concatenate, side_by_side
 
 
@@ -14,7 +14,7 @@ def combine(batches: Iterable[Batch], *, by: Literal["rows", "features", "list"]
     """One batch from one batch for each body. Two arrays of (4, 3) give (8, 3), (4, 6), or a list of both."""
     options.one_of(by, "by", ["rows", "features", "list"])
     parts = tuple(batches) if isinstance(batches, Iterable) else ()
-    if not parts or not all(isinstance(part, Batch) and not isinstance(part, FromJax) for part in parts):
+    if not parts or not all(isinstance(part, Batch) and not has_passed_jax(part) for part in parts):
         raise InvalidInput(
             f"combine() takes a list of batches, one from each body's reader, but got {reprlib.repr(batches)}. "
             "Call it before to_tensors() or JAX."

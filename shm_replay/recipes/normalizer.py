@@ -14,7 +14,7 @@ import numpy as np
 from shm_replay.errors import InvalidInput
 from shm_replay.recipes.arrays import AnyBatch, arrays_of, copies_of, on_each_body, paths_within, rebuilt
 from shm_replay.replay import options
-from shm_replay.replay.batch import Batch, FromJax, format_of
+from shm_replay.replay.batch import Batch, format_of, has_passed_jax
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.internal import spec_of
 from shm_replay.replay.schema.fields import Leaf
@@ -118,7 +118,7 @@ class Normalizer:
         """A new batch whose field and next value are normalised, both with the same moments."""
         arrays = arrays_of(batch, "normalize_batch()")
         paths_within(arrays, self._field, "normalize_batch()")
-        form = format_of(batch) if isinstance(batch, Batch) and not isinstance(batch, FromJax) else None
+        form = format_of(batch) if isinstance(batch, Batch) and not has_passed_jax(batch) else None
         _, means, stds = self._current()
         for leaf, mean, std in zip(self._leaves, means, stds, strict=True):
             for path in copies_of(leaf.path, self._field, arrays):

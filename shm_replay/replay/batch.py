@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,7 +92,10 @@ class Batch(Mapping[str, Any]):
     @property
     def size(self) -> int:
         """The number of rows. `len` is the number of fields, as for any mapping."""
-        return len(self.ids)
+        try:
+            return len(self.ids)
+        except AttributeError:  # see has_passed_jax
+            return len(self.weights)
 
     @property
     def info(self) -> dict[str, Array]:
@@ -109,6 +112,8 @@ class Batch(Mapping[str, Any]):
         return leaves_by_name(self._arrays)
 
     def _with_arrays(self, arrays: dict[str, Any], form: BatchFormat | None) -> Self:
+        if has_passed_jax(self):
+            return _without_ids(type(self), arrays, _beside_the_arrays(self))
         rows = arrays, self.ids, self.weights, self._headers, form or self._format
         return _assemble(type(self), rows, getattr(self, "__dict__", {}))
 
@@ -137,17 +142,31 @@ class Batch(Mapping[str, Any]):
         return self._with_arrays(self._arrays, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if has_passed_jax(self):
+            return _without_ids, (type(self), self._arrays, _beside_the_arrays(self))
         rows = self._arrays, self.ids, self.weights, self._headers, self._format
         if type(self) is Batch:
             return Batch, rows
         return _assemble, (type(self), rows, {name: value for name, value in vars(self).items() if name != "_lender"})
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name == "ids" or (name in ("info", "parts", "source") and has_passed_jax(self)):
+                raise AttributeError(
+                    f"a batch that has passed through JAX has no {name}. Take it from the batch as it was sampled."
+                )
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
     def __repr__(self) -> str:
+        return f"<Batch from JAX: {self._arrays!r}>" if has_passed_jax(self) else self._summary()
+
+    def _summary(self) -> str:
         arrays = ", ".join(f"{name}: {array.dtype}{list(array.shape)}" for name, array in self._leaves().items())
         return f"<Batch of {self.size}: {arrays}>"
 
     def __str__(self) -> str:
-        if self._format.recurrent:
+        if has_passed_jax(self) or self._format.recurrent:
             return repr(self)
         return batch_text(self.size, self._leaves(), self.ids, self.weights)
 
@@ -183,7 +202,7 @@ class RecurrentBatch(Batch):
         arrays = state["_arrays"]
         RecurrentBatch.__init__(self, with_arrays(state["_rows"], arrays, recurrent_format(arrays)), state["lengths"])
 
-    def __repr__(self) -> str:
+    def _summary(self) -> str:
         return f"<RecurrentBatch of {self.size} episodes: {', '.join(self._arrays)}>"
 
 
@@ -225,6 +244,8 @@ def _header_part(batch: Batch, name: str) -> Array:
 @functools.singledispatch
 def batch_behind(given: object) -> Batch | None:
     """The batch that knows where these rows are from, or None if this is no batch. Tensors register theirs."""
+    if isinstance(given, Batch) and has_passed_jax(given):
+        raise InvalidInput("a batch that has passed through JAX has no ids. Pass the batch as it was sampled.")
     return given if isinstance(given, Batch) else None
 
 
@@ -234,37 +255,27 @@ _known_to_jax: set[type] = set()
 _introducing = threading.Lock()
 
 
+def has_passed_jax(batch: Batch) -> bool:
+    """What JAX makes of a batch has no ids, because JAX would cut them to 32 bits and so name other rows."""
+    return not hasattr(batch, "ids")
+
+
+def _without_ids(kind: type[B], arrays: dict[str, Any], beside: dict[str, Any]) -> B:
+    """Of the same class as what went in, which JAX takes for part of a tree's structure."""
+    batch = kind.__new__(kind)
+    batch._arrays = arrays
+    for name, value in beside.items():
+        setattr(batch, name, value)
+    if "jax" in sys.modules and kind not in _known_to_jax:
+        _introduce_to_jax(kind)
+    return batch
+
+
 class FromJax(Batch):
-    """What JAX makes of a batch. It has no ids, because JAX would cut them to 32 bits and so name other rows."""
+    """As version 0.1.0 pickled a batch that had passed through JAX."""
 
-    def __init__(self, arrays: dict[str, Any], beside: dict[str, Any]) -> None:
-        self._arrays = arrays
-        for name, value in beside.items():
-            setattr(self, name, value)
-
-    @property
-    def size(self) -> int:
-        return len(self.weights)
-
-    def _with_arrays(self, arrays: dict[str, Any], form: BatchFormat | None) -> Self:
-        return type(self)(arrays, _beside_the_arrays(self))
-
-    def __getattr__(self, name: str) -> NoReturn:
-        hint = " Take it from the batch as it was sampled." if name in ("ids", "info", "parts", "source") else ""
-        raise AttributeError(f"a batch that has passed through JAX has no {name}.{hint}")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FromJax, (self._arrays, _beside_the_arrays(self))
-
-    def __repr__(self) -> str:
-        return f"<Batch from JAX: {self._arrays!r}>"
-
-    __str__ = __repr__
-
-
-@batch_behind.register
-def _(given: FromJax) -> NoReturn:
-    raise InvalidInput("a batch that has passed through JAX has no ids. Pass the batch as it was sampled.")
+    def __new__(cls, arrays: dict[str, Any], beside: dict[str, Any]) -> Any:
+        return _without_ids(RecurrentBatch if "lengths" in beside else Batch, arrays, beside)
 
 
 def _beside_the_arrays(batch: Batch) -> dict[str, Any]:
@@ -277,8 +288,10 @@ def _introduce_to_jax(kind: type) -> None:
     from jax.tree_util import register_pytree_node
 
     with _introducing:
-        for each in {FromJax, kind} - _known_to_jax:
+        if kind not in _known_to_jax:
             register_pytree_node(
-                each, lambda batch: ((batch._arrays, _beside_the_arrays(batch)), None), lambda _, kept: FromJax(*kept)
+                kind,
+                lambda batch: ((batch._arrays, _beside_the_arrays(batch)), None),
+                lambda _, kept: _without_ids(kind, *kept),
             )
-            _known_to_jax.add(each)
+            _known_to_jax.add(kind)

@@ -51,7 +51,7 @@ class Combined(Batch):
         join = np.column_stack if self._widths() else np.concatenate
         return {name: join([part.info[name] for part in self.parts]) for name in self.parts[0].info}
 
-    def __repr__(self) -> str:
+    def _summary(self) -> str:
         sizes = " + ".join(str(part.size) for part in self.parts)
         return f"<Combined batch of {sizes}: {', '.join(self._leaves())}>"
 

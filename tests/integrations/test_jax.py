@@ -1,5 +1,7 @@
 """JAX's threads do not survive a fork, which other tests use, so this runs in a process of its own."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -58,6 +60,16 @@ def _use_with_jax(_, buffer, recurrent):
     last_reward = jax.jit(lambda batch: batch["solo"]["rewards"][0, batch.lengths[0] - 1, 0, 0])
     assert last_reward(episode) == episode["solo"]["rewards"][0, 2, 0, 0]
     assert last_reward(recipes.combine([episode, episode])) == last_reward(episode)
+
+    for drawn in (reader.sample(4), mixed, episode, recipes.combine([episode, episode])):
+        image = jax.device_put(drawn)
+        for same in (image, jax.jit(lambda batch: batch)(drawn), pickle.loads(pickle.dumps(image))):
+            assert jax.tree.structure(same) == jax.tree.structure(drawn)
+            assert jax.tree.all(jax.tree.map(np.array_equal, drawn, same))
+        carried, _ = jax.lax.scan(lambda batch, _: (batch, None), drawn, length=2)
+        assert (type(carried), carried.size) == (type(drawn), drawn.size)
+    stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), reader.sample(4), jax.device_put(reader.sample(4)))
+    assert jax.vmap(errors)(stacked).shape == (2, 4)
 
 
 def test_batches_pass_to_jax_as_they_are(manager, children):

@@ -7,12 +7,14 @@ memory has finished when its call returns, so nothing is reused under a live ten
 import copy
 import functools
 import reprlib
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, overload
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.batch import Batch, batch_behind, has_leaf, leaf_named, with_arrays
@@ -20,6 +22,27 @@ from shm_replay.replay.joining import Combined, parted
 from shm_replay.replay.schema.values import Array
 
 Device = torch.device | str | int | None
+
+_WITH_THE_FIELDS, _ON_THE_CPU = ("weights", "lengths"), ("ids", "source")
+_BESIDE = "\0beside"  # no field has this name
+# What the module that moves a batch, and the one that splits it among devices, must do alike to these.
+_REBUILDERS = {
+    "torch.distributed.utils": _WITH_THE_FIELDS,
+    "torch.nn.parallel.scatter_gather": _WITH_THE_FIELDS + _ON_THE_CPU,
+}
+
+
+class _Unseen:
+    """What PyTorch passes on as it is. All are equal, so that all of a reader's batches have one structure."""
+
+    def __init__(self, value: dict[str, Any]) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Unseen)
+
+    def __hash__(self) -> int:
+        return 0
 
 
 class TensorBatch(dict[str, Any]):
@@ -36,33 +59,61 @@ class TensorBatch(dict[str, Any]):
     source: Tensor
     _rows: Batch  # the batch without its arrays
 
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        if (parcel := super().pop(_BESIDE, None)) is not None:
+            moved, kept = parcel
+            vars(self).update(kept.value, **moved)
+            vars(self).update({name: moved[name].cpu() for name in moved.keys() & _ON_THE_CPU})
+
+    def items(self) -> Any:
+        """DataParallel and DDP rebuild a dict from its items, so they alone get one more, with what lies beside."""
+        caller = None if torch.compiler.is_compiling() else sys._getframe(1).f_globals.get("__name__")
+        if caller not in _REBUILDERS:
+            return super().items()
+        kept = self._beside()
+        moved = {name: kept.pop(name) for name in _REBUILDERS[caller] if name in kept}
+        return [*super().items(), (_BESIDE, (moved, _Unseen(kept)))]
+
+    def _beside(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "parts"}
+
+    def _whole(self, wanted: str) -> Batch:
+        if not np.array_equal(self.ids.numpy(force=True), self._rows.ids):
+            raise AttributeError(f"these are only some of a batch's rows, and have no {wanted}. Ask the whole batch.")
+        return self._rows
+
     @property
     def size(self) -> int:
         """The number of rows. `len` is the number of fields."""
-        return self._rows.size
+        return len(self.ids)
 
     @property
     def info(self) -> dict[str, Array]:
         """As `Batch.info`, in numpy."""
-        return self._rows.info
+        return self._whole("info").info
 
     @functools.cached_property
     def parts(self) -> tuple["TensorBatch", ...]:
         """A combined batch's parts, on its device. They are moved only when they are asked for."""
-        if not isinstance(self._rows, Combined):
+        if not isinstance(whole := self._whole("parts"), Combined):
             raise AttributeError("only a batch of MixIn, Mixture or combine() has parts.")
-        return tuple(to_tensors(part, self.weights.device) for part in self._rows.parts)
+        return tuple(to_tensors(part, self.weights.device) for part in whole.parts)
 
     def to(self, device: Device, *, non_blocking: bool = False) -> Self:
         """The same batch on another device."""
         target = as_device(device)
         return self._with_each(lambda tensor: tensor.to(target, non_blocking=non_blocking))
 
+    def pin_memory(self) -> Self:
+        """The same batch in pinned memory, with its weights. A DataLoader calls it."""
+        return self._with_each(Tensor.pin_memory)
+
     def _with_each(self, function: Callable[[Tensor], Tensor]) -> Self:
         result = copy.copy(self)
         vars(result).pop("parts", None)
         result.update({name: map_tensors(function, node) for name, node in self.items()})
-        for name in vars(self).keys() & {"weights", "lengths"}:
+        for name in vars(self).keys() & _WITH_THE_FIELDS:
             setattr(result, name, function(getattr(self, name)))
         return result
 
@@ -90,6 +141,34 @@ class TensorBatch(dict[str, Any]):
 @batch_behind.register
 def _(given: TensorBatch) -> Batch:
     return given._rows
+
+
+def _flatten(batch: TensorBatch) -> tuple[list[Any], Any]:
+    kept = batch._beside()
+    beside = {name: kept.pop(name) for name in (*_WITH_THE_FIELDS, *_ON_THE_CPU) if name in kept}
+    return [*batch.values(), *beside.values()], (tuple(batch), tuple(beside), _Unseen(kept))
+
+
+def _flatten_with_keys(batch: TensorBatch) -> tuple[list[tuple[Any, Any]], Any]:
+    children, context = _flatten(batch)
+    keys = [*map(pytree.MappingKey, context[0]), *map(pytree.GetAttrKey, context[1])]
+    return list(zip(keys, children, strict=True)), context
+
+
+def _unflatten(children: Iterable[Any], context: Any) -> TensorBatch:
+    (fields, beside, kept), children = context, list(children)
+    batch = TensorBatch(zip(fields, children, strict=False))
+    vars(batch).update(kept.value, **dict(zip(beside, children[len(fields) :], strict=True)))
+    return batch
+
+
+pytree.register_pytree_node(
+    TensorBatch,
+    _flatten,
+    _unflatten,
+    serialized_type_name="shm_replay.TensorBatch",
+    flatten_with_keys_fn=_flatten_with_keys,
+)
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], node: Any) -> Any:

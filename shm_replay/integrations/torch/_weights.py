@@ -1,13 +1,14 @@
 """A module's state_dict, published by a learner and pulled by samplers."""
 
 import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor, nn
 
 from shm_replay.errors import InvalidInput
 from shm_replay.integrations.torch._tensors import to_tensors
-from shm_replay.replay.weights import Snapshot, Weights
+from shm_replay.replay.weights import Snapshot, Weights, published_fields
 
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
@@ -15,7 +16,7 @@ _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 class ModuleWeights:
     """Ties a module, on any device, to a set of weights. `version` is the last one published or loaded, or 0.
 
-    A learner's module may be compiled or data-parallel while the samplers' are not.
+    A learner's module, or any part of it, may be compiled or data-parallel while the samplers' are not.
     """
 
     def __init__(self, weights: Weights, module: nn.Module) -> None:
@@ -32,8 +33,24 @@ class ModuleWeights:
     def publish(self, *, timeout: float | None = None) -> int:
         """Publish the module's parameters and buffers, and return the version."""
         state = self._module.state_dict()
-        self.version = self._weights.publish({name: state[key] for name, key in _keys(state).items()}, timeout=timeout)
+        keys = self._keys_like(state, published_fields(self._weights) or {})
+        self.version = self._weights.publish({name: state[key] for name, key in keys.items()}, timeout=timeout)
         return self.version
+
+    def _keys_like(self, state: dict[str, Any], published: Mapping[str, Any]) -> dict[str, str]:
+        """Weights that version 0.1.0 saved still have the "module." of each data-parallel part in their names."""
+        keys = _keys(state)
+        if keys.keys() == published.keys():
+            return keys
+        parts = self._module.named_modules(remove_duplicate=False)
+        wrappers = [name.replace("_orig_mod.", "") for name, part in parts if isinstance(part, _PARALLEL)]
+        for wrapper in reversed(wrappers):  # the innermost first
+            inner = f"{wrapper.removesuffix('._orig_mod')}.module."
+            keys = {
+                inner.removesuffix("module.") + name.removeprefix(inner) if name.startswith(inner) else name: key
+                for name, key in keys.items()
+            }
+        return keys
 
     def pull(self) -> bool:
         """Load the newest version into the module, and return whether there was a newer one. Never waits."""
@@ -48,7 +65,7 @@ class ModuleWeights:
 
     def _load(self, snapshot: Snapshot) -> None:
         state = self._module.state_dict()
-        keys, tensors = _keys(state), to_tensors(snapshot)
+        keys, tensors = self._keys_like(state, snapshot), to_tensors(snapshot)
         # load_state_dict would load what fits before it raised, and leave a mixture of two versions.
         ours = {name: tuple(state[key].shape) for name, key in keys.items() if not nn.parameter.is_lazy(state[key])}
         theirs = {name: tuple(getattr(tensor, "shape", ())) for name, tensor in tensors.items()}

@@ -56,7 +56,7 @@ class Reader(ReadHandle):
         return self._annotate(ids.ravel(), tuple(map(arrays.get, self._spec.annotations)), options.seconds(timeout))
 
     def _ids_in(self, given: Any, verb: str) -> Any:
-        if (batch := given if type(given) is Batch else batch_behind(given)) is None:
+        if (batch := given if type(given) is Batch and hasattr(given, "ids") else batch_behind(given)) is None:
             return given
         own = self._origin.buffer
         for _, origin in batch._headers:
