@@ -48,6 +48,14 @@ def test_layout_and_padding(manager, lengths, time, contiguous):
             assert array.flags.c_contiguous or not contiguous
 
 
+def test_available_actions_of_none_allow_all(manager):
+    policies = POLICIES | {"solo": POLICIES["solo"] | {"avail_acts": None}}
+    given = {name: own | {"avail_acts": None} for name, own in episodes([4, 2]).items()}
+    batch = stored(create(manager, policies), given)
+    np.testing.assert_array_equal(batch["team"]["avail_acts"], np.ones((3, T + 1, 2, 4), np.float32), strict=True)
+    assert ["avail_acts" in own for own in batch.values()] == [True, False, False]
+
+
 def test_the_shapes_of_a_drawn_batch(manager):
     buffer = create(manager)
     ids = RecurrentWriter(buffer).extend(episodes([4, 2, 3]))

@@ -64,7 +64,7 @@ def _policy(name: str, given: object) -> Policy:
         return options.whole(settings.get(key), f'"{key}" of {subject}', 1)
 
     def flag(key: str) -> bool:
-        return options.flag(settings.get(key, False), f'"{key}" of {subject}')
+        return options.flag(False if settings.get(key) is None else settings[key], f'"{key}" of {subject}')
 
     widths: tuple[int, ...] = ()
     if (discrete := settings.get("discrete")) is not None:

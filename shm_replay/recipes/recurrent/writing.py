@@ -34,6 +34,8 @@ class _PolicyEpisodes:
             raise InvalidInput(
                 f"{self._subject} takes a mapping of {quoted(known)}, but extend() got {reprlib.repr(given)}."
             )
+        if "avail_acts" not in known and given.get("avail_acts", 0) is None:
+            given = {key: value for key, value in given.items() if key != "avail_acts"}
         for key in given:
             if key not in known:
                 raise InvalidInput(f"{self._subject} has no field {key!r}. {choices(key, known, 'fields')}")
@@ -98,9 +100,11 @@ class _PolicyEpisodes:
 
     def _values(self, key: str, series: Series, is_real: Array) -> Array:
         """As (time, episode, [agent,] dim), from any of the accepted forms."""
-        array = self._array(key)
         leading = is_real.shape + (() if series.agents is None else (series.agents,))
         wanted = (*leading, series.width)
+        if key == "avail_acts" and self._given[key] is None:
+            return np.ones(wanted, bool)
+        array = self._array(key)
         shaped = array[..., None] if array.shape == leading else array
         parts = len(self._policy.widths) if key == "acts" else 0
         # If each part has only one action, indexes and one-hots have one shape, and are all 0 and all 1.
