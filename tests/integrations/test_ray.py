@@ -4,10 +4,12 @@ import json
 import os
 import re
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from uv import find_uv_bin
 
 import shm_replay as sr
 from shm_replay.integrations.ray.ledger import Ledger
@@ -301,9 +303,20 @@ def test_the_nodes_get_what_the_targets_can_import_and_nothing_else(project):
     assert "\x1b" not in done.stdout
 
 
-def test_a_file_that_was_not_copied_is_explained(project):
+def test_samplers_run_under_uv(project):
+    project.configure([project.group("hang", args={})])
+    project.config.with_name("agent.py").write_text("def run(context): print('under uv')")
+    (project.folder / "pyproject.toml").write_text('[project]\nname = "agent"\nversion = "0"')
+    uv = [find_uv_bin(), "run", "--offline", "--no-cache", "--no-project", "--python", sys.executable]
+    project.command = project.sandbox.command(*uv, "--directory", project.folder, *COMMAND)
+    done = project.call("run", project.config, "--set=samplers.0.target=agent.py:run")
+    assert (done.returncode, "under uv" in done.stdout) == (0, True), done.stderr
+
+
+@pytest.mark.parametrize("ignored", [".gitignore", ".rayignore"])
+def test_a_file_that_was_not_copied_is_explained(project, ignored):
     project.configure([project.group("hang")])
-    project.config.with_name(".gitignore").write_text("neighbour.py")
+    project.config.with_name(ignored).write_text("neighbour.py")
     assert f"No module named 'neighbour'. The node {project.sandbox.node} has only" in project.call().stderr
 
 

@@ -203,6 +203,8 @@ def _drive(plan: ClusterPlan, token: str, specs: Any, commands: Any, channel: so
     # Ray reads these as it is imported. It would drop samplers' lines that differ only in numbers, and colour a file.
     os.environ.setdefault("RAY_DEDUP_LOGS", "0")
     os.environ.setdefault("RAY_COLOR_PREFIX", "0")
+    # Under `uv run` it would start workers through uv too, and refuse a folder without the project's pyproject.toml.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     from shm_replay.launch.remote.driver import Driver
 
     Driver(plan, token, specs, received, channel).run()
