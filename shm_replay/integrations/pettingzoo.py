@@ -83,7 +83,7 @@ def fields(
     if options.flag(state, "state"):
         if getattr(env, "state_space", None) is None:
             raise InvalidInput(_NO_STATE.format(env))
-        common["state"] = field_for(env.state_space, next=True, compress=compress)
+        common["state"] = field_for(env.state_space, "state", next=True, compress=compress)
     action_mask = options.flag(action_mask, "action_mask")
     policies: dict[str, dict[str, Node]] = {}
     first: dict[str, Hashable] = {}
@@ -91,8 +91,8 @@ def fields(
         if not isinstance(policy, str):
             raise InvalidInput(f"a policy's name is a string, but agents= gives {policy!r} for {agent!r}.")
         own = {
-            "obs": field_for(env.observation_space(agent), next=True, compress=compress),
-            "action": field_for(env.action_space(agent)),
+            "obs": field_for(env.observation_space(agent), "obs", next=True, compress=compress),
+            "action": field_for(env.action_space(agent), "action"),
             "reward": Field("float32"),
             **({MASK: _mask_field(env.action_space(agent), agent)} if action_mask else {}),
             **common,

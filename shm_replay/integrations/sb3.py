@@ -14,6 +14,7 @@ from gymnasium import spaces
 
 from shm_replay.errors import Damaged, InvalidInput
 from shm_replay.extras import importing
+from shm_replay.integrations._sb3_arrays import ReadOnlyDict, read_only, refuse_edit
 from shm_replay.integrations._sb3_storage import Storage, name_of_run
 from shm_replay.integrations._spaces import field_for
 from shm_replay.replay import options
@@ -98,7 +99,7 @@ class SharedReplayBuffer(ReplayBuffer):
     def _lay_out(self) -> None:
         space = self.observation_space
         self._keys = list(space.spaces) if isinstance(space, spaces.Dict) else None
-        obs: Any = field_for(space)
+        obs: Any = field_for(space, "obs")
         self._obs_fields: list[Field] = list(obs.values()) if self._keys else [obs]
         if not all(isinstance(field, Field) for field in self._obs_fields):
             raise InvalidInput(f"Stable-Baselines3 takes no nested spaces, but got {space}. Flatten it.")
@@ -194,8 +195,9 @@ class SharedReplayBuffer(ReplayBuffer):
         """SB3 resets environments without telling its buffer, as in a second learn(). No return may span that."""
         differs = np.zeros(self.n_envs, bool)
         for array, expected in zip(obs, self._expected, strict=True):
-            rows = np.dtype((np.void, len(expected) // self.n_envs))
-            differs |= np.frombuffer(array, rows) != np.frombuffer(expected, rows)
+            if expected:  # else its Box is empty
+                rows = np.dtype((np.void, len(expected) // self.n_envs))
+                differs |= np.frombuffer(array, rows) != np.frombuffer(expected, rows)
         cut_streams(writer, differs)
 
     # Sampling
@@ -253,9 +255,9 @@ class SharedReplayBuffer(ReplayBuffer):
     def _obs_tensors(self, obs: Any, env: VecNormalize | None) -> Any:
         shape: Any = self.obs_shape
         if self._keys is None:
-            normalized: Any = self._normalize_obs(obs.reshape(-1, *shape), env)
+            normalized: Any = self._normalize_obs(obs.reshape(len(obs), *shape), env)
             return self._tensor(normalized)
-        normalized = self._normalize_obs({key: obs[key].reshape(-1, *shape[key]) for key in self._keys}, env)
+        normalized = self._normalize_obs({key: obs[key].reshape(len(obs[key]), *shape[key]) for key in self._keys}, env)
         return {key: self._tensor(array) for key, array in normalized.items()}
 
     # What SB3's own buffers have as attributes
@@ -283,42 +285,27 @@ class SharedReplayBuffer(ReplayBuffer):
         self._refuse_change("full", value)
 
     def _refuse_change(self, name: str, value: int) -> None:
-        if self._storage and value != getattr(self, name):
+        if value != (getattr(self, name) if self._storage else 0):
             raise InvalidInput(f"{name} follows from what is stored, and cannot be set. To empty it, call reset().")
 
     def _view(self, name: str, shape: Any = ()) -> Any:
         if isinstance(shape, dict):
-            return {key: self._view(f"{name}/{key}", each) for key, each in shape.items()}
-        return self._open().column(name).reshape(self.buffer_size, self.n_envs, *shape)
+            return ReadOnlyDict({key: self._view(f"{name}/{key}", each) for key, each in shape.items()})
+        return read_only(self._open().column(name).reshape(self.buffer_size, self.n_envs, *shape))
 
-    @property
-    def observations(self) -> Any:  # type: ignore[override]
-        return self._view("obs", self.obs_shape)
-
-    @property
-    def next_observations(self) -> Any:  # type: ignore[override]
-        return self._view("next_obs", self.obs_shape)
-
-    @property
-    def actions(self) -> Any:  # type: ignore[override]
-        return self._view("action", (self.action_dim,))
-
-    @property
-    def rewards(self) -> Any:  # type: ignore[override]
-        return self._view("reward")
-
-    @property
-    def dones(self) -> Any:  # type: ignore[override]
+    def _dones(self) -> Any:
         dones = (self._view("terminated") | self._view("truncated")).astype(np.float32)
-        # With that option learn() marks the last step as done, lest the reset replace its next_obs. Here it cannot.
-        dones.flags.writeable = self.optimize_memory_usage
-        return dones
+        # With optimize_memory_usage, learn() marks the last step as done, lest a reset replace its next_obs.
+        # Here none can, so that one edit is let fall.
+        is_for_learn = any(frame.f_code is OffPolicyAlgorithm._setup_learn.__code__ for frame in _callers())
+        return dones if is_for_learn else read_only(dones)
 
-    @property
-    def timeouts(self) -> Any:  # type: ignore[override]
-        timeouts = self._view("truncated").astype(np.float32)
-        timeouts.flags.writeable = False
-        return timeouts
+    observations: Any = property(lambda self: self._view("obs", self.obs_shape), refuse_edit)
+    next_observations: Any = property(lambda self: self._view("next_obs", self.obs_shape), refuse_edit)
+    actions: Any = property(lambda self: self._view("action", (self.action_dim,)), refuse_edit)
+    rewards: Any = property(lambda self: self._view("reward"), refuse_edit)
+    dones: Any = property(_dones, refuse_edit)
+    timeouts: Any = property(lambda self: read_only(self._view("truncated").astype(np.float32)), refuse_edit)
 
     # Pickling, which is how SB3 saves a buffer
 

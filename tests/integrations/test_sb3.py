@@ -267,10 +267,88 @@ def test_refusals_change_nothing():
         buffer.add([[7]], [[8]], np.zeros((2, 1)), [0], [False], [{}])
     with pytest.raises(sr.InvalidInput, match="reset"):
         buffer.pos = 0
-    for name in ARRAYS:
-        with pytest.raises(ValueError, match="read-only"):
-            getattr(buffer, name)[0] = 1
     assert spans(counting(buffer, [1])) == {0: 2, 1: 2}
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+@pytest.mark.parametrize("optimized", [False, True])
+def test_every_edit_of_an_array_is_refused_with_the_cause(name, optimized):
+    buffer = counting(SharedReplayBuffer(9, NUMBER, NUMBER, "cpu", 1, optimized, not optimized), range(3))
+    before = np.array(getattr(buffer, name))
+    edits = [
+        lambda array: array.__setitem__(0, 1),
+        lambda array: array[:2].__setitem__(..., 1),
+        lambda array: array.__iadd__(1),
+        lambda array: np.clip(array, 5, 6, out=array),
+        lambda array: np.add.at(array, 0, 1),
+        lambda array: setattr(buffer, name, array + 1),
+    ]
+    for edit in edits:
+        with pytest.raises(sr.InvalidInput, match="read-only: other processes"):
+            edit(getattr(buffer, name))
+    with pytest.raises(ValueError, match="read-only"):
+        getattr(buffer, name).fill(1)
+    array = getattr(buffer, name)
+    for own in (array.copy(), array + 0, array[[0, 1]], pickle.loads(pickle.dumps(array))):
+        own[0] = 7
+        assert (own[0] == 7).all()
+    assert_same(np.array(getattr(buffer, name)), before)
+
+
+def test_a_dict_of_arrays_cannot_be_edited_either():
+    buffer = SharedReplayBuffer(9, DICT, CHOICE)
+    with pytest.raises(sr.InvalidInput, match="read-only"):
+        buffer.observations["vector"] = np.ones((9, 1, 3))
+    with pytest.raises(sr.InvalidInput, match="read-only"):
+        buffer.next_observations["vector"][0] = 1
+
+
+def test_an_empty_box_is_stored_and_saved_as_sb3_does_it():
+    space = spaces.Dict({"vector": VECTOR, "nothing": spaces.Box(-1, 1, (0,))})
+    ours, theirs = (kind(9, space, CHOICE, "cpu", 2) for kind in (SharedReplayBuffer, DictReplayBuffer))
+    for step in range(6):
+        obs = {"nothing": np.zeros((2, 0)), "vector": np.full((2, 3), step)}
+        for buffer in (ours, theirs):
+            buffer.add(obs, obs, np.ones(2), np.ones(2), np.zeros(2), [{}] * 2)
+    for buffer in (ours, pickle.loads(pickle.dumps(ours))):
+        assert_same(draw(buffer), draw(theirs))
+
+
+def _collect_as_cleanrl_does(kind, obs_space, action_space, **settings):
+    """Its scripts step a Gymnasium vector environment, and hand over its dict of infos and only the terminations."""
+    make = lambda: gym.wrappers.TimeLimit(Noise(obs_space, action_space), 7)  # noqa: E731
+    envs = gym.vector.SyncVectorEnv([make] * settings.get("n_envs", 1), autoreset_mode="SameStep")
+    obs, _ = envs.reset(seed=0)
+    if obs_space.dtype == np.float64:
+        envs.single_observation_space = copy.deepcopy(obs_space)
+        envs.single_observation_space.dtype = np.float32
+    spaces_given = envs.single_observation_space, envs.single_action_space
+    buffer = kind(100, *spaces_given, torch.device("cpu"), handle_timeout_termination=False, **settings)
+    envs.action_space.seed(0)
+    for _ in range(60):
+        actions = envs.action_space.sample()
+        next_obs, rewards, terminations, truncations, infos = envs.step(actions)
+        real_next_obs = next_obs.copy()
+        for index in np.flatnonzero(truncations):
+            real_next_obs[index] = infos["final_obs"][index]
+        buffer.add(obs, real_next_obs, actions, rewards, terminations, infos)
+        obs = next_obs
+    return buffer
+
+
+@pytest.mark.parametrize(
+    ("obs", "action", "settings"),
+    [
+        (VECTOR, CHOICE, {}),
+        (spaces.Box(-5, 5, (3,), np.float64), VECTOR, {"n_envs": 3}),
+        (IMAGE, CHOICE, {"optimize_memory_usage": True}),
+    ],
+)
+def test_a_cleanrl_script_changes_only_its_import(obs, action, settings):
+    ours = _collect_as_cleanrl_does(SharedReplayBuffer, obs, action, **settings)
+    # With optimize_memory_usage, SB3's own loses the last observation of each episode.
+    theirs = _collect_as_cleanrl_does(ReplayBuffer, obs, action, **settings | {"optimize_memory_usage": False})
+    assert_same(draw(ours), draw(theirs))
 
 
 @pytest.mark.parametrize(
