@@ -107,7 +107,17 @@ def test_the_launcher_and_the_commands_load_no_extra():
         "for each in pkgutil.iter_modules(shm_replay.cli.__path__, 'shm_replay.cli.'): importlib.import_module(each[1])"
     )
     assert "click" in loaded
-    assert not loaded & {"jax", "matplotlib", "minari", "pettingzoo", "ray", "stable_baselines3", "torch"}
+    assert not loaded & {
+        "h5py",
+        "jax",
+        "matplotlib",
+        "minari",
+        "pettingzoo",
+        "pyarrow",
+        "ray",
+        "stable_baselines3",
+        "torch",
+    }
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -10,15 +10,21 @@ from shm_replay import Buffer, Manager, attach
 from shm_replay.cli.looking import split_names
 from shm_replay.cli.reports import json_option, write_json
 from shm_replay.cli.wording import examples
-from shm_replay.errors import Closed, InvalidInput, NotFound
+from shm_replay.errors import Closed, InvalidInput, NotFound, quoted
 from shm_replay.replay import options
 from shm_replay.replay.internal import store_of
 from shm_replay.replay.schema.paths import name_of, walk
 from shm_replay.terminal import printable
 
+if TYPE_CHECKING:
+    from shm_replay.datasets.importing import Imported
+    from shm_replay.datasets.layouts.recognition import LayoutName
+
 _EXAMPLES = examples(
     "shm-replay import demos.npz cartpole/policy_0",
     "shm-replay import demos.tsv checkpoint.npz --episodic --map time=-",
+    "shm-replay import hopper.hdf5 hopper.npz --episodic",
+    "shm-replay import 'episodes/*.npz' cartpole/policy_0 --layout drq",
     "shm-replay import D4RL/door/human-v2 door.npz",
     "shm-replay import ./demos-v0 cartpole/policy_0 --map infos=-",
 )
@@ -31,6 +37,11 @@ _EXAMPLES = examples(
     "--columns", metavar="NAME,...", callback=split_names, help="A text file's columns in order; - skips one."
 )
 @click.option("--map", "renames", metavar="OLD=NEW", multiple=True, help="Rename a column, or skip it with OLD=-.")
+@click.option(
+    "--layout",
+    type=click.Choice(["transitions", "d4rl", "imitation", "rlds", "dreamer", "drq"]),
+    help="Which row has a step's action, reward and next obs, where the columns leave doubt.",
+)
 @click.option(
     "--on-gap",
     type=click.Choice(["refuse", "cut"]),
@@ -49,6 +60,7 @@ def command(
     target: str,
     columns: list[str] | None,
     renames: tuple[str, ...],
+    layout: "LayoutName | None",
     on_gap: Literal["refuse", "cut"],
     keep_last: bool,
     timeout: float | None,
@@ -58,31 +70,35 @@ def command(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Read steps from an .npz, text or a Minari dataset.
+    """Read steps from data files or a Minari dataset.
 
-    For Minari, FILE is a dataset's folder or its local id; nothing is downloaded.
+    FILE is an .npz, HDF5, Parquet, JSON Lines or text, a folder of such files, or a pattern in quotes. For Minari it
+    is a dataset's folder or its local id; nothing is downloaded.
 
     TARGET is a live buffer, as RUN/BUFFER, or a new checkpoint, whose name ends in .npz and whose fields come from
     the file. Text without a header has obs, action, reward, next obs, done and weight on each line, with tabs
     between them and commas within vectors. If any step is bad, nothing is imported.
     """
-    from shm_replay.datasets import describe_file, import_file
+    from shm_replay.datasets import describe_file
+    from shm_replay.datasets.importing import import_steps
     from shm_replay.datasets.minari import places
 
     mapping, progress = _columns(columns, renames), sys.stderr.isatty()
 
     def fill(buffer: Buffer) -> tuple[str, dict[str, object]]:
-        steps = import_file(
-            buffer, file, columns=mapping, on_gap=on_gap, keep_last=keep_last, timeout=timeout, progress=progress
-        )
+        done = import_steps(buffer, file, mapping, layout, on_gap, keep_last, timeout, progress)
+        steps = done.steps
         stored = f", which keeps the last {len(buffer):,}" if keep_last and len(buffer) < steps else ""
         fields = {
             name_of(path): {"dtype": field.dtype.name, "shape": field.shape} for path, field in walk(buffer.fields)
         }
-        return printable(f"Imported {steps:,} step{'s' * (steps != 1)} into {target}{stored}."), {
+        lines = [f"Imported {steps:,} step{'s' * (steps != 1)} into {target}{stored}.", *_about_layout(done)]
+        return "\n".join(map(printable, lines)), {
             "source": file,
             "target": target,
             "steps": steps,
+            "layout": done.layout and done.layout.name,
+            "left_out": done.left_out,
             "name": buffer.name,
             "stored": len(buffer),
             "capacity": buffer.capacity,
@@ -103,7 +119,7 @@ def command(
         return
     _check_new(file, target, force)
     rows = None if capacity is None else options.whole(capacity, "--capacity", 1)
-    found = describe_file(file, columns=mapping, episodic=episodic, progress=progress)
+    found = describe_file(file, columns=mapping, layout=layout, episodic=episodic, progress=progress)
     with Manager() as manager:
         buffer = manager.create(
             name or "policy_0",
@@ -127,6 +143,17 @@ def command(
         click.echo(printable(f"  {name_of(path)}: {field!r}"))
     if places.find(file):
         click.echo(printable(f"Spaces and metadata stay in the dataset. To export with them, add --like {file}"))
+
+
+def _about_layout(done: "Imported") -> list[str]:
+    if done.layout is None:
+        return []
+    marks = f", and episodes are marked by {quoted(done.boundaries)}" if done.boundaries else ""
+    why = ": the last of an episode that did not terminate has no next observation" if done.left_out else ""
+    return [
+        f"Layout {done.layout.name}: {done.layout.summary}{marks}.",
+        f"Left out {done.left_out:,} step{'s' * (done.left_out != 1)}{why}.",
+    ]
 
 
 def _columns(columns: list[str] | None, renames: tuple[str, ...]) -> list[str] | dict[str, str] | None:

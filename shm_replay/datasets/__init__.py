@@ -1,4 +1,4 @@
-"""Steps into and out of data files: numpy's .npz, text with one transition on each line, and Minari's datasets."""
+"""Steps into and out of data files: .npz, text and Minari's datasets, and from HDF5, Parquet and JSON Lines too."""
 
 from shm_replay.datasets.describing import Description, describe_file
 from shm_replay.datasets.exporting import export_file

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal
 
 from shm_replay.datasets.column_names import STANDARD, priority_name
+from shm_replay.datasets.containers.npz import write_npz
+from shm_replay.datasets.containers.text import check_header, write_text
 from shm_replay.datasets.formats import FilePath, is_checkpoint, path_text
 from shm_replay.datasets.minari import places
-from shm_replay.datasets.npz import write_npz
 from shm_replay.datasets.spool import Spool, ordered_ids, priority_columns
 from shm_replay.datasets.table import CHUNK_BYTES
-from shm_replay.datasets.text import check_header, write_text
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer

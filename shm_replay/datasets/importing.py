@@ -2,10 +2,15 @@
 
 import logging
 import re
+from dataclasses import dataclass
 from typing import Literal
 
 from shm_replay.datasets.columns import Columns, renamed
 from shm_replay.datasets.formats import FilePath, open_table
+from shm_replay.datasets.layouts.fitting import fitted
+from shm_replay.datasets.layouts.marks import SORT
+from shm_replay.datasets.layouts.recognition import Layout, LayoutName, named
+from shm_replay.datasets.layouts.step_table import StepTable
 from shm_replay.datasets.step_reader import CheckedSteps, Needs, StepReader
 from shm_replay.errors import InvalidInput, ReplayError
 from shm_replay.replay import options
@@ -18,11 +23,20 @@ from shm_replay.replay.write.writer import Writer
 _log = logging.getLogger("shm_replay")
 
 
+@dataclass(frozen=True)
+class Imported:
+    steps: int
+    layout: Layout | None  # None if the rows were taken as they are
+    left_out: int  # steps without a next observation
+    boundaries: list[str]  # the columns that marked the episodes, beside the flags of their ends
+
+
 def import_file(
     buffer: Buffer,
     path: FilePath,
     *,
     columns: Columns = None,
+    layout: LayoutName | None = None,
     on_gap: Literal["refuse", "cut"] = "refuse",
     keep_last: bool = False,
     timeout: float | None = None,
@@ -30,13 +44,37 @@ def import_file(
 ) -> int:
     """Add the steps of a data file to a buffer, and return how many. If one is bad, none is added.
 
-    path: an .npz, a text file, or a Minari dataset's folder or local id.
+    path: an .npz, HDF5, Parquet, JSON Lines or text file, a folder or a pattern of such files, or a Minari dataset's
+        folder or local id.
     columns: the names of a text file's columns in order, or a mapping from the file's names to the buffer's.
         None skips a column, "priority" names the priorities, and "obs" also stands for all of "obs/...".
+    layout: which row has a step's action, reward and next observation. By default the rows are taken as they are if
+        they fit the buffer, and otherwise in the layout that their columns show beyond doubt.
     on_gap: when an observation is not the previous next observation, "refuse" the file or "cut" the episode.
     keep_last: accept a file that is larger than the buffer, whose last steps then remain.
     timeout: how long each wait under a rate limit may take.
     """
+    done = import_steps(buffer, path, columns, layout, on_gap, keep_last, timeout, progress)
+    if done.layout and done.left_out:
+        _log.warning(
+            '%s was read in the layout "%s", which left out %s steps that end an episode without a next observation.',
+            path,
+            done.layout.name,
+            f"{done.left_out:,}",
+        )
+    return done.steps
+
+
+def import_steps(
+    buffer: Buffer,
+    path: FilePath,
+    columns: Columns,
+    layout: str | None,
+    on_gap: str,
+    keep_last: bool,
+    timeout: float | None,
+    progress: bool,
+) -> Imported:
     if not isinstance(buffer, Buffer):
         raise InvalidInput(
             f"import_file takes a Buffer and then a path, but got {buffer!r} first. "
@@ -49,12 +87,21 @@ def import_file(
         )
     spec, keep_last = store_of(buffer).spec, options.flag(keep_last, "keep_last")
     expected = [leaf.name for leaf in spec.schema.leaves]
-    # The writer comes first, so that what is wrong with it is not found only after a long check.
-    with buffer.writer(on_gap=on_gap, timeout=timeout) as writer, open_table(path, columns, expected) as opened:
-        table, check_unchanged = opened
-        reader = StepReader(table, renamed(table, columns), spec, buffer.address)
+    chosen, on_gap = named(layout), options.one_of(on_gap, "on_gap", ["refuse", "cut"])
+    with (
+        # The writer comes first, so that what is wrong with it is not found only after a long check.
+        buffer.writer(on_gap="cut", timeout=timeout) as writer,  # only gaps that the check lets pass reach it
+        open_table(path, columns, expected, is_episodic=spec.episodic) as (file, check_unchanged),
+    ):
+        table, names = fitted(file, renamed(file, columns), spec, buffer.address, chosen)
+        reader = StepReader(table, names, spec, buffer.address)
         with progress_bar(f"Importing {table.path}", 2 * table.size, options.flag(progress, "progress")) as advance:
             needs = reader.check(advance, refuse_gaps=on_gap == "refuse")
+            if isinstance(table, StepTable) and table.marks.interleaving and spec.episodic and on_gap == "refuse":
+                raise InvalidInput(
+                    f'{table.marks.interleaving}. {SORT} Or store each run of rows as an episode with on_gap="cut" '
+                    "(--on-gap cut), or import them into a buffer that is not episodic."
+                )
             if not keep_last:
                 _check_fit(needs, spec, table.path, buffer.address)
             check_unchanged()
@@ -67,9 +114,11 @@ def import_file(
                         added += _store(writer, steps, slice(start, start + most))
             except ReplayError as error:
                 raise type(error)(f"{error} Of the {needs.steps:,} steps, the first {added:,} were added.") from None
-    for remark in table.remarks:
+    for remark in file.remarks:
         _log.warning("%s", remark)
-    return added
+    if isinstance(table, StepTable):
+        return Imported(added, table.layout, table.left_out, table.boundaries)
+    return Imported(added, None, 0, [])
 
 
 def _store(writer: Writer, steps: CheckedSteps, rows: slice) -> int:

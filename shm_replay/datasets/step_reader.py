@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from shm_replay.datasets.columns import Routes, route, skipping
-from shm_replay.datasets.table import Advance, BadValue, Chunk, Table
+from shm_replay.datasets.table import PART, Advance, BadValue, Chunk, Table, decoded
 from shm_replay.errors import InvalidInput
 from shm_replay.replay import codec
 from shm_replay.replay.priorities import highest_priority
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.spec import BufferSpec, budget_for
-from shm_replay.replay.schema.values import Array, Target, conform
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.write.form import Form, Prepared, row_of
 
 _PRIORITY = Field("float64", finite=True)
@@ -20,7 +20,7 @@ _PRIORITY = Field("float64", finite=True)
 
 @dataclass(frozen=True)
 class CheckedSteps:
-    numbers: Sequence[int]
+    numbers: Sequence[int] | Array
     rows: Prepared
     priorities: dict[str, Array]  # by tree
 
@@ -32,11 +32,6 @@ class Needs:
     steps: int = 0
     rows: int = 0
     compressed_bytes: int = 0
-
-
-class _Cell(Target):
-    def refusal(self, expectation: str, got: object, remedy: str) -> InvalidInput:
-        raise BadValue(f"{expectation}, but the file has {got}. {remedy}")
 
 
 class StepReader:
@@ -51,8 +46,9 @@ class StepReader:
                 arrays, priorities = self._convert(chunk, whole=True)
             except InvalidInput:
                 for index in range(len(chunk)):  # to name the first bad row
-                    self._convert(chunk.row(index), whole=False)
+                    self._convert(chunk.take(slice(index, index + 1)), whole=False)
                 raise
+            self._settle_endings(arrays, len(chunk))
             row = self._form.row([arrays[leaf.name] for leaf in self._spec.schema.leaves])
             yield CheckedSteps(
                 chunk.numbers, self._form.prepare(row, self._subject, "extend", (len(chunk),)), priorities
@@ -60,25 +56,43 @@ class StepReader:
 
     def _convert(self, chunk: Chunk, *, whole: bool) -> tuple[dict[str, Array], dict[str, Array]]:
         """The values by the name of their leaf, and the priorities by tree. A column at a time, to say which."""
-        arrays, priorities = {}, {}
+        arrays: dict[str, Array] = {}
+        priorities = {}
         for column in self._routes.columns:
-            leaf = self._routes.leaves.get(column)
+            leaf, place = self._routes.leaves.get(column), self._routes.places.get(column)
             field = leaf.field if leaf else _PRIORITY
-            target = _Cell("", "", field.dtype, field.shape, (len(chunk),) if whole else (), field.finite)
+            own = field if place is None else Field(field.dtype, finite=field.finite)
             try:
-                raw = self._table.decode(chunk.cells[column], field)
-                array = conform(raw if whole else raw[0], target)
-                if leaf:
-                    arrays[leaf.name] = array
-                else:
+                array = decoded(self._table, chunk.cells[column], own, is_single=not whole)
+                if not leaf:
                     self._check_priorities(array, column)
                     priorities.update(dict.fromkeys(self._routes.priorities[column], array))
+                elif place is None:
+                    arrays[leaf.name] = array
+                else:
+                    if leaf.name not in arrays:
+                        arrays[leaf.name] = np.empty((len(chunk), *field.shape), field.dtype)
+                    arrays[leaf.name].reshape(len(chunk), -1)[:, place] = array
             except BadValue as error:
                 what = f'"{leaf.name}"' if leaf else "the priority"
-                raise InvalidInput(f"{self._table.place(chunk.numbers[0], column)}: {what} {error}") from None
-        if self._spec.episodic:
-            arrays.setdefault("truncated", np.zeros(len(chunk), bool))
+                where = self._table.place(chunk.numbers_of(column)[0], column)
+                raise InvalidInput(f"{where}: {what} {error}") from None
         return arrays, priorities
+
+    def _settle_endings(self, arrays: dict[str, Array], count: int) -> None:
+        """A step that is done because its time is up has not terminated."""
+        if self._spec.episodic:
+            arrays.setdefault("truncated", np.zeros(count, bool))
+        if (done := self._routes.done) is None:
+            return
+        for limit in self._routes.time_limits:
+            ended, is_up = arrays[done.name], arrays[limit.name].reshape(count, -1) != 0
+            if is_up.size != ended.size:  # one flag for several agents, or the reverse
+                is_up = np.repeat(is_up.all(axis=1), ended.size // count)
+            is_up = is_up.reshape(ended.shape) & (ended != 0)
+            arrays[done.name] = ended * ~is_up
+            if self._spec.episodic and done.name == "terminated":
+                arrays["truncated"] = arrays["truncated"] | is_up
 
     def _check_priorities(self, priorities: Array, column: int) -> None:
         trees = [self._spec.trees[name] for name in self._routes.priorities[column]]
@@ -95,7 +109,7 @@ class StepReader:
 
     def check(self, advance: Advance, *, refuse_gaps: bool) -> Needs:
         """Read every row, and store none."""
-        needs, last = Needs(), None
+        needs, last, last_number = Needs(), None, 0
         for steps in self.read(advance):
             count = len(steps.numbers)
             needs.steps += count
@@ -103,14 +117,16 @@ class StepReader:
             if not self._spec.schema.has_next:
                 continue
             gaps = steps.rows.gaps(last)
-            if gaps and refuse_gaps:
-                raise self._gap(steps, *gaps[0])
+            for index, column in gaps if refuse_gaps else ():
+                # Another file or batch may well begin another episode.
+                if steps.numbers[index] // PART == (steps.numbers[index - 1] if index else last_number) // PART:
+                    raise self._gap(steps, index, column)
             # An episode's last step has a tail. One that is cut by a gap may be the last of the chunk before.
             row, cuts = row_of(steps.rows), [index - 1 for index, _ in gaps]
             if last is not None and cuts[:1] == [-1]:
                 self._count_tails(needs, last, [cuts.pop(0)])
             self._count_tails(needs, steps.rows, [*np.flatnonzero(row["terminated"] | row["truncated"]), *cuts])
-            last = steps.rows
+            last, last_number = steps.rows, steps.numbers[-1]
         if last is not None and not last.ends_episode:
             self._count_tails(needs, last, [-1])
         needs.rows += needs.steps

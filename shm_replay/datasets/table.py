@@ -1,13 +1,17 @@
-"""What every format of data file looks like to the code that imports it: named columns, read a chunk at a time."""
+"""What every container looks like to the code that imports it: named columns, read a chunk at a time."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
+
+from shm_replay.errors import InvalidInput
 from shm_replay.replay.schema.fields import Field
-from shm_replay.replay.schema.values import Array
+from shm_replay.replay.schema.values import Array, Target, conform
 
 CHUNK_BYTES = 1 << 22
+PART = 1 << 32  # a row's number is this times the index of its part, plus its number there
 Advance = Callable[[int], object]
 
 
@@ -19,24 +23,75 @@ class BadValue(Exception):
 class Chunk:
     """Consecutive rows, as the file has them."""
 
-    numbers: Sequence[int]  # of the rows, as messages name them
-    cells: Mapping[int, Any]  # by column, a sequence with an entry for each row
+    numbers: Sequence[int] | Array  # of the rows, as messages name them
+    cells: Mapping[int, Array]  # by column, an entry for each row: numbers, or objects that are yet to be decoded
+    moved: Mapping[int, Array] = field(default_factory=dict)  # the numbers for columns that come from other rows
 
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def row(self, index: int) -> "Chunk":
-        one = slice(index, index + 1)
-        return Chunk(self.numbers[one], {column: cells[one] for column, cells in self.cells.items()})
+    def numbers_of(self, column: int) -> Array:
+        return np.asarray(self.moved.get(column, self.numbers))
+
+    def take(self, rows: slice | Array) -> "Chunk":
+        cells, moved = ({column: values[rows] for column, values in each.items()} for each in (self.cells, self.moved))
+        return Chunk(np.asarray(self.numbers)[rows], cells, moved)
+
+    def followed_by(self, other: "Chunk") -> "Chunk":
+        cells = {column: _chained(values, other.cells[column]) for column, values in self.cells.items()}
+        moved = {
+            column: np.append(self.numbers_of(column), other.numbers_of(column))
+            for column in {*self.moved, *other.moved}
+        }
+        return Chunk(np.append(self.numbers, other.numbers), cells, moved)
+
+
+def _chained(first: Array, second: Array) -> Array:
+    if (first.dtype, first.shape[1:]) == (second.dtype, second.shape[1:]):
+        return np.concatenate([first, second])
+    return objects([*first, *second])  # two files differ, and decoding will say whether that matters
+
+
+def objects(values: Iterable[Any]) -> Array:
+    return np.fromiter(values, object)
+
+
+def rows_at_once(values_in_a_row: int) -> int:
+    """Values are counted as if widened to 64 bits, which conversion may do."""
+    return max(CHUNK_BYTES // (8 * max(values_in_a_row, 1)), 1)
+
+
+def characters_at_once() -> int:
+    return CHUNK_BYTES // 16  # as Python objects, numbers take that much more room
+
+
+def unseen(_: int) -> None:
+    """An `Advance` for reading that no progress bar shows."""
+
+
+class CellType(Protocol):
+    """How a container holds its values."""
+
+    has_dtypes: bool  # if not, a whole number may be a float
+
+    def decode(self, cells: Array, field: Field) -> Array:
+        """A chunk's column as numbers, none changed, of any type and shape. Raises BadValue."""
+
+    def guess(self, table: "Table", columns: Mapping[int, str], advance: Advance) -> dict[int, Field]:
+        """As `Table.guess`, by reading every row."""
 
 
 class Table(Protocol):
     path: str
     names: Sequence[str]
-    is_text: bool  # whose names people type, and whose columns have an order
+    cell_type: CellType
     size: int  # what the calls of `advance` add up to
+    is_text: bool = False  # whose names people type, and whose columns have an order
+    has_parts: bool = False  # whether it is several files, groups or batches, which `sections` gives
+    parts_are_episodes: bool = False
     pairs_next: bool = False  # whether what is said of the column NAME holds for next_NAME too
     optional: Collection[str] = ()  # columns that need no field
+    asides: Collection[str] = ()  # columns that hold no steps, and are skipped unless they are mapped
     dicts: Collection[str] = ()  # groups of columns that are no tuples, even if their keys are 0, 1, ...
     remarks: Sequence[str] = ()  # on what the last reading of all rows could not keep as it was
 
@@ -46,8 +101,47 @@ class Table(Protocol):
     def chunks(self, columns: Collection[int], advance: Advance) -> Iterator[Chunk]:
         """All rows. It can be called again."""
 
-    def decode(self, cells: Any, field: Field) -> Array:
-        """A chunk's column as numbers, none changed, of any type and shape. Raises BadValue."""
+    def sections(self, advance: Advance) -> Iterator["Table"]:
+        """The parts, each of which is open until the next is asked for."""
+        yield self
+
+    def length(self, column: int) -> int | None:
+        """Only where each column is an array, with a length of its own."""
+        return None
+
+    def whole(self, column: int) -> Array:
+        """A short column, such as one with an entry for each episode, which may be a single value."""
+        return np.concatenate([chunk.cells[column] for chunk in self.chunks([column], unseen)])
 
     def guess(self, columns: Mapping[int, str], advance: Advance) -> dict[int, Field]:
-        """The field that holds each column without loss, given the name that it will have."""
+        """The field that holds each column without loss, given the name that it will have, which some may share."""
+        return self.cell_type.guess(self, columns, advance)
+
+
+class _Cell(Target):
+    def refusal(self, expectation: str, got: object, remedy: str) -> InvalidInput:
+        raise BadValue(f"{expectation}, but the file has {got}. {remedy}")
+
+
+def decoded(table: Table, cells: Array, field: Field, *, is_single: bool = False) -> Array:
+    """In the field's type and shape. A single cell loses its axis, so that a refusal tells of it alone."""
+    raw = table.cell_type.decode(cells, field)
+    if raw.shape[1:] == (1, *field.shape):  # Stable-Baselines3's axis of environments
+        raw = raw[:, 0]
+    target = _Cell("", "", field.dtype, field.shape, () if is_single else (len(cells),), field.finite)
+    return conform(raw[0] if is_single else raw, target)
+
+
+def column_of(table: Table, chunk: Chunk, column: int, field: Field) -> Array:
+    """As `decoded`, but a refusal names the first bad row."""
+    cells = chunk.cells[column]
+    try:
+        return decoded(table, cells, field)
+    except BadValue:
+        rows = []
+    for index, number in enumerate(chunk.numbers_of(column)):
+        try:
+            rows.append(decoded(table, cells[index : index + 1], field, is_single=True))
+        except BadValue as error:
+            raise InvalidInput(f'{table.place(number, column)}: "{table.names[column]}" {error}') from None
+    return np.array(rows)

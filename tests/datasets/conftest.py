@@ -17,6 +17,5 @@ def episodic(manager):
 @pytest.fixture
 def tiny_chunks(monkeypatch):
     """One row at a time, so that every row is at a chunk's edge."""
-    for module in ("npz", "spool", "exporting"):
+    for module in ("table", "spool", "exporting"):
         monkeypatch.setattr(f"shm_replay.datasets.{module}.CHUNK_BYTES", 1)
-    monkeypatch.setattr("shm_replay.datasets.text._CHUNK_CHARACTERS", 1)

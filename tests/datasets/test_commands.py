@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import uuid
@@ -7,7 +8,9 @@ from click.testing import CliRunner
 
 import shm_replay as sr
 from shm_replay.cli import main
+from shm_replay.datasets.layouts.recognition import LAYOUTS
 from tests.datasets.files import CLEAN, ROWS, lists_of, loaded, saved
+from tests.datasets.saving import npz
 
 
 @pytest.fixture
@@ -67,3 +70,21 @@ def test_a_dead_run(request):
         assert "not live" in cli(f"import out.npz {run}/b", 1)
     finally:
         sr.Manager(run).close()
+
+
+def test_the_layout_is_told(cli, tmp_path):
+    columns = {"obs": [0, 1, 2, 3], "action": [0] * 4, "reward": [1] * 4, "episode": [0, 0, 1, 1]}
+    npz(tmp_path / "log.npz", columns)
+    assert cli("import log.npz a.npz --episodic").splitlines()[:3] == [
+        "Imported 2 steps into a.npz.",
+        'Layout d4rl: the next observation is in the following row, and episodes are marked by "episode".',
+        "Left out 2 steps: the last of an episode that did not terminate has no next observation.",
+    ]
+    npz(tmp_path / "log.npz", columns | {"discount": [1] * 4})
+    assert "--layout" in cli("import log.npz b.npz --episodic", 1)
+    assert not (tmp_path / "b.npz").exists()
+    for name in LAYOUTS.keys() - {"imitation"}:
+        facts = json.loads(cli(f"import log.npz {name}.npz --layout {name} --json"))
+        assert (facts["layout"], facts["left_out"], facts["episodic"]) == (name, 2 * (name == "d4rl"), True)
+    assert json.loads(cli("import log.npz plain.npz --json"))["layout"] is None
+    assert f"[{'|'.join(LAYOUTS)}]" in cli("import --help")

@@ -201,7 +201,7 @@ def test_a_rate_limit_paces_the_import(manager, tmp_path):
 
 @pytest.mark.parametrize(("name", "rows", "limit"), [("big.npz", 24_000, 30e6), ("big.tsv", 60, 4e6)])
 def test_memory_does_not_grow_with_the_file(name, rows, limit, manager, tmp_path, monkeypatch):
-    monkeypatch.setattr("shm_replay.datasets.text._CHUNK_CHARACTERS", 4000)
+    monkeypatch.setattr("shm_replay.datasets.table.CHUNK_BYTES", 1 << 16)
     monkeypatch.setattr("shm_replay.datasets.exporting.CHUNK_BYTES", 1 << 18)
     source, copy = (manager.create(each, {"x": sr.Field("int16", 1000)}, capacity=rows) for each in "ab")
     source.writer().extend(x=np.full((rows, 1000), 1234, np.int16))

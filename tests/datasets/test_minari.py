@@ -109,7 +109,7 @@ def nested_episodes():
 
 @pytest.mark.parametrize("chunk_bytes", [1, 1 << 22])
 def test_every_space_and_ending(manager, caplog, monkeypatch, chunk_bytes):
-    for module in ("minari.as_table", "minari.creating", "spool"):
+    for module in ("table", "minari.creating", "spool"):
         monkeypatch.setattr(f"shm_replay.datasets.{module}.CHUNK_BYTES", chunk_bytes)
     monkeypatch.setattr("shm_replay.datasets.minari.creating._EPISODES_AT_ONCE", 3)
     buffer = imported(manager, create(nested_episodes(), NESTED))

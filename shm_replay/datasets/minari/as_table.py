@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from shm_replay.datasets.columns import is_skipped, skipping
+from shm_replay.datasets.containers.typed_cells import TypedCells
 from shm_replay.datasets.minari.dataset import HAS_SEED, INFOS, NOTE, SEED, STEP_INFOS, Dataset, Episode, leaves_of
-from shm_replay.datasets.table import CHUNK_BYTES, Advance, Chunk, Table
+from shm_replay.datasets.table import Advance, CellType, Chunk, Table, rows_at_once
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.schema.fields import ENDINGS, Field
 from shm_replay.replay.schema.paths import Path, name_of
@@ -24,7 +25,7 @@ _REMARKS = {
 
 
 class MinariTable(Table):
-    is_text = False
+    cell_type: CellType = TypedCells(has_dtypes=True)
     pairs_next = True
 
     def __init__(self, dataset: Dataset, columns: Mapping[str, str | None]) -> None:
@@ -135,8 +136,7 @@ class MinariTable(Table):
             counts["options"] += bool(episode.metadata.get("options"))
             if episode.steps:
                 cells = self._cells(episode, columns)
-                # Counted as if widened to 64 bits, which conversion may do.
-                step = max(CHUNK_BYTES // sum(8 * math.prod(values.shape[1:]) for values in cells.values()), 1)
+                step = rows_at_once(sum(math.prod(values.shape[1:]) for values in cells.values()))
                 for start in range(0, episode.steps, step):
                     rows = slice(start, start + step)
                     numbers = range(first, first + episode.steps)[rows]
@@ -151,9 +151,6 @@ class MinariTable(Table):
             for kind, remark in _REMARKS.items()
             if counts[kind]
         ]
-
-    def decode(self, cells: Array, field: Field) -> Array:
-        return cells
 
     def guess(self, columns: Mapping[int, str], advance: Advance) -> dict[int, Field]:
         """By the arrays and not the spaces: Minari keeps the type that came, which can differ between episodes."""

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import glob
+import json
 import os
 import re
 import shutil
@@ -42,7 +43,18 @@ def folder_of(path: str | os.PathLike[str]) -> Path:
 def find(path: str | os.PathLike[str]) -> Path | None:
     """The folder with the dataset's files, if there is one."""
     folder = folder_of(path)
-    return next((each for each in (folder / "data", folder) if os.path.isfile(each / METADATA)), None)
+    return next((each for each in (folder / "data", folder) if _is_minari_s(each / METADATA)), None)
+
+
+def _is_minari_s(path: Path) -> bool:
+    """Other folders of data have a file of that name too. One that cannot be read is taken for a damaged one."""
+    try:
+        return os.path.isfile(path) and (
+            path.with_name("main_data.hdf5").exists()
+            or not {"data_format", "minari_version"}.isdisjoint(json.loads(path.read_bytes()))
+        )
+    except (OSError, ValueError, TypeError, RecursionError):
+        return True
 
 
 def not_found(dataset_id: str) -> NotFound:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shm_replay.datasets.column_names import usual
 from shm_replay.datasets.table import BadValue
 from shm_replay.replay.schema.values import Array, Shape
 
@@ -98,10 +99,11 @@ def _shape_of(members: list[Shape], separators: set[str], cell: str) -> Shape:
 def split_cells(cells: Sequence[str], shape: Shape) -> list[str]:
     """All items, of cells that each have this shape or are a flat vector of its size."""
     size = math.prod(shape)
-    text = ",".join(cells)
+    bare = [cell[1:-1].replace(", ", ",") if cell[:1] + cell[-1:] == "[]" else cell for cell in cells]
+    text = ",".join(bare)
     if _BARE.fullmatch(text) and not _LEADING_ZERO.search(text):  # the clean file, at several times the speed
         items = text.split(",")
-        if all(items) and all(cell.count(",") == size - 1 for cell in cells):
+        if all(items) and all(cell.count(",") == size - 1 for cell in bare):
             return items
     items = []
     for cell in cells:
@@ -138,6 +140,8 @@ def _number(item: str, kind: str) -> Any:
     text = _WORDS.get(item.lower(), item)
     if kind == "c" and (parts := _COMPLEX.fullmatch(text)):
         return complex(_number(parts[1] or "0", "f"), _number(parts[2], "f"))
+    if item == "...":
+        raise BadValue("was shortened with '...' when it was printed. Write it again with array.tolist().")
     if not _REAL.fullmatch(text):
         wanted = "True, False, 1 or 0" if kind == "b" else "a number, as in 3, -0.5 or 1e-3"
         raise BadValue(
@@ -188,6 +192,16 @@ def narrowest(items: list[str]) -> set[str]:
         if (narrow[some].astype(str).astype(np.float64) != wide[some]).any():
             return needs | {"float64"}
     return needs
+
+
+def dtype_for(needs: set[str], name: str) -> str:
+    if usual(name) in ("done", "terminated", "truncated"):
+        return "bool"
+    if "complex64" in needs:
+        return "complex128" if "float64" in needs else "complex64"
+    if "float32" in needs or usual(name) == "reward" or {"negative", "uint64"} <= needs:
+        return "float64" if "float64" in needs else "float32"
+    return "bool" if needs == {"bool"} else "uint64" if "uint64" in needs else "int64"
 
 
 def _spelled(values: Array) -> list[str]:

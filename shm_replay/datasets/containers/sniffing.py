@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from shm_replay.datasets.cells import is_value, unquoted
-from shm_replay.datasets.column_names import SKIP, plain, usual
+from shm_replay.datasets.column_names import SKIP, STANDARD, plain, role, usual
+from shm_replay.datasets.containers.cells import is_value, unquoted
 from shm_replay.errors import InvalidInput
 
 _MOST_TITLE_LINES = 50
@@ -73,25 +73,41 @@ def _is_data(line: str) -> bool:
     return any(values[:1]) or sum(values) > 1
 
 
+def _as_in_header(header: str, line: str, expected: set[str]) -> str | None:
+    """The separator of a sure header, if it alone splits this line alike. A date or a note has spaces of its own."""
+    for separator in () if is_comment(header) else "\t;|,":
+        names, cells = [unquoted(name) for name in split(header, separator)], split(line, separator)
+        known = sum(role(name) in STANDARD or plain(name) in expected for name in names)
+        if known > 1 and len(cells) == len(names) and any(map(is_value, cells)):
+            fits = len(filled(split(line, _separator(line)))) == len(names)
+            return None if _is_data(line) and (fits or "\t" in line) else separator
+    return None
+
+
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     first: int  # the number of the first line of data
     separator: str
-    cells: list[str]  # of that line
+    line: str  # that line
     header: list[str] | None
     header_line: str | None
 
+    @property
+    def cells(self) -> list[str]:
+        return split(self.line, self.separator)
 
-def find_layout(lines: Iterable[tuple[int, str]], path: str, expected: Collection[str]) -> Layout:
+
+def find_dialect(lines: Iterable[tuple[int, str]], path: str, expected: Collection[str]) -> Dialect:
     """`expected` are names that a header may well have, beside the usual ones."""
     above: list[tuple[int, str]] = []
-    titles = 0
+    titles, known = 0, {plain(name) for name in expected}
     for number, line in lines:
         if is_blank(line):
             continue
         if not is_comment(line):
-            if _is_data(line):
-                return _layout(above, number, line, {plain(name) for name in expected})
+            separator = _as_in_header(above[-1][1], line, known) if above else None
+            if separator or _is_data(line):
+                return _dialect(above, number, line, separator or _separator(line), known)
             titles += 1
             if titles > _MOST_TITLE_LINES:
                 break
@@ -103,8 +119,7 @@ def find_layout(lines: Iterable[tuple[int, str]], path: str, expected: Collectio
     )
 
 
-def _layout(above: list[tuple[int, str]], first: int, line: str, expected: set[str]) -> Layout:
-    separator = _separator(line)
+def _dialect(above: list[tuple[int, str]], first: int, line: str, separator: str, expected: set[str]) -> Dialect:
     cells = split(line, separator)
     widths = range(len(filled(cells)), len(cells) + 1)
     best, header, header_line = -1, None, None
@@ -116,11 +131,11 @@ def _layout(above: list[tuple[int, str]], first: int, line: str, expected: set[s
             known = sum(bool(usual(name)) or plain(name) in expected for name in names)
             fits = each == separator and not is_comment(text) and (len(names) in widths or len(filled(names)) in widths)
             if fits and each != " " and not known and any(map(is_value, names)):
-                return Layout(number, separator, split(text, separator), header, header_line)  # data, but bad
+                return Dialect(number, separator, text, header, header_line)  # data, but bad
             # Any sentence has spaces, so there only familiar names make a header.
             is_header = (fits and (each != " " or known > 0)) or (known > 1 and 2 * known > len(filled(names)))
             if is_header and known >= best:
                 best, header, header_line = known, names, text
     if header is not None:  # pandas leaves its index without a name
         header = [SKIP if re.fullmatch(r"(Unnamed: \d+)?", name) else name for name in header]
-    return Layout(first, separator, cells, header, header_line)
+    return Dialect(first, separator, line, header, header_line)

@@ -1,0 +1,101 @@
+"""Values that are numbers already: in arrays, or as the nested lists of JSON."""
+
+import reprlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from shm_replay.datasets.containers.cells import dtype_for, narrowest
+from shm_replay.datasets.table import Advance, BadValue, CellType, Table
+from shm_replay.errors import InvalidInput
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.values import Array, Shape
+
+_SKIP = 'skip the column with columns={"NAME": None} (--map NAME=-).'
+_PACKED = "BCJNG"  # how an LZ4 frame begins in base64
+
+
+def no_number(value: Any) -> str:
+    """Why no field takes this value, and the remedy."""
+    if value is None:
+        return f"is missing or null. Give it a value, or {_SKIP}"
+    if isinstance(value, str) and value.startswith(_PACKED):
+        return (
+            "was pickled and compressed by RLlib, and pickles are never loaded. "
+            "Write the data again with output_compress_columns=[]."
+        )
+    if isinstance(value, bytes):
+        return f"holds bytes, and encoded images, videos and pickles are never loaded. Save arrays, or {_SKIP}"
+    kind = "the text " if isinstance(value, str) else ""
+    return f"takes numbers, but the file has {kind}{reprlib.repr(value)}. Save it as a number, or {_SKIP}"
+
+
+def _items(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for each in value:
+            yield from _items(each)
+    else:
+        yield value
+
+
+def as_numbers(cells: Array, *, is_exact: bool = False) -> Array:
+    """With `is_exact`, integers beside floats stay Python's, so that none is rounded."""
+    if cells.dtype != object:
+        return cells
+    rows = cells.tolist()
+    try:
+        values = np.array(rows)
+    except ValueError:
+        values = None
+    if values is None or values.dtype.kind not in "biufc":
+        for item in _items(rows):
+            if not isinstance(item, int | float | np.number | np.bool_ | np.ndarray):
+                raise BadValue(no_number(item))
+    if values is None:
+        raise BadValue("has lists of different lengths. Give every row of it as many numbers.")
+    return np.array(rows, object) if is_exact and values.dtype.kind == "f" else values
+
+
+class TypedCells(CellType):
+    def __init__(self, *, has_dtypes: bool) -> None:
+        self.has_dtypes = has_dtypes
+
+    def decode(self, cells: Array, field: Field) -> Array:
+        return as_numbers(cells, is_exact=field.dtype.kind in "iu")
+
+    def guess(self, table: Table, columns: Mapping[int, str], advance: Advance) -> dict[int, Field]:
+        shapes: dict[int, Shape] = {}
+        needs: dict[str, set[str]] = {name: set() for name in columns.values()}
+        for chunk in table.chunks(columns, advance):
+            for column, name in columns.items():
+                cells = chunk.cells[column]
+                try:
+                    if column not in shapes:
+                        shapes[column] = _shape_of_first(cells)
+                except BadValue as error:
+                    raise InvalidInput(
+                        f'{table.place(chunk.numbers_of(column)[0], column)}: "{name}" {error}'
+                    ) from None
+                needs[name] |= self._needs(cells)
+        if not shapes:
+            raise InvalidInput(f"{table.path} holds no steps, so its fields are not known.")
+        dtypes = {
+            name: np.result_type(*found or ["float64"]) if self.has_dtypes else dtype_for(found, name)
+            for name, found in needs.items()
+        }
+        return {column: Field(dtypes[name], shapes[column]) for column, name in columns.items()}
+
+    def _needs(self, cells: Array) -> set[str]:
+        """A bad value is passed over here, for the check that follows says where it is."""
+        if not self.has_dtypes:
+            return narrowest([str(item) for item in _items(cells.tolist()) if isinstance(item, int | float)])
+        rows = _items(cells.tolist()) if cells.dtype == object else [cells]
+        return {dtype.name for dtype in {np.asarray(row).dtype for row in rows} if dtype.kind in "biufc"}
+
+
+def _shape_of_first(cells: Array) -> Shape:
+    shape = as_numbers(cells[:1]).shape[1:]
+    if 0 in shape:
+        raise BadValue(f"is an empty list. Give it a value, or {_SKIP}")
+    return shape
