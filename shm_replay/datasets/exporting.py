@@ -100,13 +100,15 @@ def _write(
     progress: bool,
 ) -> None:
     row_bytes = sum(fields[column].nbytes for column in chosen.values())
+    if is_text and (empty := [column for column in chosen.values() if not fields[column].nbytes]):
+        raise InvalidInput(f"text has no cell for the empty {quoted(empty)}. Export an .npz, or choose other columns.")
     with progress_bar(f"Writing {path}", spool.rows * (1 if is_text else row_bytes), progress) as advance:
         if is_text:
             step = max(CHUNK_BYTES // 64 // row_bytes, 1)  # spelled out, a number takes that much more room
             write_text(file, list(chosen), spool.chunks(list(chosen.values()), step), advance, header=header)
         else:
             arrays = (
-                (label, fields[column], spool.pieces(column, max(CHUNK_BYTES // fields[column].nbytes, 1)))
+                (label, fields[column], spool.pieces(column, max(CHUNK_BYTES // (fields[column].nbytes or 1), 1)))
                 for label, column in chosen.items()
             )
             write_npz(file, spool.rows, arrays, advance)

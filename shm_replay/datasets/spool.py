@@ -92,7 +92,8 @@ class Spool:
     def read(self, name: str, start: int, stop: int) -> Array:
         field = self._fields[name]
         self._file.seek(self._starts[name] + start * field.nbytes)
-        return np.frombuffer(self._file.read((stop - start) * field.nbytes), field.dtype).reshape(-1, *field.shape)
+        values = np.frombuffer(self._file.read((stop - start) * field.nbytes), field.dtype)
+        return values.reshape(stop - start, *field.shape)
 
     def pieces(self, name: str, step: int) -> Iterator[Array]:
         return (self.read(name, start, min(start + step, self.rows)) for start in range(0, self.rows, step))

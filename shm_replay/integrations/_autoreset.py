@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorObservationWrapper, VectorWrapper
 
 from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay.schema.values import as_array
@@ -31,6 +31,15 @@ def named_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode | None:
             return as_mode(own[_KEY])
     named = getattr(env, _KEY, None) or getattr(env, "metadata", {}).get(_KEY)
     return None if named is None else as_mode(named)
+
+
+def blind_wrapper(env: Any) -> Any:
+    """A wrapper, if any, that is known to change observations and to leave the infos alone."""
+    while isinstance(env, VectorWrapper):
+        if type(env).step is VectorObservationWrapper.step:
+            return env
+        env = env.env
+    return None
 
 
 def as_arrays(value: Any) -> Any:

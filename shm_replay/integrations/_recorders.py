@@ -9,7 +9,15 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from shm_replay.errors import InvalidInput
-from shm_replay.integrations._autoreset import are_equal, as_arrays, entry, final_observation, named_mode, put
+from shm_replay.integrations._autoreset import (
+    are_equal,
+    as_arrays,
+    blind_wrapper,
+    entry,
+    final_observation,
+    named_mode,
+    put,
+)
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.schema.values import Array, as_array, is_set, snapshot
 
@@ -79,6 +87,11 @@ class VectorRecorder(VectorWrapper):
                 "Pass autoreset= to say which it has.",
                 type(env).__name__,
             )
+        if self.mode is AutoresetMode.SAME_STEP and (wrapper := blind_wrapper(env)):
+            raise InvalidInput(
+                f"{type(wrapper).__name__} changes observations, but not the last ones that a same-step environment "
+                "leaves in its info. Wrap each single environment instead, or put record() inside this wrapper."
+            )
         self.writer = buffer.writer(streams=env.num_envs)
         self.ids = np.full(env.num_envs, -1)
         self._extras = extras
@@ -111,6 +124,12 @@ class VectorRecorder(VectorWrapper):
                 and (resetting & (ended | (as_array(reward) != 0).reshape(len(ended), -1).any(1))).any()
             ):
                 raise self._contradiction("the step after an ending had a reward or an ending, as no reset has")
+            if (
+                self.mode is AutoresetMode.DISABLED
+                and (resetting & ~ended).any()
+                and named_mode(self.env) is not self.mode
+            ):
+                raise self._contradiction("an environment that had ended went on without a reset")
             next_obs = self._next_observations(obs, info, ended.nonzero()[0].tolist())
             row.update(reward=reward, next_obs=next_obs, terminated=terminated, truncated=truncated)
             self.ids = self.writer.add(row, active=~resetting)

@@ -19,13 +19,30 @@ def _plain(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, _ReadOnlyArray) else value
 
 
+def _edit(name: str) -> Any:
+    def method(array: Array, *arguments: Any, **keywords: Any) -> None:
+        if not array.flags.writeable:
+            refuse_edit()
+        getattr(np.ndarray, name)(array, *arguments, **keywords)
+
+    return method
+
+
+def _view(name: str) -> Any:
+    """Of SB3's contiguous arrays these give views. Of ours they give copies, in which an edit would be lost."""
+
+    def method(array: Array, *arguments: Any, **keywords: Any) -> Array:
+        result: Array = getattr(np.ndarray, name)(array, *arguments, **keywords)
+        return result if array.flags.writeable else read_only(result)
+
+    return method
+
+
 class _ReadOnlyArray(np.ndarray[Any, Any]):
     """Only its views are of this class: what is computed or pickled from it is a plain array."""
 
-    def __setitem__(self, place: Any, value: Any) -> None:
-        if not self.flags.writeable:
-            refuse_edit()
-        super().__setitem__(place, value)
+    __setitem__, fill, put, sort = map(_edit, ("__setitem__", "fill", "put", "sort"))
+    ravel, reshape = map(_view, ("ravel", "reshape"))
 
     def __getitem__(self, place: Any) -> Any:
         part = super().__getitem__(place)

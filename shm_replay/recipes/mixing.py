@@ -23,6 +23,7 @@ from shm_replay.replay.joining import (
     concatenate,
     concatenate_into,
     give_back,
+    has_rows_of,
     is_mixture,
     select,
     stand_in,
@@ -331,6 +332,8 @@ class Mixture(_Scheme):
         try:
             if (batch := batch_behind(given)) is None:
                 raise LookupError("an id alone does not say which buffer it is from")
+            if given is not batch and isinstance(batch, Combined) and not has_rows_of(given, batch):
+                raise LookupError("its rows have been rearranged since")
             routes = list(self._split(batch))
         except LookupError as reason:
             raise InvalidInput(

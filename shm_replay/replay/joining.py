@@ -10,7 +10,13 @@ from shm_replay.errors import InvalidInput
 from shm_replay.replay import recycled
 from shm_replay.replay.batch import Batch, BatchFormat, Headers, RecurrentBatch, leaves_by_name, leaves_of
 from shm_replay.replay.schema.paths import Path, name_of, nest
-from shm_replay.replay.schema.values import Array
+from shm_replay.replay.schema.values import Array, as_array
+
+
+def has_rows_of(tensors: Any, batch: Batch) -> bool:
+    """Whether the tensors that were made of a batch still have its rows in its order, which a tree map may change."""
+    names = [name for name in ("ids", "source") if hasattr(tensors, name)]
+    return all(np.array_equal(as_array(getattr(tensors, name)), getattr(batch, name)) for name in names)
 
 
 class Combined(Batch):

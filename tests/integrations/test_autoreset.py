@@ -7,7 +7,7 @@ import supersuit
 import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
-from gymnasium.wrappers.vector import DictInfoToList
+from gymnasium.wrappers.vector import DictInfoToList, TransformObservation
 from mpe2 import simple_spread_v4
 
 import shm_replay as sr
@@ -146,6 +146,22 @@ def test_a_step_that_contradicts_the_mode_is_refused(manager, mode, keeps_info, 
     with pytest.raises(sr.InvalidInput, match=f"{finding}.*autoreset="):
         play(manager, Nameless(counters(mode), keeps_info), autoreset=given)
     assert len(sr.attach(f"{manager.name}/b")) == (2 if finding == "had a reward" else 0)
+
+
+def test_an_environment_that_resets_itself_though_said_not_to_is_refused(manager):
+    env = counters(AutoresetMode.NEXT_STEP)
+    recorder = record(env, manager.create("b", fields(env), capacity=99, episodic=True), autoreset="disabled")
+    recorder.reset(seed=0)
+    with pytest.raises(sr.InvalidInput, match="went on without a reset"):
+        [recorder.step(np.ones(2, int)) for _ in range(30)]
+
+
+@pytest.mark.filterwarnings("ignore:.*missing `autoreset_mode`")
+def test_a_wrapper_that_would_leave_last_observations_unchanged_is_refused(manager):
+    env = Nameless(counters(AutoresetMode.SAME_STEP))
+    env.observation_space = env.env.observation_space
+    with pytest.raises(sr.InvalidInput, match="TransformObservation changes observations"):
+        play(manager, Tensors(TransformObservation(env, lambda obs: obs)), autoreset="same_step")
 
 
 def test_a_bad_mode_is_refused(manager):

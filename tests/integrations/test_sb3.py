@@ -279,6 +279,9 @@ def test_every_edit_of_an_array_is_refused_with_the_cause(name, optimized):
         lambda array: array.__setitem__(0, 1),
         lambda array: array[:2].__setitem__(..., 1),
         lambda array: array.__iadd__(1),
+        lambda array: np.ravel(array).__imul__(2),
+        lambda array: array.reshape(-1).__setitem__(0, 1),
+        lambda array: array.fill(1),
         lambda array: np.clip(array, 5, 6, out=array),
         lambda array: np.add.at(array, 0, 1),
         lambda array: setattr(buffer, name, array + 1),
@@ -287,9 +290,9 @@ def test_every_edit_of_an_array_is_refused_with_the_cause(name, optimized):
         with pytest.raises(sr.InvalidInput, match="read-only: other processes"):
             edit(getattr(buffer, name))
     with pytest.raises(ValueError, match="read-only"):
-        getattr(buffer, name).fill(1)
+        np.copyto(getattr(buffer, name), 1)
     array = getattr(buffer, name)
-    for own in (array.copy(), array + 0, array[[0, 1]], pickle.loads(pickle.dumps(array))):
+    for own in (array.copy().ravel(), array.flatten(), array + 0, array[[0, 1]], pickle.loads(pickle.dumps(array))):
         own[0] = 7
         assert (own[0] == 7).all()
     assert_same(np.array(getattr(buffer, name)), before)

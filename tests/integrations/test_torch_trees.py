@@ -48,8 +48,23 @@ def test_some_of_a_batchs_rows_update_only_their_own_priorities(reader):
     part = pytree.tree_map(lambda tensor: tensor[2:5], whole)
     assert (part.size, reader.update_priorities(part, torch.full((3,), 7.0))) == (3, 3)
     assert reader.read(whole.ids).info["priority"].tolist() == [1, 1, 7, 7, 7, 1, 1, 1]
-    with pytest.raises(AttributeError, match="only some of a batch's rows"):
+    with pytest.raises(AttributeError, match="have been rearranged"):
         _ = part.info
+
+
+def test_rearranged_rows_never_update_another_buffer(manager):
+    readers = []
+    for name in "ab":
+        each = manager.create(name, {"x": sr.Field("int64")}, capacity=9, priority=sr.Prioritized())
+        each.writer().add(x=0)  # so that only `source` tells a row of one from a row of the other
+        readers.append(each.reader())
+    mixture = recipes.Mixture(readers)
+    for rearrange in (lambda tensor: tensor.flip(0), lambda tensor: tensor[:4]):
+        batch = pytree.tree_map(rearrange, to_tensors(mixture.sample(8)))
+        with pytest.raises(sr.InvalidInput, match="rearranged"):
+            mixture.update_priorities(batch, batch["x"] + 2)
+    with pytest.raises(ValueError, match="mismatch"):
+        pytree.tree_map(lambda *both: torch.cat(both), *(to_tensors(reader.sample(2)) for reader in readers))
 
 
 def test_a_compiled_function_takes_every_batch_without_compiling_again(reader):
@@ -91,6 +106,15 @@ def test_data_parallel_splits_the_weights_and_ids_with_the_rows(reader, monkeypa
         assert (list(half), half.size, half.ids.device.type) == (["x", "obs"], 4, "cpu")
         assert half["x"].tolist() == batch["x"][rows].tolist()
         assert (half.ids.tolist(), half.weights.tolist()) == (batch.ids[rows].tolist(), batch.weights[rows].tolist())
+
+
+def test_data_parallel_splits_only_the_fields_of_a_time_major_batch(manager, monkeypatch):
+    monkeypatch.setattr(scatter_gather.Scatter, "apply", lambda devices, _, dim, whole: whole.chunk(2, dim))
+    steps = manager.create("steps", {"x": sr.Field("int64")}, capacity=9, episodic=True)
+    steps.writer().extend(x=range(6), terminated=np.arange(6) == 5, truncated=np.zeros(6))
+    batch = to_tensors(steps.reader(sr.Sequences(3, time_major=True)).sample(4))
+    for (half,) in scatter_gather.scatter((batch,), [0, 1], dim=1):
+        assert (half["x"].shape, hasattr(half, "weights")) == ((3, 2), False)
 
 
 def test_a_loader_pins_the_fields_and_the_weights(reader, monkeypatch):

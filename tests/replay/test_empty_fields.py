@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
+from shm_replay.datasets import export_file, import_file
 
 WINDOWS = {
     "transitions": (sr.Transitions(n_step=2, frame_stack=3), (3,)),
@@ -37,6 +38,23 @@ def test_it_is_drawn_saved_and_loaded(manager, tmp_path, name, compress, shape):
         assert batch["obs/step"].shape == (8, *axes)
     assert "none" in str(first)
     assert not sr.Inspector(buffer).check()
+
+
+@pytest.mark.parametrize("name", ["rows.npz", "rows-v0"])
+def test_it_is_exported_and_imported(manager, tmp_path, name):
+    buffer = filled(manager, (2, 0))
+    export_file(buffer, tmp_path / name)
+    copy = manager.create("copy", buffer.fields, capacity=50, episodic=True)
+    assert import_file(copy, tmp_path / name) == 20
+    batch = copy.reader().sample(8)
+    assert (batch["obs/none"].shape, batch["action"].shape) == ((8, 2, 0), (8, 0))
+    assert (batch["next_obs/step"] == batch["obs/step"] + 1).all()
+
+
+def test_text_cannot_hold_it(manager, tmp_path):
+    with pytest.raises(sr.InvalidInput, match='empty "obs/none"'):
+        export_file(filled(manager, (0,)), tmp_path / "rows.tsv")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_row_can_be_nothing_else(manager):

@@ -52,7 +52,7 @@ class NamedArrays(Table):
 
     def _field(self, column: int) -> Field:
         dtype, shape = self._numeric_form(column)
-        if not shape or 0 in shape[1:]:
+        if not shape:
             raise self._refusal(
                 column, f"has shape {shape}, but needs a value for each step. Give it a leading axis of steps"
             )

@@ -98,7 +98,7 @@ class MinariTable(Table):
             values = cells[column] = arrays[name]
             if values.dtype.kind not in "biufc" or values.dtype.char in "gG":
                 raise self._refusal(episode, name, "holds text, or something else than numbers of a fixed shape")
-            if values.shape[:1] != (episode.steps,) or not values.size:
+            if values.shape[:1] != (episode.steps,) or not episode.steps:
                 raise self._refusal(episode, name, f"has shape {values.shape} for {episode.steps:,} steps")
         return cells
 

@@ -17,32 +17,42 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from shm_replay.errors import InvalidInput
-from shm_replay.replay.batch import Batch, batch_behind, has_leaf, leaf_named, with_arrays
-from shm_replay.replay.joining import Combined, parted
+from shm_replay.replay.batch import Batch, batch_behind, format_of, has_leaf, leaf_named, origins_of, with_arrays
+from shm_replay.replay.joining import Combined, has_rows_of, parted
 from shm_replay.replay.schema.values import Array
 
 Device = torch.device | str | int | None
 
 _WITH_THE_FIELDS, _ON_THE_CPU = ("weights", "lengths"), ("ids", "source")
 _BESIDE = "\0beside"  # no field has this name
-# What the module that moves a batch, and the one that splits it among devices, must do alike to these.
+_MOVER, _SPLITTER = "torch.distributed.utils", "torch.nn.parallel.scatter_gather"
 _REBUILDERS = {
-    "torch.distributed.utils": _WITH_THE_FIELDS,
-    "torch.nn.parallel.scatter_gather": _WITH_THE_FIELDS + _ON_THE_CPU,
-}
+    _MOVER: _WITH_THE_FIELDS,
+    _SPLITTER: _WITH_THE_FIELDS + _ON_THE_CPU,
+}  # and what each must treat as a field
 
 
 class _Unseen:
-    """What PyTorch passes on as it is. All are equal, so that all of a reader's batches have one structure."""
+    """What PyTorch passes on as it is. A source's batches have one structure, and those of other buffers another.
+
+    Otherwise a tree map could join them, and their ids would pass for the first one's.
+    """
 
     def __init__(self, value: dict[str, Any]) -> None:
         self.value = value
 
+    def _buffers(self) -> frozenset[Any]:
+        return (
+            frozenset(origin.buffer for origin in origins_of(self.value["_rows"]))
+            if "_rows" in self.value
+            else frozenset()
+        )
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Unseen)
+        return isinstance(other, _Unseen) and self._buffers() == other._buffers()
 
     def __hash__(self) -> int:
-        return 0
+        return hash(self._buffers())
 
 
 class TensorBatch(dict[str, Any]):
@@ -72,6 +82,12 @@ class TensorBatch(dict[str, Any]):
         if caller not in _REBUILDERS:
             return super().items()
         kept = self._beside()
+        if (
+            caller == _SPLITTER
+            and "_rows" in kept
+            and ((form := format_of(self._rows)).time_major or form.concatenated)
+        ):
+            return super().items()  # no one axis has the rows of both the fields and the weights
         moved = {name: kept.pop(name) for name in _REBUILDERS[caller] if name in kept}
         return [*super().items(), (_BESIDE, (moved, _Unseen(kept)))]
 
@@ -79,8 +95,10 @@ class TensorBatch(dict[str, Any]):
         return {name: value for name, value in vars(self).items() if name != "parts"}
 
     def _whole(self, wanted: str) -> Batch:
-        if not np.array_equal(self.ids.numpy(force=True), self._rows.ids):
-            raise AttributeError(f"these are only some of a batch's rows, and have no {wanted}. Ask the whole batch.")
+        if not has_rows_of(self, self._rows):
+            raise AttributeError(
+                f"these rows have been rearranged, and have no {wanted}. Ask the batch as it was drawn."
+            )
         return self._rows
 
     @property
