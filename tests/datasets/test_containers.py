@@ -354,3 +354,11 @@ def test_ten_times_the_file_takes_the_same_memory(container, manager, tmp_path, 
         finally:
             tracemalloc.stop()
     assert peaks[2] < 2 * peaks[1]
+
+
+def test_a_whole_tianshou_buffer_is_refused_since_some_of_its_rows_are_no_steps(tmp_path):
+    with h5py.File(tmp_path / "ring.hdf5", "w") as file:
+        file.attrs.update(maxsize=3, _size=2)
+        file["_meta/obs"], file["_meta/act"] = [1.0, 2.0, 0.0], [1, 1, 0]
+    with pytest.raises(sr.InvalidInput, match=r"unfilled rows.*sample_indices"):
+        describe_file(tmp_path / "ring.hdf5")

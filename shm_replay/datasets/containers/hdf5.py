@@ -37,6 +37,11 @@ def open_hdf5(file: IO[bytes], path: str) -> Any:
 
 def hdf5_table(root: Any, path: str) -> Table:
     with reporting_damage(path):
+        if "_meta" in root and "maxsize" in root.attrs:
+            raise InvalidInput(
+                f"{path} is a whole Tianshou buffer, with its unfilled rows and out of order. Load it with Tianshou, "
+                "and save the arrays of buffer[buffer.sample_indices(0)] with np.savez."
+            )
         holders = []
         # Beside observations or actions, numbered groups are the places of a tuple.
         if not any(role(name) in ("obs", "action") for name in root):
