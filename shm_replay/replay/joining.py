@@ -15,7 +15,7 @@ from shm_replay.replay.schema.values import Array, as_array
 
 def has_rows_of(tensors: Any, batch: Batch) -> bool:
     """Whether the tensors that were made of a batch still have its rows in its order, which a tree map may change."""
-    names = [name for name in ("ids", "source") if hasattr(tensors, name)]
+    names = [name for name in ("ids", "source") if hasattr(tensors, name) and hasattr(batch, name)]
     return all(np.array_equal(as_array(getattr(tensors, name)), getattr(batch, name)) for name in names)
 
 

@@ -41,7 +41,7 @@ class _Unseen:
     def __init__(self, value: dict[str, Any]) -> None:
         self.value = value
 
-    def _buffers(self) -> frozenset[Any]:
+    def _identities(self) -> frozenset[Any]:
         return (
             frozenset(origin.buffer for origin in origins_of(self.value["_rows"]))
             if "_rows" in self.value
@@ -49,10 +49,10 @@ class _Unseen:
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Unseen) and self._buffers() == other._buffers()
+        return isinstance(other, _Unseen) and self._identities() == other._identities()
 
     def __hash__(self) -> int:
-        return hash(self._buffers())
+        return hash(self._identities())
 
 
 class TensorBatch(dict[str, Any]):
