@@ -49,7 +49,10 @@ static size_t mark(Actor *actor, Handle *handle, const Batch *batch, size_t coun
         if (is_won) won[got++] = batch->ids[at];
         if (is_won && gives_back) continue; /* writers may evict it first, so it stays in our hands */
         if (is_won) for_each_step(batch, at, ledger_deliver);
-        if (is_won) CHECK(steps[at] == (batch->plan.is_ragged ? batch->lengths[at] : 1));
+        /* Between our copy and our mark, another may have had it and given it back, less steps that were evicted
+         * meanwhile. Those stay on its count, and are not on ours. */
+        u64 copied = batch->plan.is_ragged ? batch->lengths[at] : 1;
+        if (is_won) CHECK(actor->scenario->gives_back ? steps[at] <= copied : steps[at] == copied);
         for_each_step(batch, at, ledger_release);
     }
     if (gives_back) give_back(actor, handle, window, won, got);

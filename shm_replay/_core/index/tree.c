@@ -16,11 +16,12 @@ inline float sum_of(const float *values) {
 
 /* One less in its bits, a positive float keeps its order, and a zero becomes a NaN, which `lesser` passes over. */
 static inline float least_positive(const float *values) {
-    const Ints *part = (const Ints *)values;
-    Floats least = (Floats)((Ints){0} + (int32_t)bits_of(FLT_MAX));
+    typedef u32 Bits __attribute__((vector_size(16), may_alias)); /* unsigned, so that damaged values wrap */
+    const Bits *part = (const Bits *)values;
+    Floats least = (Floats)((Bits){0} + bits_of(FLT_MAX));
     for (int at = 0; at < FAN / 4; at++) least = lesser((Floats)(part[at] - 1), least);
     least = lesser(least, SHUFFLE(least, least, 2, 3, 0, 1));
-    return ((Floats)((Ints)lesser(least, SHUFFLE(least, least, 1, 0, 3, 2)) + 1))[0];
+    return ((Floats)((Bits)lesser(least, SHUFFLE(least, least, 1, 0, 3, 2)) + 1))[0];
 }
 
 static float highest_of(const float *values) {
