@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.schema.fields import Field
-from shm_replay.replay.schema.values import Array, Target, conform
+from shm_replay.replay.schema.values import Array, Shape, Target, conform
 
 CHUNK_BYTES = 1 << 22
 PART = 1 << 32  # a row's number is this times the index of its part, plus its number there
@@ -77,8 +78,14 @@ class CellType(Protocol):
     def decode(self, cells: Array, field: Field) -> Array:
         """A chunk's column as numbers, none changed, of any type and shape. Raises BadValue."""
 
-    def guess(self, table: "Table", columns: Mapping[int, str], advance: Advance) -> dict[int, Field]:
-        """As `Table.guess`, by reading every row."""
+    def shape_of_first(self, cells: Array, name: str) -> Shape:
+        """Raises BadValue."""
+
+    def needs(self, cells: Array, shape: Shape) -> set[str]:
+        """What their values ask of a type. A bad one is passed over, for the check that follows says where it is."""
+
+    def dtype_for(self, needs: set[str], name: str) -> DTypeLike:
+        """The type that meets them."""
 
 
 class Table(Protocol):
@@ -115,7 +122,20 @@ class Table(Protocol):
 
     def guess(self, columns: Mapping[int, str], advance: Advance) -> dict[int, Field]:
         """The field that holds each column without loss, given the name that it will have, which some may share."""
-        return self.cell_type.guess(self, columns, advance)
+        shapes: dict[int, Shape] = {}
+        needs: dict[str, set[str]] = {name: set() for name in columns.values()}
+        for chunk in self.chunks(columns, advance):
+            for column, name in columns.items():
+                try:
+                    if column not in shapes:
+                        shapes[column] = self.cell_type.shape_of_first(chunk.cells[column], name)
+                except BadValue as error:
+                    raise InvalidInput(f'{self.place(chunk.numbers_of(column)[0], column)}: "{name}" {error}') from None
+                needs[name] |= self.cell_type.needs(chunk.cells[column], shapes[column])
+        if not shapes:
+            raise InvalidInput(f"{self.path} holds no steps, so its fields are not known.")
+        dtypes = {name: self.cell_type.dtype_for(found, name) for name, found in needs.items()}
+        return {column: Field(dtypes[name], shapes[column]) for column, name in columns.items()}
 
 
 class _Cell(Target):

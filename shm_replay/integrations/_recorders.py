@@ -80,14 +80,14 @@ class VectorRecorder(VectorWrapper):
     ) -> None:
         super().__init__(env)
         mode = mode or named_mode(env)
-        self.mode, self._is_assumed = mode or AutoresetMode.NEXT_STEP, mode is None
+        self._mode, self._is_assumed = mode or AutoresetMode.NEXT_STEP, mode is None
         if self._is_assumed:
             log.warning(
                 '%s names no autoreset mode, so record() assumes "next_step": the step after an ending only resets. '
                 "Pass autoreset= to say which it has.",
                 type(env).__name__,
             )
-        if self.mode is AutoresetMode.SAME_STEP and (wrapper := blind_wrapper(env)):
+        if self._mode is AutoresetMode.SAME_STEP and (wrapper := blind_wrapper(env)):
             raise InvalidInput(
                 f"{type(wrapper).__name__} changes observations, but not the last ones that a same-step environment "
                 "leaves in its info. Wrap each single environment instead, or put record() inside this wrapper."
@@ -115,8 +115,8 @@ class VectorRecorder(VectorWrapper):
             row.update(snapshot(dict(self._extras(self.env))))
         obs, reward, terminated, truncated, info = self.env.step(actions)
         resetting, ended = self._ended, ended_in(terminated, truncated)
-        if self.mode is not AutoresetMode.SAME_STEP:
-            self._ended = ended | resetting if self.mode is AutoresetMode.DISABLED else ended
+        if self._mode is not AutoresetMode.SAME_STEP:
+            self._ended = ended | resetting if self._mode is AutoresetMode.DISABLED else ended
         self._obs = snapshot(obs)
         try:
             if (
@@ -125,9 +125,9 @@ class VectorRecorder(VectorWrapper):
             ):
                 raise self._contradiction("the step after an ending had a reward or an ending, as no reset has")
             if (
-                self.mode is AutoresetMode.DISABLED
+                self._mode is AutoresetMode.DISABLED
                 and (resetting & ~ended).any()
-                and named_mode(self.env) is not self.mode
+                and named_mode(self.env) is not self._mode
             ):
                 raise self._contradiction("an environment that had ended went on without a reset")
             next_obs = self._next_observations(obs, info, ended.nonzero()[0].tolist())
@@ -142,9 +142,9 @@ class VectorRecorder(VectorWrapper):
         if not ended:
             return obs
         finals = {index: final_observation(info, obs, index) for index in ended}
-        if self.mode is not AutoresetMode.SAME_STEP:
+        if self._mode is not AutoresetMode.SAME_STEP:
             # Only the environment's own word outweighs this: a wrapper may have changed `obs`, and not the info.
-            if named_mode(self.env) is not self.mode and any(
+            if named_mode(self.env) is not self._mode and any(
                 final is not None and not are_equal(entry(obs, index), final) for index, final in finals.items()
             ):
                 raise self._contradiction("an episode ended with another last observation in its info, so it was reset")
@@ -157,7 +157,7 @@ class VectorRecorder(VectorWrapper):
         return next_obs
 
     def _contradiction(self, finding: str) -> InvalidInput:
-        mode = f'"{self.mode.name.lower()}"' + (", for want of a name" if self._is_assumed else "")
+        mode = f'"{self._mode.name.lower()}"' + (", for want of a name" if self._is_assumed else "")
         return InvalidInput(
             f"record() takes the autoreset mode of {type(self.env).__name__} to be {mode}, but {finding}. This step "
             'was not stored. Pass the right autoreset=; "same_step" needs each last observation in the info.'

@@ -28,10 +28,14 @@ AnyEnv = gym.Env[Any, Any] | VectorEnv[Any, Any, Any]
 Autoreset = AutoresetMode | str | None
 
 
-def _spaces_of(env: AnyEnv) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
-    """Of one environment's observations and actions."""
+def _check_is_env(env: object) -> None:
     if not isinstance(env, gym.Env | VectorEnv):
         raise InvalidInput(f"expected a Gymnasium environment, such as gymnasium.make(...) returns, but got {env!r}.")
+
+
+def _spaces_of(env: AnyEnv) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
+    """Of one environment's observations and actions."""
+    _check_is_env(env)
     if isinstance(env, VectorEnv) and hasattr(env, "single_observation_space"):
         return env.single_observation_space, env.single_action_space
     return env.observation_space, env.action_space  # SuperSuit's vector environments have only these, unbatched
@@ -67,7 +71,9 @@ def fields(env: AnyEnv, *, compress: Literal["lz4"] | None = None) -> dict[str, 
 
 
 @overload
-def record(env: gym.Env[Any, Any], buffer: Buffer, *, extras: Extras | None = None) -> Recorder: ...
+def record(
+    env: gym.Env[Any, Any], buffer: Buffer, *, extras: Extras | None = None, autoreset: Autoreset = None
+) -> Recorder: ...
 @overload
 def record(
     env: VectorEnv[Any, Any, Any], buffer: Buffer, *, extras: Extras | None = None, autoreset: Autoreset = None
@@ -81,17 +87,13 @@ def record(
     autoreset: "next_step", "same_step" or "disabled", for a vector environment that does not name its mode.
     The wrapper has `writer`, and `ids`: what the last step was stored as. Closing it closes the writer.
     """
-    return _recorder(env, buffer, extras, autoreset)
-
-
-def _recorder(env: AnyEnv, buffer: Buffer, extras: Extras | None, autoreset: Autoreset) -> Recorder | VectorRecorder:
     if not isinstance(buffer, Buffer):
         raise InvalidInput(f"record() takes a Buffer, from Manager.create or sr.attach, but got {buffer!r}.")
     if not buffer.episodic:
         raise InvalidInput(f"recording needs episodes: create {buffer.address} with fields(env) and episodic=True.")
     if isinstance(env, VectorEnv):
         return VectorRecorder(env, buffer, extras, None if autoreset is None else as_mode(autoreset))
-    _spaces_of(env)
+    _check_is_env(env)
     if autoreset is not None:
         raise InvalidInput(f"autoreset is for vector environments, but {type(env).__name__} is a single one. Drop it.")
     return Recorder(env, buffer, extras)
@@ -126,9 +128,8 @@ class _Stacks:
             stack = np.concatenate([self._stacks.get(path, padded)[:, 1:], newest], axis=1)
             stack[is_first, :-1] = padded[is_first, :-1]
             self._stacks[path] = stack
-        return nest((path, (stack if self._is_vector else stack[0]).copy()) for path, stack in self._stacks.items())[
-            "obs"
-        ]
+        shown = {path: (stack if self._is_vector else stack[0]).copy() for path, stack in self._stacks.items()}
+        return nest(shown.items())["obs"]
 
 
 def fill(
@@ -151,7 +152,7 @@ def fill(
     """
     epsilon = options.real(epsilon, "epsilon", 0, 1)
     stacks = _Stacks(Window(frame_stack=frame_stack, stack_padding=stack_padding), isinstance(env, VectorEnv))
-    recorder = _recorder(env, buffer, extras, autoreset)
+    recorder = record(env, buffer, extras=extras, autoreset=autoreset)
     rng = np.random.default_rng(seed)
     space = copy.deepcopy(_spaces_of(env)[1])
     space.seed(int(rng.integers(2**31)))
@@ -168,8 +169,8 @@ def fill(
             is_first = ended = ended_in(terminated, truncated)
             if isinstance(recorder, Recorder):
                 obs = recorder.reset()[0] if ended[0] else obs
-            elif recorder.mode is AutoresetMode.NEXT_STEP:
+            elif recorder._mode is AutoresetMode.NEXT_STEP:
                 is_first = ~is_stored
-            elif recorder.mode is AutoresetMode.DISABLED and ended.any():
+            elif recorder._mode is AutoresetMode.DISABLED and ended.any():
                 obs, _ = recorder.reset(options={"reset_mask": ended})
     return steps

@@ -72,7 +72,7 @@ def play(manager, env, steps=30, actions=np.ones(2, int), **options):  # noqa: B
     recorder.reset(seed=0)
     for _ in range(steps):
         _, _, terminated, truncated, _ = recorder.step(actions)
-        if recorder.mode is AutoresetMode.DISABLED and (ended := np.asarray(terminated | truncated)).any():
+        if recorder._mode is AutoresetMode.DISABLED and (ended := np.asarray(terminated | truncated)).any():
             recorder.reset(options={"reset_mask": ended})
     recorder.writer.close()
     return buffer

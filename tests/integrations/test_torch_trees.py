@@ -1,10 +1,9 @@
-"""What PyTorch does to the containers and modules that it is given."""
+"""What PyTorch does to the containers that it is given."""
 
 import numpy as np
 import pytest
 import torch
 from tensordict import TensorDict
-from torch import nn
 from torch.distributed.utils import _recursive_to
 from torch.nn.parallel import scatter_gather
 from torch.utils import _pytree as pytree
@@ -12,13 +11,14 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 import shm_replay as sr
 from shm_replay import recipes
-from shm_replay.integrations.torch import ModuleWeights, TensorBatch, to_tensors
-from tests.integrations.test_torch import assert_same_state, assert_whole, buffer, fill  # noqa: F401
+from shm_replay.integrations.torch import TensorBatch, to_tensors
+from tests.integrations.torch_rows import assert_whole, create, fill
 from tests.recipes import episodes
 
 
 @pytest.fixture
-def reader(buffer):  # noqa: F811
+def reader(manager):
+    buffer = create(manager)
     fill(buffer)
     return buffer.reader(seed=0)
 
@@ -136,7 +136,7 @@ def test_a_tensordict_gives_fields_and_rows(manager):
         "obs": {"image": sr.Field(torch.float32, (2, 3)), "step": sr.Field(torch.int64)},
         "done": sr.Field(torch.bool),
     }
-    buffer = manager.create("rows", fields, capacity=9)  # noqa: F811
+    buffer = manager.create("rows", fields, capacity=9)
     writer = buffer.writer()
     ids = [writer.add(rows[0]), *writer.extend(rows[1:])]
     assert (TensorDict(dict(to_tensors(buffer.reader().read(ids))), batch_size=[5]) == rows).all()
@@ -146,38 +146,3 @@ def test_a_torch_dtype_is_its_numpy_namesake_or_is_refused():
     assert [sr.Field(dtype).dtype for dtype in (torch.half, torch.uint8, torch.cfloat)] == ["f2", "u1", "c8"]
     with pytest.raises(sr.InvalidInput, match="cannot be a field's dtype"):
         sr.Field(torch.bfloat16)
-
-
-def agent(wrap=lambda part: part, inner=lambda part: part):
-    """It has a part of its own called "module", as a data-parallel wrapper has."""
-    critic = nn.ModuleDict({"module": inner(nn.Linear(2, 2)), "head": nn.Linear(2, 1)})
-    return nn.ModuleDict({"actor": wrap(nn.Linear(3, 2)), "critic": wrap(critic)})
-
-
-def compiled(part):
-    return torch.compile(part, backend="eager")
-
-
-WRAPPERS = [nn.DataParallel, compiled, lambda part: compiled(nn.DataParallel(part))]
-
-
-@pytest.mark.parametrize("inner", WRAPPERS)
-@pytest.mark.parametrize("wrap", [*WRAPPERS, lambda part: nn.DataParallel(compiled(part))])
-def test_wrapped_parts_publish_and_pull_as_plain_ones(manager, wrap, inner):
-    weights, trained, plain, other = manager.create_weights("w"), agent(wrap, inner), agent(), agent(inner, wrap)
-    ModuleWeights(weights, trained).publish()
-    assert list(weights.latest()) == list(plain.state_dict())
-    for acting in (plain, other):
-        assert ModuleWeights(weights, acting).pull()
-        assert all(
-            map(torch.equal, map(torch.Tensor.cpu, trained.parameters()), map(torch.Tensor.cpu, acting.parameters()))
-        )
-
-
-def test_weights_that_have_a_wrappers_names_still_serve_that_module(manager):
-    weights, trained, resumed = manager.create_weights("w"), agent(nn.DataParallel), agent(nn.DataParallel)
-    weights.publish(trained.state_dict())
-    tied = ModuleWeights(weights, resumed)
-    assert tied.pull()
-    assert_same_state(trained, resumed)
-    assert tied.publish() == 2

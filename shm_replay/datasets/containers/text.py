@@ -4,7 +4,7 @@ import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import IO
 
 from shm_replay.datasets.column_names import SKIP, STANDARD, usual
@@ -58,9 +58,8 @@ class TextTable(Table):
 
     def __init__(self, file: TextFile, listed: list[str] | None, expected: Collection[str]) -> None:
         self._file, self.path, self.size = file, file.path, file.size
-        records = _records(
-            file.lines(), lambda _, following: "\t" in following.partition('"')[0]
-        )  # the width is not known yet
+        # The width is not known yet.
+        records = _records(file.lines(), lambda _, following: "\t" in following.partition('"')[0])
         self._dialect = found = find_dialect(records, self.path, [*expected, *(listed or ())])
         self.cell_type = _TextCells(found.separator)
         self.names = listed or found.header or STANDARD
@@ -147,30 +146,19 @@ class _TextCells(CellType):
         items = values.split_cells(cells.tolist(), field.shape)
         return values.to_numbers(items, field.dtype.kind).reshape(len(cells), *field.shape)
 
-    def guess(self, table: Table, columns: Mapping[int, str], advance: Advance) -> dict[int, Field]:
-        shapes: dict[int, Shape] = {}
-        needs: dict[str, set[str]] = {name: set() for name in columns.values()}
-        for chunk in table.chunks(columns, advance):
-            for column, name in columns.items():
-                cells = chunk.cells[column].tolist()
-                try:
-                    if column not in shapes:
-                        shapes[column] = self._shape(cells[0], name)
-                except BadValue as error:
-                    raise InvalidInput(
-                        f'{table.place(chunk.numbers_of(column)[0], column)}: "{name}" {error}'
-                    ) from None
-                try:
-                    items = values.split_cells(cells, shapes[column])
-                except BadValue:
-                    # The check that follows says where. It must not stumble earlier, over too narrow a type.
-                    items = [item for cell in cells if values.is_value(cell) for item in values.split_cell(cell)[0]]
-                needs[name] |= values.narrowest(items)
-        if not shapes:
-            raise InvalidInput(f"{table.path} holds no steps, so its fields are not known.")
-        return {column: Field(values.dtype_for(needs[name], name), shapes[column]) for column, name in columns.items()}
+    def needs(self, cells: Array, shape: Shape) -> set[str]:
+        texts = cells.tolist()
+        try:
+            items = values.split_cells(texts, shape)
+        except BadValue:  # the check must not stumble earlier, over too narrow a type
+            items = [item for cell in texts if values.is_value(cell) for item in values.split_cell(cell)[0]]
+        return values.narrowest(items)
 
-    def _shape(self, cell: str, name: str) -> Shape:
+    def dtype_for(self, needs: set[str], name: str) -> str:
+        return values.dtype_for(needs, name)
+
+    def shape_of_first(self, cells: Array, name: str) -> Shape:
+        cell = cells[0]
         items, shape = values.split_cell(cell)
         text = values.unquoted(cell)
         # Semicolons are what spreadsheets write where the comma is the decimal mark.

@@ -1,14 +1,14 @@
 """Values that are numbers already: in arrays, or as the nested lists of JSON."""
 
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from shm_replay.datasets.containers.cells import dtype_for, narrowest
-from shm_replay.datasets.table import Advance, BadValue, CellType, Table
-from shm_replay.errors import InvalidInput
+from shm_replay.datasets.table import BadValue, CellType
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.values import Array, Shape
 
@@ -64,38 +64,17 @@ class TypedCells(CellType):
     def decode(self, cells: Array, field: Field) -> Array:
         return as_numbers(cells, is_exact=field.dtype.kind in "iu")
 
-    def guess(self, table: Table, columns: Mapping[int, str], advance: Advance) -> dict[int, Field]:
-        shapes: dict[int, Shape] = {}
-        needs: dict[str, set[str]] = {name: set() for name in columns.values()}
-        for chunk in table.chunks(columns, advance):
-            for column, name in columns.items():
-                cells = chunk.cells[column]
-                try:
-                    if column not in shapes:
-                        shapes[column] = _shape_of_first(cells)
-                except BadValue as error:
-                    raise InvalidInput(
-                        f'{table.place(chunk.numbers_of(column)[0], column)}: "{name}" {error}'
-                    ) from None
-                needs[name] |= self._needs(cells)
-        if not shapes:
-            raise InvalidInput(f"{table.path} holds no steps, so its fields are not known.")
-        dtypes = {
-            name: np.result_type(*found or ["float64"]) if self.has_dtypes else dtype_for(found, name)
-            for name, found in needs.items()
-        }
-        return {column: Field(dtypes[name], shapes[column]) for column, name in columns.items()}
+    def shape_of_first(self, cells: Array, name: str) -> Shape:
+        shape = as_numbers(cells[:1]).shape[1:]
+        if 0 in shape:
+            raise BadValue(f"is an empty list. Give it a value, or {_SKIP}")
+        return shape
 
-    def _needs(self, cells: Array) -> set[str]:
-        """A bad value is passed over here, for the check that follows says where it is."""
+    def dtype_for(self, needs: set[str], name: str) -> DTypeLike:
+        return np.result_type(*needs or ["float64"]) if self.has_dtypes else dtype_for(needs, name)
+
+    def needs(self, cells: Array, shape: Shape) -> set[str]:
         if not self.has_dtypes:
             return narrowest([str(item) for item in _items(cells.tolist()) if isinstance(item, int | float)])
         rows = _items(cells.tolist()) if cells.dtype == object else [cells]
         return {dtype.name for dtype in {np.asarray(row).dtype for row in rows} if dtype.kind in "biufc"}
-
-
-def _shape_of_first(cells: Array) -> Shape:
-    shape = as_numbers(cells[:1]).shape[1:]
-    if 0 in shape:
-        raise BadValue(f"is an empty list. Give it a value, or {_SKIP}")
-    return shape

@@ -54,7 +54,7 @@ class StepTable(Table):
 
     def guess(self, columns: Mapping[int, str], advance: Advance) -> dict[int, Field]:
         if not isinstance(self._table, NamedArrays):
-            return self.cell_type.guess(self, columns, advance)
+            return super().guess(columns, advance)
         own = {column: self._next.get(column, column) for column in columns}
         fields = self._table.guess({own[column]: name for column, name in columns.items()}, advance)
         return {column: fields[own[column]] for column in columns}

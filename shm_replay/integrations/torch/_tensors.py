@@ -25,11 +25,9 @@ Device = torch.device | str | int | None
 
 _WITH_THE_FIELDS, _ON_THE_CPU = ("weights", "lengths"), ("ids", "source")
 _BESIDE = "\0beside"  # no field has this name
+# PyTorch's modules that move a batch and that split it among devices, and what each must treat as it does a field.
 _MOVER, _SPLITTER = "torch.distributed.utils", "torch.nn.parallel.scatter_gather"
-_REBUILDERS = {
-    _MOVER: _WITH_THE_FIELDS,
-    _SPLITTER: _WITH_THE_FIELDS + _ON_THE_CPU,
-}  # and what each must treat as a field
+_REBUILDERS = {_MOVER: _WITH_THE_FIELDS, _SPLITTER: _WITH_THE_FIELDS + _ON_THE_CPU}
 
 
 class _Unseen:
@@ -42,11 +40,8 @@ class _Unseen:
         self.value = value
 
     def _identities(self) -> frozenset[Any]:
-        return (
-            frozenset(origin.buffer for origin in origins_of(self.value["_rows"]))
-            if "_rows" in self.value
-            else frozenset()
-        )
+        origins = origins_of(self.value["_rows"]) if "_rows" in self.value else []
+        return frozenset(origin.buffer for origin in origins)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Unseen) and self._identities() == other._identities()
