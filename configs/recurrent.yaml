@@ -7,7 +7,7 @@ buffers:
   policy_0:
     env: Recall-v0          # registered by examples/recurrent.py
     fields:
-      state: {dtype: float32, shape: [32]}  # the sampler's recurrent state before the step
+      state: {dtype: float32, shape: [32], mutable: true}  # the recurrent state before the step, which the learner refreshes
     capacity: 1e5
     min_size: 2000
     priority: {alpha: 0.9, starts: 6}       # only the steps at which a sequence starts have a priority

@@ -2,7 +2,8 @@
 
 Samplers store their recurrent state with each step. The learner starts each replayed sequence from the stored state,
 refreshes it over a few steps of burn-in, and learns from the rest. Most sequences do not reach back to the first
-symbol, and know it only through the stored state.
+symbol, and know it only through the stored state. So that those do not go stale, the learner writes back the states
+that it has just computed.
 """
 
 import copy
@@ -26,7 +27,7 @@ SYMBOLS, EPISODE_STEPS, QUESTION_EVERY = 4, 40, 5
 HIDDEN = 32  # the shape of `state` in the config
 BURN_IN, LENGTH, N_STEP, GAMMA = 4, 12, 3, 0.8
 STRIDE = 6  # `starts` in the config, so that sequences overlap by half
-WINDOW = sr.Sequences(LENGTH, burn_in=BURN_IN, stride=STRIDE, first_only="state", time_major=True)
+WINDOW = sr.Sequences(LENGTH, burn_in=BURN_IN, stride=STRIDE, first_only="state", time_major=True, step_ids=True)
 
 Array = np.ndarray[Any, Any]
 
@@ -81,8 +82,8 @@ class Network(nn.Module):
         state = self.memory(torch.from_numpy(obs), state)
         return self.head(state).argmax(dim=1).numpy(), state
 
-    def forward(self, batch: dict[str, Tensor]) -> Tensor:
-        """Q-values for the LENGTH steps after the burn-in and for one more, as (time, batch, action)."""
+    def forward(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Q-values for the LENGTH steps after the burn-in and for one more, and the state after seeing each."""
         state = batch["state"]
         with torch.no_grad():
             for obs, is_real in zip(batch["obs"][:BURN_IN], batch["mask"][:BURN_IN], strict=True):
@@ -92,7 +93,7 @@ class Network(nn.Module):
         for obs in (batch["obs"][BURN_IN], *batch["next_obs"][BURN_IN:]):
             state = self.memory(obs, state)
             states.append(state)
-        return self.head(torch.stack(states))
+        return self.head(after := torch.stack(states)), after
 
 
 def collect(context: Context, games: int = 16, epsilon: float = 0.3) -> None:
@@ -114,17 +115,21 @@ def collect(context: Context, games: int = 16, epsilon: float = 0.3) -> None:
             state[torch.from_numpy(terminated | truncated)] = 0
 
 
-def td_errors(network: nn.Module, target: nn.Module, batch: dict[str, Tensor]) -> Tensor:
+def td_errors(q: Tensor, target: nn.Module, batch: dict[str, Tensor]) -> Tensor:
     """Double DQN errors as (time, batch), 0 on padding. Returns span N_STEP steps, or as many as the sequence has."""
     action, reward, terminated, mask = (batch[name][BURN_IN:] for name in ("action", "reward", "terminated", "mask"))
-    q = network(batch)
     with torch.no_grad():
-        next_value = target(batch)[1:].gather(2, q[1:].argmax(dim=2, keepdim=True)).squeeze(2)
+        next_value = target(batch)[0][1:].gather(2, q[1:].argmax(dim=2, keepdim=True)).squeeze(2)
         discount = GAMMA * ~terminated
         returns = reward + discount * next_value
         for _ in range(N_STEP - 1):  # each pass looks one step further ahead
             returns[:-1] = reward[:-1] + discount[:-1] * torch.where(mask[1:], returns[1:], next_value[:-1])
     return (returns - q[:-1].gather(2, action.unsqueeze(2)).squeeze(2)) * mask
+
+
+def refresh(reader: sr.Reader, batch: dict[str, Tensor], states: Tensor) -> None:
+    """The state after one step is what the next step stores. Padding has the id -1, and is passed over."""
+    reader.annotate(batch["step_ids"][BURN_IN + 1 :], state=states[: LENGTH - 1])
 
 
 def evaluate(network: Network, episodes: int, rng: np.random.Generator) -> float:
@@ -162,7 +167,8 @@ def learn(context: Context, solved: float = 0.99, batch_size: int = 64, learning
             if context.stopping:
                 break
             batch = to_tensors(reader.sample(batch_size, beta=0.6))
-            errors = td_errors(network, target, batch)
+            q, states = network(batch)
+            errors = td_errors(q, target, batch)
             loss = (batch.weights * errors**2).mean()
             optimizer.zero_grad()
             loss.backward()
@@ -170,5 +176,6 @@ def learn(context: Context, solved: float = 0.99, batch_size: int = 64, learning
             optimizer.step()
             priorities = sequence_priority(errors.detach(), batch["mask"][BURN_IN:], eta=0.9, time_major=True)
             reader.update_priorities(batch.ids, priorities)
+            refresh(reader, batch, states)
 
     print(f"correct answers: {evaluate(network, 1000, rng):.1%} (without memory: {1 / SYMBOLS:.0%})")

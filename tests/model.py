@@ -15,6 +15,7 @@ class Episode:
     stream: list  # of episodes
     steps: list = field(default_factory=list)
     end: str | None = None  # "terminated", "truncated" or "cut"
+    stand_in: object = None  # a dead writer's last step, which holds the next values of the one before
 
 
 @dataclass(eq=False)
@@ -31,6 +32,7 @@ class Step:
     others: dict = field(default_factory=dict)  # the values of any further fields
     is_taken: bool = False
     is_displaced: bool = False  # evicted out of turn, by a reservoir or under back-pressure
+    is_removed: bool = False
 
     @property
     def is_last(self):
@@ -42,8 +44,8 @@ class Incomplete(Exception):
 
 
 class Model:
-    def __init__(self, capacity, has_next):
-        self.capacity, self.has_next = capacity, has_next
+    def __init__(self, capacity, has_next, slots=None):
+        self.capacity, self.has_next, self.slots = capacity, has_next, slots or capacity  # a budget may hold fewer
         self.rows = 0
         self.oldest_row = 0  # raised further when a byte budget evicts
         self.steps = {}
@@ -71,7 +73,8 @@ class Model:
     def finish(self, stream, end="cut"):
         if stream and stream[-1] is not CLOSED and not stream[-1].end:
             stream[-1].end = end
-            if self.has_next:
+            last = stream[-1].steps[-1]
+            if self.has_next and not (end == "cut" and last.is_removed and last.row >= self.rows - self.slots):
                 self._use_row()
 
     def close(self, stream):
@@ -82,12 +85,12 @@ class Model:
         """As when its writer dies. A step that lacks its next values stays stored, but leaves its episode."""
         if stream and not stream[-1].end:
             stream[-1].end = "cut"
-            if self.has_next:
-                stream[-1].steps.pop()
+            if self.has_next and not stream[-1].steps[-1].is_removed:
+                stream[-1].stand_in = stream[-1].steps.pop()
         stream.append(CLOSED)
 
     def holds(self, step):
-        return step.row >= self.oldest_row and not step.is_displaced
+        return step.row >= self.oldest_row and not step.is_displaced and not step.is_removed
 
     def stored(self):
         return [step for step in self.steps.values() if self.holds(step)]
@@ -102,30 +105,66 @@ class Model:
             self.highest = max(self.highest, priority)
         return len(landed)
 
-    # Windows. Each method raises Incomplete if it needs a step that is evicted or not yet written.
+    def matches(self, step, where):
+        values = self._own_fields(step) | {"obs": step.obs, "note": step.note}
+        for name, wanted in (where or {}).items():
+            low, high = wanted if isinstance(wanted, tuple) else (wanted, wanted)
+            if (
+                (value := values[name]) is None
+                or (low is not None and value < low)
+                or (high is not None and value > high)
+            ):
+                return False
+        return True
+
+    def remove(self, ids=None, where=None, episodes=False):
+        chosen = [step for step in self.stored() if (ids is None or step.id in ids) and self.matches(step, where)]
+        if episodes:
+            chosen = [step for step in self.stored() if any(step.episode is each.episode for each in chosen)]
+        for step in chosen:
+            step.is_removed = True
+        return len(chosen)
+
+    def clear(self):
+        self.remove()
+        self.highest = 1.0
+
+    # Windows. Each method raises Incomplete if it needs a step that is gone or not yet written.
 
     def _need(self, step):
-        if self._forgets and not self.holds(step):
+        if step.is_removed or (self._forgets and not self.holds(step)):
             raise Incomplete
         return step
 
     def _need_next(self, step):
         if self.has_next and step is step.episode.steps[-1] and not step.episode.end:
             raise Incomplete
+        for following in (step.episode.steps[step.index + 1 :] or [step.episode.stand_in])[: self.has_next]:
+            if following:
+                self._need(following)
+
+    def _reward(self, step, window):
+        self._need(step)
+        reward = step.note if window.reward == ("note",) else step.reward
+        if reward is None:
+            raise Incomplete
+        return reward
+
+    def _return(self, steps, window):
+        self._need_next(steps[-1])
+        return sum(self._reward(each, window) * window.gamma**k for k, each in enumerate(steps))
 
     def _frames(self, step, window, shift):
         history = [earlier.obs for earlier in step.episode.steps[: step.index + 1]] + [step.next_obs] * shift
         if not window.frame_stack:
             return history[-1]
-        self._need(step.episode.steps[max(step.index - window.frame_stack + 1, 0)])
+        for earlier in step.episode.steps[max(step.index - window.frame_stack + 1, 0) : step.index]:
+            self._need(earlier)
         filler = 0 if window.stack_padding == "zeros" else history[0]
         return ([filler] * window.frame_stack + history)[-window.frame_stack :]
 
-    def _fields(self, step, window):
-        self._need(step)
-        self._need_next(step)
-        values = {
-            "obs": self._frames(step, window, 0),
+    def _own_fields(self, step):
+        return {
             "action": -step.obs,
             "reward": step.reward,
             "terminated": step.is_last and step.episode.end == "terminated",
@@ -134,6 +173,11 @@ class Model:
             "has_note": step.note is not None,
             **step.others,
         }
+
+    def _fields(self, step, window):
+        self._reward(step, window)
+        self._need_next(step)
+        values = {"obs": self._frames(step, window, 0), **self._own_fields(step)}
         if self.has_next:
             values["next_obs"] = self._frames(step, window, 1)
         return values
@@ -143,8 +187,13 @@ class Model:
         if window.to_go:
             if not step.episode.end:
                 raise Incomplete
-            later = step.episode.steps[step.index :]
-            values["reward_to_go"] = sum(each.reward * window.gamma**k for k, each in enumerate(later))
+            values[f"{window.reward[0]}_to_go"] = self._return(step.episode.steps[step.index :], window)
+        if getattr(window, "step_ids", False):
+            values["step_ids"] = step.id
+        if isinstance(window, sr.Sequences | sr.Episodes) and window.next_action:
+            following = self._run(step, 1, 1, False)
+            values["next_action"] = -self._need(following[0]).obs if following else 0
+            values["has_next_action"] = bool(following) or step.episode.end == "terminated"
         return values
 
     def _run(self, step, count, direction, crosses):
@@ -162,7 +211,7 @@ class Model:
         """`steps` holds None for padding."""
         rows = [step and self._fields(step, window) | (self._extras(step, window) if extras else {}) for step in steps]
         example = self._fields(self._anchor, window) | (self._extras(self._anchor, window) if extras else {})
-        pads = {"obs": PAD, "next_obs": PAD, "episode": -1, "step": -1}
+        pads = {"obs": PAD, "next_obs": PAD, "episode": -1, "step": -1, "step_ids": -1}
         values = {
             name: [row[name] if row else np.full(np.shape(value), pads.get(name, 0)).tolist() for row in rows]
             for name, value in example.items()
@@ -176,15 +225,17 @@ class Model:
         last = self._fields(run[-1], window)
         values = self._fields(step, window) | self._extras(step, window)
         values |= {name: last[name] for name in ("next_obs", "terminated", "truncated") if name in last}
-        values["reward"] = sum(each.reward * window.gamma**k for k, each in enumerate(run))
+        values[window.reward[0]] = self._return(run, window)
         values["discount"] = 0 if last["terminated"] else window.gamma ** len(run)
         if window.next_action:
             following = self._run(run[-1], 1, 1, False)
             if not following and not last["terminated"]:
                 raise Incomplete
-            values["next_action"] = -following[0].obs if following else 0
+            values["next_action"] = -self._need(following[0]).obs if following else 0
         if window.hindsight:
-            self._need(self._goal_steps(step, window)[0])
+            for each in self._goal_steps(step, window):
+                self._need(each)
+            self._return(step.episode.steps[step.index :], window)
         return values
 
     def _goal_steps(self, step, window):
@@ -244,10 +295,18 @@ class Model:
         """What each step that can be drawn gives, by id."""
         return {step.id: values for step in self.stored() if (values := self.window(step, window))}
 
-    def take(self, window, among=None):
+    def is_whole(self, episode, window):
+        """Whether it can be drawn first."""
+        self._forgets = True
+        try:
+            return bool(episode.end and episode.steps) and self._return(episode.steps, window) is not None
+        except Incomplete:
+            return False
+
+    def take(self, window, among=None, where=None):
         """Takes the oldest complete window. Returns its step, its values, and how many steps it stands for."""
         for step in self.stored() if among is None else among:
-            if not step.is_taken and (values := self.window(step, window)):
+            if not step.is_taken and self.matches(step, where) and (values := self.window(step, window)):
                 span = len(step.episode.steps) if isinstance(window, sr.Episodes) else getattr(window, "stride", 1)
                 own = step.episode.steps[step.index : step.index + span]
                 for each in own:

@@ -103,8 +103,8 @@ FAULTS = {
     ),
     "a slow writer's row stays hidden": (
         "read/sieve.c",
-        "tickets_settled(sieve->ring)",
-        "LOAD(sieve->ring->control->head, acquire)",
+        "tickets_settled(ring)",
+        "LOAD(ring->control->head, acquire)",
         "taking steps",
         "is_drawable_but_hidden",
     ),
@@ -136,6 +136,20 @@ FAULTS = {
         "control->returns, 0)",
         "giving episodes back",
         "left_behind",
+    ),
+    "a dead remover's step stays counted": (
+        "write/remove.c",
+        "if (counts) STORE(control->removing, id, release);",
+        "",
+        "removing rows",
+        "steps == claimed",
+    ),
+    "a row that comes to pass stays hidden": (
+        "read/sieve.c",
+        "{ set_shown(sieve, slot, true); }",
+        "{ (void)sieve, (void)slot; }",
+        "taking rows",
+        "is_drawable_but_hidden",
     ),
     "a window loses its later steps": (
         "write/room.c",

@@ -7,6 +7,7 @@ LINEAR = {
         "Inspector.highest",
         "Inspector.sample, prioritized",
         "Inspector.check",
+        "Buffer.remove, by a filter",
         "LambdaReturns.update",
         "LambdaReturns.recompute",
         "ValueDrift.cache_new",

@@ -16,7 +16,7 @@ _BY_PURPOSE = {
     "Train": ("init", "run"),
     "Watch": ("ls", "top"),
     "Look at the data": ("tail", "show", "check", "plot"),
-    "Keep, move and remove data": ("save", "import", "export", "clean"),
+    "Keep, move and remove data": ("save", "import", "export", "remove", "clean"),
 }
 _COMMANDS = [name for names in _BY_PURPOSE.values() for name in names]
 

@@ -30,6 +30,35 @@ def split_names(_context: click.Context, _option: click.Parameter, value: str | 
     return None if value is None else [each.strip() for each in value.split(",")]
 
 
+def _number(text: str, whole: str) -> float | None:
+    if (word := text.strip().lower()) in ("true", "false", ""):
+        return word == "true" if word else None
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(word)
+    raise click.BadParameter(f"{text!r} in {whole!r} is neither a number nor true or false.")
+
+
+def read_where(_context: click.Context, _option: click.Parameter, tests: Sequence[str]) -> dict[str, Any] | None:
+    where: dict[str, Any] = {}
+    for test in tests:
+        name, _, wanted = (part.strip() for part in test.rpartition("="))
+        if not name or not wanted or wanted.count(":") > 1:
+            raise click.BadParameter(f"expected NAME=VALUE or NAME=LOW:HIGH, such as version=:6, but got {test!r}.")
+        if name in where:
+            raise click.BadParameter(f'"{name}" is tested twice. Give it one value or range.')
+        ends = tuple(_number(end, test) for end in wanted.split(":"))
+        where[name] = ends if len(ends) > 1 else ends[0]
+    return where or None
+
+
+where_option = click.option(
+    "--where",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=read_where,
+    help="Steps with this value, or with NAME=LOW:HIGH in that range, whose ends may be left out; may be repeated.",
+)
 name_option = click.option("--name", help="Which buffer of a run or checkpoint that has several.")
 fields_option = click.option("--fields", metavar="NAME,...", callback=split_names, help="Only these fields.")
 priority_option = click.option("--priority", metavar="TREE", help="Which of several named priority trees.")

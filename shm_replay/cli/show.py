@@ -15,15 +15,29 @@ from shm_replay.debug import scanning, searching
 from shm_replay.debug.inspector import inspected
 from shm_replay.replay.internal import options_of
 from shm_replay.replay.printing import settings_rows
-from shm_replay.replay.read.listing import read_in_pieces
+from shm_replay.replay.read.filters import filter_for
+from shm_replay.replay.read.listing import all_ids, read_in_pieces
 from shm_replay.terminal import pretty_bytes, text_columns
 
 _STATES = {"alive": "alive", "dead": "its manager has died", "closed": "closed", "checkpoint": "a checkpoint"}
-_COUNTS = ("added", "evicted", "sampled", "batches", "taken", "updated", "dropped", "cuts", "writers", "readers")
+_COUNTS = (
+    "added",
+    "evicted",
+    "removed",
+    "sampled",
+    "batches",
+    "taken",
+    "updated",
+    "dropped",
+    "cuts",
+    "writers",
+    "readers",
+)
 
 _EXAMPLES = examples(
     "shm-replay show cartpole/policy_0               # ranges, means and NaNs",
     "shm-replay show cartpole --highest 5            # what is drawn most",
+    "shm-replay show cartpole --where reward=:0      # steps without a gain",
     "shm-replay show backup.npz --fields obs --json  # for a script",
 )
 
@@ -37,6 +51,7 @@ _EXAMPLES = examples(
     "--episode", type=looking.step_id, metavar="ID", help="Print this episode, or the one that has this step."
 )
 @click.option("--highest", type=click.IntRange(1), metavar="COUNT", help="Print the steps of highest priority.")
+@looking.where_option
 @looking.priority_option
 @looking.fields_option
 @looking.name_option
@@ -46,6 +61,7 @@ def command(
     ids: Sequence[int],
     episode: int | None,
     highest: int | None,
+    where: dict[str, Any] | None,
     priority: str | None,
     fields: list[str] | None,
     name: str | None,
@@ -58,6 +74,9 @@ def command(
     """
     if (chosen := bool(ids) + (episode is not None) + (highest is not None)) > 1:
         raise click.UsageError("--id, --episode and --highest each choose the steps. Give one of them.")
+    if where and highest:
+        raise click.UsageError("--highest looks at all steps, so it cannot go with --where. Give one of them.")
+    chosen += bool(where)
     if priority is not None and not chosen:
         raise click.UsageError(
             "--priority says whose priorities steps are printed with. Add --highest, --id or --episode."
@@ -68,14 +87,15 @@ def command(
         store = inspected(view)
         tree = scanning.choose_tree(store, priority) if highest or priority is not None else 0
         pipeline = scanning.step_pipeline(store, scanning.stored_names(store) if fields is None else fields, tree)
+        passing = filter_for(store, where)
         if highest is not None:
             wanted = searching.highest_ids(store, highest, tree)
         elif episode is not None:
             wanted = searching.episode_ids(store, episode)
         else:
-            wanted = searching.stored_ids(store, np.array(ids, np.int64))
+            wanted = searching.stored_ids(store, np.array(ids, np.int64)) if ids else all_ids(store, passing)
         printer = looking.RowPrinter(store.spec, as_json)
-        for batch in read_in_pieces(pipeline, wanted):
+        for batch in read_in_pieces(pipeline, wanted, passing=passing):
             printer.show(batch)
 
 
@@ -88,7 +108,8 @@ def _summarize(view: sr.Inspector, fields: list[str] | None, as_json: bool) -> N
     size = f"{stats['stored']:,} steps, capacity {stats['capacity']:,}, {pretty_bytes(stats['bytes'])}"
     click.echo(looking.paragraph(f"{store.address} ({_STATES[stats['manager']]}): {size}"))
     click.echo(looking.paragraph(", ".join(f"{name} {value}" for name, value in settings_rows(store.spec))))
-    click.echo(looking.paragraph(", ".join(f"{name} {stats[name]:,}" for name in _COUNTS)) + "\n")
+    counts = [f"{name} {stats[name]:,}" for name in _COUNTS if stats[name] or name != "removed"]
+    click.echo(looking.paragraph(", ".join(counts)) + "\n")
     options = {leaf.name: options_of(leaf.field) for leaf in store.spec.schema.columns}
     options |= {name: {"annotation": True} for name in store.spec.annotations}
     columns = text_columns("field", "type", "min", "mean", "max", "std", "nan", "inf")

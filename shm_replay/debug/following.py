@@ -55,9 +55,14 @@ class _ReservoirCursor:
         self._step = piece_rows(pipeline)
         self._first = self._floor = self._head = head
         self._room = store.spec.capacity - store.ring.extent()[1]
+        self._kept_before = self._kept()
         self._queue, self._seen = earlier, NO_IDS
         self._settled = self._gone = self.missed = 0
         self.has_more = False
+
+    def _kept(self) -> int:
+        counts = self._store.counts()
+        return counts["added"] - counts["declined"]
 
     def _stored_before(self, head: int) -> int:
         """Tickets fill the ring one by one. After that, each row that wins a slot moves the head by a whole lap."""
@@ -83,7 +88,10 @@ class _ReservoirCursor:
         ids, self._queue = self._queue[: self._step], self._queue[self._step :]
         batch = self._pipeline.read(ids)
         self._gone += len(ids) - batch.size
-        self.missed = max(self.missed, self._stored_before(self._floor) - self._settled + self._gone)
+        stored = self._stored_before(self._floor)
+        if self._room and self._store.ring.steps_removed():  # a clear moves the head past slots that were never filled
+            stored = min(stored, self._kept() - self._kept_before)
+        self.missed = max(self.missed, stored - self._settled + self._gone)
         self.has_more = bool(len(self._queue)) or self._floor != self._head
         return batch
 

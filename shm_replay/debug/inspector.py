@@ -15,6 +15,8 @@ from shm_replay.replay.checkpoint.atomic import PathLike
 from shm_replay.replay.checkpoint.saving import Saved, save
 from shm_replay.replay.opening import Inspectable, is_file, open_source
 from shm_replay.replay.read import listing
+from shm_replay.replay.read.filters import Where, filter_for
+from shm_replay.replay.read.handle import check_newest
 from shm_replay.replay.read.pipeline import make_pipeline
 from shm_replay.replay.schema.values import conform_ids
 from shm_replay.replay.store import Store
@@ -51,14 +53,15 @@ class Inspector(Closing):
         """Sizes, open handles, and counts since the buffer was created."""
         ring = self._viewed.ring
         counts = self._viewed.counts()
-        stored = ring.steps()
+        stored, removed = ring.steps(), ring.steps_removed()
         manager = "closed" if ring.is_closed() else "alive" if ring.has_manager() else "dead"
         return {
             "stored": stored,
             "capacity": self._viewed.spec.capacity,
             "bytes": self._nbytes,
             **counts,
-            "evicted": max(counts["added"] - counts["declined"] - counts["collided"] - stored, 0),
+            "removed": removed,
+            "evicted": max(counts["added"] - counts["declined"] - counts["collided"] - removed - stored, 0),
             "evicted_hits": self._evicted_hits(),
             **self._viewed.open_handles(),
             "manager": "checkpoint" if self._is_checkpoint else manager,
@@ -76,9 +79,17 @@ class Inspector(Closing):
         return summary | {f"p{level}": value for level, value in zip(_PERCENTILES, percentiles, strict=True)}
 
     @explaining_shortages("read the rows")
-    def rows(self, *, ids: Any = None, fields: str | Sequence[str] | None = None, last: int | None = None) -> Batch:
+    def rows(
+        self,
+        *,
+        ids: Any = None,
+        fields: str | Sequence[str] | None = None,
+        last: int | None = None,
+        where: Where | None = None,
+    ) -> Batch:
         """Stored steps, oldest first: all, those of `ids` (in that order), or the `last` so many.
 
+        where: only those that match, as for `Reader.sample`.
         A stream's newest step has no `next_*` values yet, so it is left out unless `fields` omits those.
         """
         store = self._viewed
@@ -86,9 +97,12 @@ class Inspector(Closing):
         last = None if last is None else options.whole(last, "last", 0)
         if ids is not None:
             ids = conform_ids(ids, store.address, "rows").reshape(-1)
+        passing = filter_for(store, where)
+        if ids is None and (last is None or passing):
+            ids = listing.all_ids(store, passing)
         if last is None:
-            return pipeline.read(listing.all_ids(store) if ids is None else ids)
-        return scanning.read_last(store, pipeline, min(last, store.spec.capacity), ids)
+            return pipeline.read(ids, passing)
+        return scanning.read_last(store, pipeline, min(last, store.spec.capacity), ids, passing)
 
     def tail(self, count: int = 10, *, fields: str | Sequence[str] | None = None) -> Batch:
         """The newest steps, oldest first."""
@@ -139,6 +153,8 @@ class Inspector(Closing):
         fields: str | Sequence[str] | None = None,
         priority: str | None = None,
         uniform: bool = False,
+        newest: int | None = None,
+        where: Where | None = None,
     ) -> Batch:
         """Draw as a reader would, but leave no trace. It never waits. By priority, it reads every row's."""
         store = self._viewed
@@ -147,11 +163,14 @@ class Inspector(Closing):
         tree = 0 if uniform and priority is None else scanning.choose_tree(store, priority)
         pipeline, state = make_pipeline(store, window, fields, tree=tree), options.random_state(seed)
         size, beta = options.whole(batch_size, "batch_size", 1, pipeline.most_rows), options.real(beta, "beta", 0)
-        if arrays := pipeline.plan.peek(size, beta, state, -1 if uniform else tree, episode_first):
+        eligible = check_newest(store, newest), filter_for(store, where)
+        if arrays := pipeline.plan.peek(size, beta, state, -1 if uniform else tree, episode_first, *eligible):
             return pipeline.batch(arrays)
+        row = "matching row" if where or newest else "row"
         raise NotFound(
-            f"{store.address} has no row with a complete window and a positive mass that stays long enough to be "
-            f"read, among {store.ring.steps():,} stored steps. Try again after more are added, or use a shorter window."
+            f"{store.address} has no {row} with a complete window and a positive mass that stays long enough to "
+            f"be read, among {store.ring.steps():,} stored steps. Try again after more are added, or use a shorter "
+            "window."
         )
 
     @explaining_shortages("describe the fields")

@@ -19,6 +19,8 @@ _ENOUGH_ROWS = 100  # with fewer, sameness or skew may be chance
 _ENOUGH_BATCHES = 10
 _LONG_EPISODE = 1000  # the usual time limit of continuous control
 _FEW_ROWS = 100  # or a hundredth of all, if that is fewer
+_CRUSHING = 100  # times less mass than the others
+_MOST_TINY = 10_000
 _ENDINGS = ("terminated", "truncated", "done")
 _IDLE_SECONDS = 0.5
 
@@ -160,20 +162,51 @@ def _sameness(values: _Values, *, has_episodes: bool) -> Iterator[Finding]:
         )
 
 
+class _Lowest:
+    """Weights are relative to the least positive mass, so a few rows far below the rest shrink all the others'."""
+
+    def __init__(self) -> None:
+        self._ids, self._masses, self._zeros = NO_IDS, np.empty(0), 0
+
+    def add(self, batch: Batch, mass: Array) -> None:
+        self._zeros += int(np.count_nonzero((mass > 0) & (batch.info["priority"] == 0)))
+        is_low = (mass > 0) & (mass < (self._masses[-1] if len(self._masses) > _MOST_TINY else np.inf))
+        ids, both = np.append(self._ids, batch.ids[is_low]), np.append(self._masses, mass[is_low])
+        kept = np.argsort(both, kind="stable")[: _MOST_TINY + 1]
+        self._ids, self._masses = ids[kept], both[kept]
+
+    def findings(self, rows: int, mean: float, where: str) -> Iterator[Finding]:
+        low = self._masses[: rows // 10 + 1]
+        # Errors that merely taper towards 0 have no gap, and nothing would be gained by mending a few.
+        gaps = np.flatnonzero(low[1:] >= _CRUSHING * low[:-1])
+        few = int(gaps[-1]) + 1 if len(gaps) else self._zeros if self._zeros <= rows // 10 else 0
+        if few and mean >= _CRUSHING * low[0]:
+            yield _warning(
+                "tiny_priorities",
+                f"the tiny priorities{where} of {few:,} of {rows:,} rows cut an average row's importance weight to "
+                f"{low[0] / mean:.2g} (at beta 1); the lowest has id {self._ids[0]}.",
+                "A priority of 0 does not delete a row: use buffer.remove() or `shm-replay remove`. If these are true "
+                'errors, raise epsilon, or read with normalize="batch".',
+            )
+
+
 def check_priorities(store: Store) -> Iterator[Finding]:
     trees = store.spec.trees
     for place, (name, tree) in enumerate(trees.items()):
         ids, top, total, rows = NO_IDS, np.empty(0), 0.0, 0
+        lowest = _Lowest()
         for batch in batches(store, (), place):
             mass = masses(batch, tree)
+            lowest.add(batch, mass)
             total, rows = total + mass.sum(), rows + int(np.count_nonzero(mass))
             ids, top = np.append(ids, batch.ids), np.append(top, mass)
             kept = np.argpartition(-top, min(_FEW_ROWS, len(top)) - 1)[:_FEW_ROWS]
             ids, top = ids[kept], top[kept]
+        where = f' in the tree "{name}"' if len(trees) > 1 else ""
+        yield from lowest.findings(rows, total / (rows or 1), where)
         shares = np.cumsum(np.sort(top)[::-1][: rows // _ENOUGH_ROWS]) / (total or 1)
         if len(shares) and shares[-1] > 0.5:
             few = int(np.argmax(shares > 0.9 * shares[-1]))
-            where = f' in the tree "{name}"' if len(trees) > 1 else ""
             yield _warning(
                 "concentrated_mass",
                 f"{shares[few]:.0%} of all draws{where} go to {few + 1:,} of {rows:,} rows; "

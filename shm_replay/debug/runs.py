@@ -10,7 +10,7 @@ from shm_replay.replay.internal import newest_version
 from shm_replay.replay.store import Store, map_store
 from shm_replay.shm import names, run
 from shm_replay.shm.names import Identity, Kind
-from shm_replay.shm.segment import Segment
+from shm_replay.shm.segment import FREED_HINT, Segment
 
 Report = dict[str, Any]
 _UNREADABLE = (ReplayError, OSError, ValueError)  # posix_ipc raises the last for a name that is no segment
@@ -26,6 +26,9 @@ class MemberView:
 
     def map(self) -> None:
         self.store = self.store or map_store(self.identity, self.segment, writable=False)
+
+    def was_freed(self) -> bool:
+        return self.store.ring.was_freed() if self.store else self.segment.read_hint() == FREED_HINT
 
     def version(self) -> int:
         return newest_version(self.store) if self.store else 0
@@ -47,7 +50,7 @@ class RunView:
         self.refresh()
 
     def refresh(self) -> None:
-        """Take in the buffers and weights that have appeared since."""
+        """Take in the buffers and weights that have appeared since, and let go of those that were removed."""
         self.problems = []
         try:
             self.token = self.token or self._read_header()
@@ -58,10 +61,12 @@ class RunView:
         if self.token is None:
             return
         for kind, members in self.members.items():
-            for name in names.members(self.name, self.token, kind):
+            for name in [name for name, member in members.items() if member.was_freed()]:
+                del members[name]
+            for name, identity in names.members(self.name, self.token, kind).items():
                 try:
-                    if name not in members:
-                        members[name] = MemberView(Identity(self.name, self.token, kind, name))
+                    if name not in members or members[name].identity != identity:
+                        members[name] = MemberView(identity)
                     members[name].map()
                     if kind == "buffer" and members[name].store is None:
                         self.problems.append(f"{self.name}/{name} is still being created, or was never finished.")

@@ -10,6 +10,7 @@ from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import concatenate, select
 from shm_replay.replay.priorities import MAX_MASS_LOG2, Prioritized, unknown_tree
+from shm_replay.replay.read.filters import Filter
 from shm_replay.replay.read.listing import Ids, id_pieces, newest_ids, read_in_pieces
 from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
 from shm_replay.replay.store import Store
@@ -39,14 +40,14 @@ def newest_batches(store: Store, count: int, fields: Names) -> Iterator[Batch]:
     return read_in_pieces(step_pipeline(store, fields), newest_ids(store, count))
 
 
-def read_last(store: Store, pipeline: Pipeline, count: int, ids: Ids | None) -> Batch:
+def read_last(store: Store, pipeline: Pipeline, count: int, ids: Ids | None, passing: Filter | None = None) -> Batch:
     """The last `count` that can be read, of these ids or of all. No row is read twice."""
     known = newest_ids(store, count) if ids is None else ids[max(len(ids) - count, 0) :]
-    parts, reach, tried = [pipeline.read(known)], count, len(known)
+    parts, reach, tried = [pipeline.read(known, passing)], count, len(known)
     while (count := count - parts[-1].size) > 0 and len(known) == reach:
         reach = 2 * (reach - parts[-1].size)
         known = newest_ids(store, reach, int(known[0])) if ids is None else ids[:-tried][-reach:]
-        older, tried = pipeline.read(known), tried + len(known)
+        older, tried = pipeline.read(known, passing), tried + len(known)
         parts.append(older if older.size <= count else select(older, np.arange(older.size) >= older.size - count))
     return concatenate(parts[::-1])
 

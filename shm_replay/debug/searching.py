@@ -1,9 +1,12 @@
 """Finding rows: an episode's, and those of highest priority."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from shm_replay.debug.scanning import batches, starts_window, step_pipeline
+from shm_replay.debug.scanning import starts_window, step_pipeline
 from shm_replay.errors import InvalidInput, NotFound
+from shm_replay.replay.read.episodes import search_episodes, steps_of_episodes
 from shm_replay.replay.read.interrupting import interruptibly
 from shm_replay.replay.read.listing import (
     NO_IDS,
@@ -19,16 +22,19 @@ from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
 
 
+def _joined(pieces: Iterable[Ids]) -> Ids:
+    return np.sort(np.concatenate([NO_IDS, *pieces]))
+
+
 def episode_ids(store: Store, id: int) -> Ids:
     """The stored steps of the episode that has this step, or that began with it."""
     if not store.spec.episodic:
         raise InvalidInput(f"{store.address} has no episodes. Create it with episodic=True, or ask for rows by id.")
-    if len(ids := episode_of(store, id)):
+    named = np.array([id])
+    # Links lead to all of it unless steps were removed. Its first step may have gone, and the rest not yet.
+    ids = _joined(steps_of_episodes(store, [named])) if store.ring.steps_removed() else episode_of(store, id)
+    if len(ids) or len(ids := _joined(search_episodes(store, named))):
         return ids
-    for batch in batches(store, ()):  # its first step may have been evicted, and the rest not yet
-        for step in batch.ids[batch.info["episode"] == id][-1:].tolist():
-            if len(ids := episode_of(store, step)):
-                return ids
     newest = np.unique(step_pipeline(store, ()).read(newest_ids(store, 10_000)).info["episode"])[-5:]
     raise NotFound(
         f"{store.address} has no episode or step {id}. The newest episodes are: "

@@ -144,13 +144,15 @@ def fill(
     autoreset: Autoreset = None,
     frame_stack: int | None = None,
     stack_padding: Literal["repeat", "zeros"] = "repeat",
+    drop_last: bool = False,
 ) -> int:
     """Run `policy(obs)`, epsilon-greedy, until the buffer is full. Returns the number of steps stored.
 
     frame_stack, stack_padding: the policy gets stacks, in numpy, as such a window has them. Single frames are stored.
-    The unfinished last episode is cut, so `Episodes` does not draw it. The environment is left open.
+    drop_last: remove each environment's unfinished last episode. Otherwise it is cut, so `Episodes` does not draw it.
+    The environment is left open.
     """
-    epsilon = options.real(epsilon, "epsilon", 0, 1)
+    epsilon, drop_last = options.real(epsilon, "epsilon", 0, 1), options.flag(drop_last, "drop_last")
     stacks = _Stacks(Window(frame_stack=frame_stack, stack_padding=stack_padding), isinstance(env, VectorEnv))
     recorder = record(env, buffer, extras=extras, autoreset=autoreset)
     rng = np.random.default_rng(seed)
@@ -160,6 +162,7 @@ def fill(
     with recorder.writer, progress_bar("filling", buffer.capacity - len(buffer), progress) as advance:
         obs, _ = recorder.reset(seed=seed)
         is_first = np.ones(np.size(recorder.ids), bool)
+        unfinished = np.full(len(is_first), -1)  # each environment's newest step, if its episode is
         while not buffer.full:
             action = policy(stacks.after(obs, is_first) if frame_stack else obs)
             obs, _, terminated, truncated, _ = recorder.step(_explore(env, action, space, epsilon, rng))
@@ -167,10 +170,13 @@ def fill(
             steps += int(is_stored.sum())
             advance(int(is_stored.sum()))
             is_first = ended = ended_in(terminated, truncated)
+            unfinished = np.where(ended, -1, np.ravel(recorder.ids))
             if isinstance(recorder, Recorder):
                 obs = recorder.reset()[0] if ended[0] else obs
             elif recorder._mode is AutoresetMode.NEXT_STEP:
                 is_first = ~is_stored
             elif recorder._mode is AutoresetMode.DISABLED and ended.any():
                 obs, _ = recorder.reset(options={"reset_mask": ended})
+        if drop_last:  # before the writer closes, when the cut would take a slot from the oldest episode
+            steps -= buffer.remove(unfinished, episodes=True)
     return steps

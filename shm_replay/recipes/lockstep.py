@@ -33,7 +33,7 @@ def _teams(agents: object) -> dict[str, tuple[Hashable, ...]]:
 
 
 def _plain(field: Field, shape: Shape) -> Field:
-    return Field(field.dtype, shape, finite=field.finite, pad=field.pad, compress=field.compress)
+    return Field(field.dtype, shape, finite=field.finite, pad=field.pad, compress=field.compress, mutable=field.mutable)
 
 
 def _is_policy(node: object) -> bool:

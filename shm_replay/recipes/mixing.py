@@ -9,14 +9,16 @@ import reprlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from shm_replay.errors import Closed, InvalidInput
 from shm_replay.recipes.members import Member, emptied
+from shm_replay.recipes.routes import Route
 from shm_replay.replay import options
-from shm_replay.replay.batch import Batch, batch_behind, origins_of
+from shm_replay.replay.batch import STEP_IDS, Batch, batch_behind, format_of, origins_of
+from shm_replay.replay.batch_ids import are_for_steps, is_for_steps
 from shm_replay.replay.joining import (
     Combined,
     check_alike,
@@ -31,7 +33,7 @@ from shm_replay.replay.joining import (
 from shm_replay.replay.origin import Origin
 from shm_replay.replay.out import Blank, blanks_like, conform_out, shape_unknown
 from shm_replay.replay.priorities import no_priorities
-from shm_replay.replay.schema.paths import Path
+from shm_replay.replay.schema.paths import Path, flat_names
 from shm_replay.replay.schema.values import Array, as_array
 from shm_replay.replay.source import (
     Source,
@@ -185,39 +187,6 @@ def _annotating(member: Member) -> Any:
     return member.source.annotate
 
 
-class _Route(NamedTuple):
-    """Some of a batch's rows, on their way back to the member that drew them."""
-
-    member: Member
-    part: Batch
-    own: Array  # which of the whole batch's ids are the part's
-    origins: list[Origin]  # the member's if they are known: its tree need not be the one that the rows were drawn by
-
-    def shaped(self, values: Array) -> Array:
-        """The part's share of the whole batch's values."""
-        own = values[self.own]
-        return own if self.part.ids.ndim == 1 else own.reshape(self.part.ids.shape + own.shape[1:])
-
-    def priorities(self, origin: Origin, whole: Any) -> Array:
-        """The part's share, checked."""
-        if type(whole) is np.ndarray and whole.shape == self.own.shape:
-            return origin.conform_priorities(self.shaped(whole), self.part.ids.shape)
-        return self.shaped(origin.conform_priorities(whole, self.own.shape, self.own))
-
-    def rows(self, ids: Array) -> Batch | Array:
-        """What the member is sent. `ids` are the whole batch's, of which the caller may have struck some out."""
-        if self.member.takes_ids:
-            return self.shaped(ids)
-        part = copy.copy(self.part)
-        part.ids = self.shaped(ids)
-        return part
-
-    @property
-    def is_doubtful(self) -> bool:
-        """Only a user's source can tell whether these rows are its own. It is asked with a batch of none of them."""
-        return not (self.member.is_known or self.member.has_drawn_from(self.part))
-
-
 class Mixture(_Scheme):
     """Batches from several sources, such as a reader for each buffer. Their fields and windows must be alike.
 
@@ -294,8 +263,10 @@ class Mixture(_Scheme):
         """Send each row's priority to its source, passing over uniform ones. Returns how many were applied."""
         left, verb = _countdown(timeout), "update_priorities"
         (ids, routes), updates = self._routes(batch, verb), []
+        if is_for_steps(batch, priorities):
+            ids, routes = _of_steps(batch, routes)
         for route in routes:  # all are checked before any is written
-            if checked := [route.priorities(origin, priorities) for origin in route.origins if origin.trees]:
+            if checked := [route.priorities(origin, priorities, ids) for origin in route.origins if origin.trees]:
                 update = route.member.source.update_priorities
                 updates.append((update, route, checked[0]))
                 if route.is_doubtful:
@@ -309,15 +280,18 @@ class Mixture(_Scheme):
         )
 
     def annotate(self, batch: Any, /, *, timeout: float | None = None, **values: Any) -> int:
-        """Send each row's annotations to its source. Returns how many rows were still stored."""
-        left = _countdown(timeout)
+        """Send each row's values, or each step's, to its source. Returns how many were still stored."""
+        left, values = _countdown(timeout), dict(flat_names(values))
         (ids, routes), updates = self._routes(batch, "annotate"), []
+        if any(are_for_steps(batch, origin, values) for route in routes for origin in route.origins):
+            ids, routes = _of_steps(batch, routes)
         for route in routes:
             if checked := [origin.conform_annotations(values, route.own & (ids != -1)) for origin in route.origins]:
                 shaped = {name: route.shaped(each) for name, each in checked[0].items()}
                 updates.append((annotate := _annotating(route.member), route, shaped))
                 if route.is_doubtful:
-                    annotate(emptied(route.part), **_limit(left()), **{name: shaped[name][:0] for name in shaped})
+                    nothing = {name: each[route.own][:0] for name, each in checked[0].items()}
+                    annotate(emptied(route.part), **_limit(left()), **nothing)
         return sum(
             annotate(route.rows(ids), **_limit(left()), **shaped)
             for annotate, route, shaped in updates
@@ -328,7 +302,7 @@ class Mixture(_Scheme):
         for member in self._drawn_from:
             yield from member.source._innermost() if type(member.source) is Mixture else [member]
 
-    def _routes(self, given: Any, verb: str) -> tuple[Array, list[_Route]]:
+    def _routes(self, given: Any, verb: str) -> tuple[Array, list[Route]]:
         try:
             if (batch := batch_behind(given)) is None:
                 raise LookupError("an id alone does not say which buffer it is from")
@@ -344,7 +318,7 @@ class Mixture(_Scheme):
             raise Closed("a source of this Mixture is closed. Make another Mixture of open ones.")
         return as_array(given.ids), routes
 
-    def _split(self, batch: Batch, own: Array | None = None, member: Member | None = None) -> Iterator[_Route]:
+    def _split(self, batch: Batch, own: Array | None = None, member: Member | None = None) -> Iterator[Route]:
         """`batch` is the whole, or the part of it at `own`. `member` drew it, if that is known."""
         if member is not None and type(member.source) is Mixture:
             yield from member.source._split(batch, own)
@@ -363,7 +337,7 @@ class Mixture(_Scheme):
             if member.is_known and not member.has_drawn_from(batch):
                 raise LookupError(f"it has rows of {_addresses(origins)} for {_addresses(member.origins)}")
             own = np.ones(batch.ids.shape, bool) if own is None else own
-            yield _Route(member, batch, own, member.origins if member.is_known else origins)
+            yield Route(member, batch, own, member.origins if member.is_known else origins)
 
     def _drawer_of(self, batch: Batch) -> Member:
         """For a batch that a member drew alone. Of several readers of its buffer, the one with the same tree."""
@@ -377,6 +351,12 @@ class Mixture(_Scheme):
         if origin.tree not in trees and len(trees) != 1:
             raise LookupError(f"{'several' if trees else 'none'} of its sources read {origin.address}")
         return trees.get(origin.tree) or next(iter(trees.values()))
+
+
+def _of_steps(given: Any, routes: list[Route]) -> tuple[Array, list[Route]]:
+    batch = batch_behind(given)
+    assert batch is not None
+    return as_array(given[STEP_IDS]), [route.of_steps(given, format_of(batch)) for route in routes]
 
 
 def _addresses(origins: list[Origin]) -> str:

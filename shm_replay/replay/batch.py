@@ -17,6 +17,8 @@ from shm_replay.replay.printing import batch_text
 from shm_replay.replay.schema.paths import Path, name_of, walk
 from shm_replay.replay.schema.values import Array
 
+STEP_IDS = "step_ids"
+
 
 @dataclass(frozen=True)
 class BatchFormat:
@@ -28,6 +30,7 @@ class BatchFormat:
     concatenated: bool = False  # it stands in for the rows' axis
     recurrent: bool = False  # the batch has `lengths` in the place of a mask
     by_agent: frozenset[str] = frozenset()  # these arrays have an axis of agents before the other two
+    has_step_ids: bool = False  # which the window added, and so are no field of that name
 
     def row_axis(self, name: str) -> int:
         return 1 + (name in self.by_agent) if self.time_major and name in self.pads else 0
@@ -121,6 +124,8 @@ class Batch(Mapping[str, Any]):
         try:
             return self._arrays[name]
         except KeyError:
+            if name == STEP_IDS and has_passed_jax(self):
+                raise KeyError(_not_through_jax(name)) from None
             return leaf_named(name, self._arrays, "array")
 
     def __contains__(self, name: object) -> bool:
@@ -153,9 +158,7 @@ class Batch(Mapping[str, Any]):
 
         def __getattr__(self, name):
             if name == "ids" or (name in ("info", "parts", "source") and has_passed_jax(self)):
-                raise AttributeError(
-                    f"a batch that has passed through JAX has no {name}. Take it from the batch as it was sampled."
-                )
+                raise AttributeError(_not_through_jax(name))
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __repr__(self) -> str:
@@ -232,6 +235,11 @@ def is_cut(batch: Batch) -> NDArray[np.bool_]:
     return np.asarray(_header_part(batch, "next") & native.CUT != 0)
 
 
+def links_in(batch: Batch) -> Array:
+    """For each step of an episodic buffer, the word that leads to the next, with its flags."""
+    return _header_part(batch, "next").view(np.uint64)
+
+
 def priorities_in(batch: Batch, tree: int) -> Array:
     """As `info["priority"]`, for any tree of the buffer."""
     return _header_part(batch, f"priority_{tree}")
@@ -258,6 +266,16 @@ _introducing = threading.Lock()
 def has_passed_jax(batch: Batch) -> bool:
     """What JAX makes of a batch has no ids, because JAX would cut them to 32 bits and so name other rows."""
     return not hasattr(batch, "ids")
+
+
+def _not_through_jax(name: str) -> str:
+    return f"a batch that has passed through JAX has no {name}. Take it from the batch as it was sampled."
+
+
+def _for_jax(batch: Batch) -> dict[str, Any]:
+    if has_passed_jax(batch) or not batch._format.has_step_ids:
+        return batch._arrays
+    return {name: node for name, node in batch._arrays.items() if name != STEP_IDS}
 
 
 def _without_ids(kind: type[B], arrays: dict[str, Any], beside: dict[str, Any]) -> B:
@@ -291,7 +309,7 @@ def _introduce_to_jax(kind: type) -> None:
         if kind not in _known_to_jax:
             register_pytree_node(
                 kind,
-                lambda batch: ((batch._arrays, _beside_the_arrays(batch)), None),
+                lambda batch: ((_for_jax(batch), _beside_the_arrays(batch)), None),
                 lambda _, kept: _without_ids(kind, *kept),
             )
             _known_to_jax.add(kind)

@@ -1,22 +1,25 @@
 """A named ring of rows in shared memory, as one process sees it."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from shm_replay.errors import Closed
+from shm_replay.replay import removing
 from shm_replay.replay.checkpoint.atomic import PathLike
 from shm_replay.replay.checkpoint.saving import Saved, save
 from shm_replay.replay.printing import buffer_text
 from shm_replay.replay.read.reader import Reader
 from shm_replay.replay.schema.fields import Field
-from shm_replay.replay.store import Store, open_store
+from shm_replay.replay.store import Store, closed_by, open_store
 from shm_replay.replay.windows import Window
 from shm_replay.replay.write.writer import Writer
 from shm_replay.shm import run
 from shm_replay.shm.names import Identity
 
-_HANDLE_FOR = {"add": "writer", "extend": "writer", "sample": "reader", "take": "reader", "update_priorities": "reader"}
+_HANDLE_FOR = dict.fromkeys(["add", "extend"], "writer") | dict.fromkeys(
+    ["sample", "take", "update_priorities", "annotate"], "reader"
+)
 
 
 class Buffer:
@@ -26,12 +29,18 @@ class Buffer:
     def __init__(self, store: Store) -> None:
         self._identity, self._spec = store.identity, store.spec
         self._open_store: Store | None = store
+        self._was_freed = False
+
+    def _store_if_open(self) -> Store | None:
+        if (store := self._open_store) and store.ring.was_freed():
+            self._open_store, self._was_freed = None, True  # or we would keep its memory from being freed
+        return self._open_store
 
     @property
     def _store(self) -> Store:
-        if self._open_store is None:
-            raise Closed(f"{self.address} is closed: its manager has closed the run.")
-        return self._open_store
+        if (store := self._store_if_open()) is None:
+            raise Closed(f"{self.address} is closed: its manager has {closed_by(self._was_freed)}.")
+        return store
 
     @property
     def name(self) -> str:
@@ -60,7 +69,7 @@ class Buffer:
 
     @property
     def full(self) -> bool:
-        """Whether every slot is used, or rows have begun to be evicted."""
+        """Whether every slot has been used, or rows have begun to be evicted. Only `clear` makes it false again."""
         return self._store.ring.is_full()
 
     def __len__(self) -> int:
@@ -93,6 +102,8 @@ class Buffer:
         include_newest: bool = False,
         normalize: Literal["tree", "batch"] = "tree",
         threads: int = 1,
+        newest: int | None = None,
+        where: Mapping[str, Any] | None = None,
     ) -> Reader:
         """Open a handle that draws batches of rows or, on an episodic buffer, of windows.
 
@@ -104,6 +115,8 @@ class Buffer:
         include_newest: the last row of each batch is the newest complete one.
         normalize: the weight is 1 for the least mass in the "tree", or for the least in the "batch".
         threads: how many share the copying of a large batch, the caller's included. They change no draw.
+        newest: draw only among so many of the rows last added, counted as the capacity is.
+        where: as for `sample`, but for all this reader's draws, takes and lists of ids.
         """
         return Reader(
             self._store,
@@ -116,16 +129,38 @@ class Buffer:
             include_newest=include_newest,
             normalize=normalize,
             threads=threads,
+            newest=newest,
+            where=where,
         )
+
+    def remove(
+        self,
+        ids: Any = None,
+        *,
+        where: Mapping[str, Any] | None = None,
+        episodes: bool = False,
+        timeout: float | None = None,
+    ) -> int:
+        """Remove steps, as if they had been evicted, and return how many went.
+
+        ids: a batch of this buffer, or ids of any shape. where: as for `Reader.sample`. With both, a step needs both.
+        episodes: with each of those steps, remove all that is stored of its episode.
+        timeout: for the learners' lock.
+        """
+        return removing.remove(self._store, ids, where, episodes, timeout)
+
+    def clear(self, *, timeout: float | None = None) -> None:
+        """Remove every row, and be as new. Writers and readers stay open, and no id is used again."""
+        removing.clear(self._store, timeout)
 
     def save(self, path: PathLike, *, progress: bool = False) -> Saved:
         """Write a checkpoint, atomically, while writers and learners go on."""
         return save(path, [self._store], {}, progress)
 
-    def _release(self) -> None:
-        """For the manager, as it closes."""
-        self._store.ring.mark_closed()
-        self._open_store = None
+    def _release(self, *, alone: bool) -> None:
+        """For the manager, as it closes the run or removes this."""
+        self._store.ring.mark_closed(alone)
+        self._open_store, self._was_freed = None, alone
 
     if not TYPE_CHECKING:
 
@@ -144,11 +179,11 @@ class Buffer:
         return hash(self._identity)
 
     def __repr__(self) -> str:
-        state = "closed" if self._open_store is None else f"{len(self):,} steps, capacity {self.capacity:,}"
+        state = "closed" if self._store_if_open() is None else f"{len(self):,} steps, capacity {self.capacity:,}"
         return f"<Buffer {self.address}: {state}>"
 
     def __str__(self) -> str:
-        return repr(self) if self._open_store is None else buffer_text(self.address, self._spec, len(self))
+        return repr(self) if self._store_if_open() is None else buffer_text(self.address, self._spec, len(self))
 
 
 def _attach(identity: Identity) -> Buffer:

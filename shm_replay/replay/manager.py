@@ -3,11 +3,12 @@
 import contextlib
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
 from shm_replay.closing import Closing
-from shm_replay.errors import Closed, InvalidInput
+from shm_replay.errors import Closed, InvalidInput, NotFound, choices
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.archive import Archive
@@ -39,6 +40,7 @@ class Manager(Closing):
         self._name = f"run-{os.urandom(4).hex()}" if name is None else check_name(name)
         self._run = OwnedRun(self._name)
         self._members: list[Buffer | Weights] = []
+        self._generations: Counter[tuple[Kind, str]] = Counter()
         self._closed = False
         self._guard = threading.RLock()  # or a close could miss the names that another thread is making
         self._at_exit = AtExit(self.close)
@@ -132,8 +134,8 @@ class Manager(Closing):
         """Make the buffer `name` from a checkpoint. It appears whole or not at all.
 
         source: which of the checkpoint's buffers; by default its only one, or the one called `name`.
-        overrides: another capacity, min_size, priority, compressed_bytes or rate_limit. If the rows do not fit,
-            the newest are kept.
+        overrides: another capacity, min_size, priority, compressed_bytes or rate_limit, or more annotations.
+            If the rows do not fit, the newest are kept. In a tree that is new, every row has a priority of 1.
         """
         with Archive(path) as archive:
             return self._load(archive, name, archive.buffer_named(name, source), overrides, progress)
@@ -164,6 +166,34 @@ class Manager(Closing):
             buffers = {name: self._load(archive, name, name, {}, progress) for name in archive.buffers}
             return buffers, {name: self._load_weights(archive, name, publishers) for name in archive.weights}
 
+    def remove(self, name: str | Buffer | Weights) -> None:
+        """Take a buffer or weights out of the run, and free the name. Their handles get Closed.
+
+        name: or the thing itself, which is needed if a buffer and weights share the name.
+        The memory is freed when the last process lets go of it.
+        """
+        if not isinstance(name, str | Buffer | Weights):
+            raise InvalidInput(f"remove() takes the name of a buffer or of weights, but got {name!r}.")
+        if self._run.is_inherited:
+            raise InvalidInput(f'only the process that made the manager of "{self._name}" can remove from the run.')
+        with self._guard:
+            if self._closed:
+                raise Closed(f'the manager of "{self._name}" is closed.')
+            if isinstance(name, str):
+                found = [each for each in self._members if each.name == name]
+            else:
+                found, name = [each for each in self._members if each._identity == name._identity], name.address
+            if not found:
+                known = choices(name, dict.fromkeys(each.name for each in self._members), "buffers and weights")
+                raise NotFound(f'the run "{self._name}" has no such buffer or weights as "{name}". {known}')
+            if len(found) > 1:
+                raise InvalidInput(
+                    f'the run "{self._name}" has both a buffer and weights called "{name}". Pass the Buffer or the '
+                    "Weights in the place of the name."
+                )
+            self._generations[found[0]._identity.kind, found[0].name] += 1
+            self._remove(found, alone=True)
+
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         with self._guard:
@@ -174,7 +204,7 @@ class Manager(Closing):
                 self._remove(self._members[kept:])
                 raise
 
-    def _remove(self, members: Sequence[Buffer | Weights]) -> None:
+    def _remove(self, members: Sequence[Buffer | Weights], *, alone: bool = False) -> None:
         """Close and unlink those of these that are still in the run. The caller holds the guard."""
         doomed = set(map(id, members))  # not by ==, which a later buffer of the same name would meet
         leaving = [each for each in self._members if id(each) in doomed]
@@ -182,18 +212,19 @@ class Manager(Closing):
         for member in leaving:
             # Weights that another process laid out may find no room to be mapped here. Their waits end all the same.
             with contextlib.suppress(OSError):
-                member._release()
+                member._release(alone=alone)
             self._run.remove_member(member._identity)
 
     @contextlib.contextmanager
     def _new_member(self, kind: Kind, name: str) -> Iterator[tuple[Identity, Segment]]:
         """A new, empty segment, which is removed again if filling it fails."""
-        identity = Identity(self._name, self._run.token, kind, check_name(name, kind))
+        check_name(name, kind)
         if self._run.is_inherited:
             raise InvalidInput(f'only the process that made the manager of "{self._name}" can add to the run.')
         with self._guard:
             if self._closed:
                 raise Closed(f'the manager of "{self._name}" is closed.')
+            identity = Identity(self._name, self._run.token, kind, name, self._generations[kind, name])
             with self._run.new_member(identity) as segment:
                 yield identity, segment
 

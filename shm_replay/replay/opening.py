@@ -31,7 +31,7 @@ def buffers_of(source: str | os.PathLike[str]) -> list[str]:
             return list(archive.specs)
     if "/" in (text := os.fspath(source)):
         return [run.find(text, "buffer").name]
-    return names.members(text, run.token_of(names.check_name(text)), "buffer")
+    return list(names.members(text, run.token_of(names.check_name(text)), "buffer"))
 
 
 @explaining_shortages("open a buffer to look at")

@@ -12,7 +12,7 @@ from shm_replay._core import native
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay.priorities import Prioritized, conform_priority, no_priorities
 from shm_replay.replay.schema.fields import Field
-from shm_replay.replay.schema.values import Array, Shape, Target, conform
+from shm_replay.replay.schema.values import Array, Shape, Target, as_it_is, conform
 from shm_replay.replay.store import Store
 from shm_replay.shm.names import Identity
 
@@ -31,8 +31,9 @@ class Origin:
     capacity: int
     trees: Mapping[str, Prioritized]
     tree: int  # the one that the reader updates, or -1
-    annotations: Mapping[str, Field]
+    annotations: Mapping[str, Field]  # and the mutable fields
     header: HeaderParts  # pickled with the headers, so that any later version can read them
+    fixed: tuple[str, ...] = ()  # the other fields' names
 
     @property
     def address(self) -> str:
@@ -71,14 +72,25 @@ class Origin:
         arrays = {}
         for name in values or ["(none)"]:
             if (field := self.annotations.get(name)) is None:
-                raise InvalidInput(
-                    f'annotate() got "{name}", but {self.address} has no such annotation. Declare it in '
-                    f"Manager.create(annotations=...). {choices(name, self.annotations, 'annotations')}"
-                )
-            subject = f'annotation "{name}" of {self.address}'
-            target = Target(subject, "annotate", field.dtype, field.shape, own.shape, field.finite)
-            arrays[name] = conform(values[name], target, own)
+                raise self._not_rewritable(name)
+            if (exact := as_it_is(values[name], field.dtype, own.shape + field.shape, field.finite)) is None:
+                subject = f'annotation "{name}" of {self.address}'
+                target = Target(subject, "annotate", field.dtype, field.shape, own.shape, field.finite)
+                exact = conform(values[name], target, own)
+            arrays[name] = exact
         return arrays
+
+    def _not_rewritable(self, name: str) -> InvalidInput:
+        known = choices(name, self.annotations, "annotations and mutable fields")
+        if any(f"{each}/".startswith(f"{name}/") for each in self.fixed):
+            return InvalidInput(
+                f'annotate() got "{name}", but that field of {self.address} is not mutable. Declare it with '
+                f"sr.Field(..., mutable=True). {known}"
+            )
+        return InvalidInput(
+            f'annotate() got "{name}", but {self.address} has no such annotation. Declare it in '
+            f"Manager.create(annotations=...). {known}"
+        )
 
 
 @functools.lru_cache(maxsize=256)
@@ -99,7 +111,9 @@ def origin_in(store: Store, tree: int) -> Origin:
         name: (kind, offset, _VALUE_BITS.get(name.partition("_")[0], -1))
         for name, (kind, offset) in store.ring.header_layout().items()
     }
-    return Origin(store.identity, store.spec.capacity, store.spec.trees, tree, store.spec.annotations, header)
+    spec = store.spec
+    fixed = tuple(leaf.name for leaf in spec.schema.leaves if not leaf.field.mutable)
+    return Origin(store.identity, spec.capacity, spec.trees, tree, spec.rewritable, header, fixed)
 
 
 class HeaderFormat(Origin):

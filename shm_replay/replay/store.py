@@ -12,6 +12,7 @@ from shm_replay.replay.options import random_state
 from shm_replay.replay.schema.spec import BufferSpec, WeightsSpec
 from shm_replay.replay.schema.values import Array
 from shm_replay.shm import run
+from shm_replay.shm.liveness import is_stopped
 from shm_replay.shm.names import Identity
 from shm_replay.shm.segment import Segment, damaged
 from shm_replay.shm.shortages import SHORTAGES, explaining_shortages, shortage
@@ -26,6 +27,7 @@ AWAITED = {
     native.NO_ROOM: "room",
     native.ALL_TAKEN: "rows to take",
 }
+LEFT_ROWS = "rows that where= leaves untaken hold the writers until they are taken or removed"
 ROLES = {native.WRITING: "writer", native.READING: "reader"}
 
 
@@ -35,9 +37,11 @@ class RingState(TypedDict):
     wrapped: bool
     writers: int  # opened so far, as are the streams
     streams: int
-    offers: int  # to a reservoir
+    offers: int  # to a reservoir, since the last clear
     seed: int
     highest: list[float]  # each tree's default priority
+    removed: int  # steps
+    vacated: int  # those of them that went since the last clear
 
 
 class Seat(NamedTuple):
@@ -48,6 +52,11 @@ class Seat(NamedTuple):
     alive: bool
     counts: dict[str, int]  # of all who have held it
     gauges: dict[str, int]  # see GAUGES in the core
+
+
+def closed_by(was_freed: bool, it: str = "it") -> str:
+    """What the manager has done."""
+    return f"removed {it}" if was_freed else "closed the run"
 
 
 @dataclass(frozen=True)
@@ -112,12 +121,19 @@ class Store:
         """Why nothing more can be waited for, if so."""
         if self.ring.has_manager() and not self.ring.is_closed():
             return None
+        if self.ring.was_freed():
+            return "its manager has removed it"
         return f"its manager has {'closed' if self.ring.is_closed() else 'died'}"
+
+    def lock_holder(self) -> str:
+        """For a wait's message."""
+        pid = self.ring.lock_holder()
+        return f"the index lock, which process {pid} holds" + (" and is stopped" if is_stopped(pid) else "")
 
     def failure(self, status: int, error_number: int) -> ReplayError:
         """The error for what can go wrong with any handle."""
         if status == native.CLOSED:
-            return Closed(f"{self.address} is closed: its manager has closed the run.")
+            return Closed(f"{self.address} is closed: its manager has {closed_by(self.ring.was_freed())}.")
         if status == native.NO_SEAT:
             return NoSpace(
                 f"{self.address} has {native.MAX_SEATS:,} open writers and readers, which is the limit. Close "

@@ -18,13 +18,13 @@ from shm_replay.replay import options
 from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
 from shm_replay.replay.schema.fields import Field, fields_like
 from shm_replay.replay.schema.spec import WeightsSpec
-from shm_replay.replay.store import Store, create_store, map_store
+from shm_replay.replay.store import Store, closed_by, create_store, map_store
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.write.form import Form
 from shm_replay.replay.write.writer import Writer
 from shm_replay.shm import liveness, run
 from shm_replay.shm.names import Identity
-from shm_replay.shm.segment import Segment
+from shm_replay.shm.segment import FREED_HINT, Segment
 
 _PUBLISHED = "\0published"  # a field that no array is called
 MAX_PUBLISHERS = 64
@@ -70,6 +70,7 @@ class Weights:
         self._identity, self._writable = identity, writable
         self._open_segment: Segment | None = segment
         self._mapped: tuple[Store, Pipeline] | None = None
+        self._was_freed = False
         self._writer: Writer | None = None
         self._follower: _Follower | None = None
 
@@ -116,7 +117,7 @@ class Weights:
             if self._follower is None and (mapped := self._mapped):
                 if len(mapped[0].ring.gauges()) >= native.MAX_SEATS // 2:
                     return False
-                self._follower = _Follower(mapped[0].ring, 0, -1, True, False, False, False, False)
+                self._follower = _Follower(mapped[0].ring, 0, -1, True, False, False, False, False, 0)
             if follower := self._follower:
                 follower._show_fetched(version)
         except ReplayError:
@@ -191,7 +192,9 @@ class Weights:
     @property
     def _segment(self) -> Segment:
         if self._open_segment is None:
-            raise Closed(f"the weights {self.address} are closed: their manager has closed the run.")
+            raise Closed(
+                f"the weights {self.address} are closed: their manager has {closed_by(self._was_freed, 'them')}."
+            )
         return self._open_segment
 
     def _waiter(self, timeout: float | None) -> Waiter:
@@ -201,6 +204,8 @@ class Weights:
         return Waiter(f"a user of the weights {self.address}", timeout, is_hopeless)
 
     def _map(self) -> tuple[Store, Pipeline] | None:
+        if self._mapped[0].ring.was_freed() if self._mapped else self._segment.read_hint() == FREED_HINT:
+            self._let_go(was_freed=True)
         if self._mapped is None and (store := map_store(self._identity, self._segment, writable=self._writable)):
             self._mapped = store, make_pipeline(store)
         return self._mapped
@@ -212,7 +217,7 @@ class Weights:
             while not hold.take(self._segment.fd, liveness.LAYING_OUT):
                 waiter.pause(lambda: "another process to lay out the first version")
             if self._map() is None:
-                slots = self._segment.read_hint() + 2
+                slots = min(self._segment.read_hint(), MAX_PUBLISHERS) + 2  # they may be being removed
                 create_store(self._identity, WeightsSpec(fields, capacity=slots), self._segment)
         mapped = self._map()
         assert mapped is not None
@@ -223,10 +228,16 @@ class Weights:
         native.skip_tickets(self._lay_out(arrays, None)[0].ring, version - 1)
         self.publish(arrays)
 
-    def _release(self) -> None:
-        """For the manager, as it closes."""
+    def _release(self, *, alone: bool) -> None:
+        """For the manager, as it closes the run or removes these."""
         if mapped := self._map():
-            mapped[0].ring.mark_closed()
+            mapped[0].ring.mark_closed(alone)
+        elif alone:
+            self._segment.write_hint(FREED_HINT)
+        self._let_go(was_freed=alone)
+
+    def _let_go(self, *, was_freed: bool) -> None:
+        self._was_freed = was_freed
         self._mapped = self._writer = self._follower = self._open_segment = None
 
     def __reduce__(self) -> tuple[Any, ...]:

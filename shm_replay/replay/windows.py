@@ -18,7 +18,7 @@ class Window:
     stacked: the fields to stack; by default those with next=True.
     stack_padding: before the episode's start, "repeat" its first frame or use "zeros".
     gamma: the discount of `reward`.
-    reward: the field, or fields, that are summed.
+    reward: the field or annotation, or several, that are summed. A window needs each step's value of an annotation.
     to_go: add `<reward>_to_go`, the discounted return to the episode's end. Only finished episodes are drawn.
     position: add `episode` (the id of its first step) and `step` (the index in it).
     """
@@ -50,16 +50,23 @@ class Window:
         options.settle(self, **{name: options.flag(getattr(self, name), name) for name in names})
 
 
+def _unless_named(next_action: object) -> list[str]:
+    return [] if isinstance(next_action, str) else ["next_action"]
+
+
 @dataclass(frozen=True)
 class Hindsight:
     """Gives a share of each batch a goal that was achieved in its episode. For Transitions(hindsight=...).
 
-    reward: called as reward(achieved, goal) with arrays of goals; returns a reward for each.
+    reward: called as reward(achieved, goal) with arrays of goals; returns a reward for each. If it requires a third
+        argument, as a goal environment's `compute_reward` does, that is a dict of the steps' fields.
+    terminated: called likewise; says whether each step ends its episode under the new goal. By default none changes.
     strategy: the goal is achieved by this or a "future" step, by the "final" one, or by any of the "episode".
     achieved, desired: the fields that hold the goals. `achieved` needs next=True.
     """
 
-    reward: Callable[[Any, Any], Any]
+    reward: Callable[..., Any]
+    terminated: Callable[..., Any] | None = None
     _: KW_ONLY
     strategy: Literal["future", "final", "episode"] = "future"
     share: float = 0.8
@@ -69,6 +76,10 @@ class Hindsight:
     def __post_init__(self) -> None:
         if not callable(self.reward):
             raise InvalidInput(f"Hindsight takes a function reward(achieved, goal), but got {self.reward!r}.")
+        if self.terminated is not None and not callable(self.terminated):
+            raise InvalidInput(
+                f"terminated must be a function terminated(achieved, goal), but got {self.terminated!r}."
+            )
         options.one_of(self.strategy, "strategy", ["future", "final", "episode"])
         options.settle(self, share=options.real(self.share, "share", 0, 1))
 
@@ -95,7 +106,7 @@ class Transitions(Window):
     def __post_init__(self) -> None:
         super().__post_init__()
         options.settle(self, n_step=options.whole(self.n_step, "n_step", 1, MAX_STEPS))
-        self._check_flags("episode_first", *([] if isinstance(self.next_action, str) else ["next_action"]))
+        self._check_flags("episode_first", *_unless_named(self.next_action))
         if not isinstance(self.hindsight, Hindsight | None):
             raise InvalidInput(f"hindsight must be sr.Hindsight(...) or None, but got {self.hindsight!r}.")
 
@@ -109,6 +120,9 @@ class Sequences(Window):
     cross_episodes: go on into the stream's other episodes, and add `is_first`.
     time_major: the axes are (time, batch, ...).
     first_only: fields to return for the first real step only, such as a recurrent state.
+    step_ids: add each step's id, for `annotate` and `update_priorities`. It is -1 in padding.
+    next_action: add `next_action` (or `next_<name>` for the field named), zero after an episode's last step, and
+        `has_next_action`, which is false where that step was truncated, and in padding.
     """
 
     length: int
@@ -119,6 +133,8 @@ class Sequences(Window):
     cross_episodes: bool = False
     time_major: bool = False
     first_only: str | Sequence[str] = ()
+    step_ids: bool = False
+    next_action: bool | str = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -129,7 +145,7 @@ class Sequences(Window):
             stride=options.whole(self.stride, "stride", 1, MAX_STEPS),
             first_only=options.name_list(self.first_only, "first_only"),
         )
-        self._check_flags("full", "cross_episodes", "time_major")
+        self._check_flags("full", "cross_episodes", "time_major", "step_ids", *_unless_named(self.next_action))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,18 +154,20 @@ class Episodes(Window):
 
     concatenate: no padding and no batch axis; `lengths` says where each episode ends.
     include_cut: also draw episodes that a writer cut short.
-    time_major, first_only: as for Sequences.
+    time_major, first_only, step_ids, next_action: as for Sequences.
     """
 
     concatenate: bool = False
     include_cut: bool = False
     time_major: bool = False
     first_only: str | Sequence[str] = ()
+    step_ids: bool = False
+    next_action: bool | str = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         options.settle(self, first_only=options.name_list(self.first_only, "first_only"))
-        self._check_flags("concatenate", "include_cut", "time_major")
+        self._check_flags("concatenate", "include_cut", "time_major", "step_ids", *_unless_named(self.next_action))
         if self.concatenate and self.time_major:
             raise InvalidInput("concatenated episodes have no batch axis, so time_major cannot apply. Drop one.")
 

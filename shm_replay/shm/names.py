@@ -1,7 +1,8 @@
 """The names of a run's segments and semaphores.
 
 A run is `shm_replay.UID.RUN`. All that it owns is `shm_replay.UID.RUN:TOKEN:KIND:NAME`, where the token is
-random, so a process that outlives its run can never reach the next run of that name by mistake.
+random, so a process that outlives its run can never reach the next run of that name by mistake. Likewise, a member
+that takes the name of one that was removed has `:GENERATION` after it.
 """
 
 import os
@@ -60,6 +61,7 @@ class Identity:
     token: str
     kind: Kind
     name: str
+    generation: int = 0  # how many have had its name before
 
     @property
     def address(self) -> str:
@@ -68,7 +70,8 @@ class Identity:
     @property
     def segment(self) -> str:
         """Also the name of its semaphore."""
-        return f"{run_segment(self.run)}:{self.token}:{self.kind}:{self.name}"
+        first = f"{run_segment(self.run)}:{self.token}:{self.kind}:{self.name}"
+        return f"{first}:{self.generation}" if self.generation else first
 
 
 def runs(*, with_remains: bool = False) -> list[str]:
@@ -77,8 +80,14 @@ def runs(*, with_remains: bool = False) -> list[str]:
     return sorted({name.partition(":")[0] for name in files if with_remains or ":" not in name})
 
 
-def members(run: str, token: str, kind: Kind) -> list[str]:
-    return backing.segments_after(Identity(run, token, kind, "").segment)
+def members(run: str, token: str, kind: Kind) -> dict[str, Identity]:
+    """By name."""
+    found = {}
+    for rest in backing.segments_after(Identity(run, token, kind, "").segment):
+        name, _, generation = rest.rpartition(":")
+        name, generation = (name, generation) if name and generation.isdecimal() else (rest, "0")
+        found[name] = Identity(run, token, kind, name, int(generation))
+    return found
 
 
 def owned_by(run: str, token: str | None) -> list[str]:

@@ -201,11 +201,12 @@ def find(address: str, kind: Kind) -> Identity:
         is_weights = kind == "buffer" and name in names.members(run, token, "weights")
         hint = " For the weights of that name, use attach_weights." if is_weights else ""
         raise NotFound(f'the run "{run}" has no {kind} "{name}". {choices(name, known, noun)}{hint}')
-    return Identity(run, token, kind, name)
+    return known[name]
 
 
 def gone(identity: Identity, part: str) -> NotFound:
-    return NotFound(f"the {part} of {identity.address} no longer exists: its run has ended or was replaced. {_REMOVED}")
+    cause = "its run has ended or was replaced, or its manager has removed it"
+    return NotFound(f"the {part} of {identity.address} no longer exists: {cause}. {_REMOVED}")
 
 
 def open_member(identity: Identity, *, writable: bool) -> Segment:

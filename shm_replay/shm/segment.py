@@ -16,6 +16,7 @@ from shm_replay.terminal import pretty_bytes
 
 FORMAT_VERSION = 2
 MAX_DESCRIPTION = 128 << 20
+FREED_HINT = 0xFFFF  # it was removed from its run before it was laid out
 _MAGIC = b"SHMREPLY"
 # Magic, format version, ready, a hint (see write_hint), and the description's length and CRC-32.
 _PREAMBLE = struct.Struct("<8sIHHII")

@@ -200,7 +200,7 @@ def test_older_rows_make_up_for_the_newest_and_none_is_read_twice(manager, monke
     writer, no = buffer.writer(streams=streams), np.zeros(streams, bool)
     ids = np.concatenate([writer.add(obs=no + t, next_obs=no + t + 1, terminated=no, truncated=no) for t in range(9)])
     view, read, asked = sr.Inspector(buffer), Pipeline.read, []
-    monkeypatch.setattr(Pipeline, "read", lambda self, some: asked.extend(some.tolist()) or read(self, some))
+    monkeypatch.setattr(Pipeline, "read", lambda self, some, *_: asked.extend(some.tolist()) or read(self, some))
     for last in (0, 1, 5, 8 * streams, 1000):
         for given in (None, ids):
             asked.clear()

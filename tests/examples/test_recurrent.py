@@ -7,6 +7,7 @@ torch = pytest.importorskip("torch")
 
 from examples import recurrent  # noqa: E402
 from examples.recurrent import BURN_IN, GAMMA, LENGTH, N_STEP, STRIDE, SYMBOLS  # noqa: E402
+from shm_replay.integrations.torch import to_tensors  # noqa: E402
 
 from .running import LocalContext, assert_trained, train_briefly  # noqa: E402
 
@@ -48,7 +49,8 @@ def test_sequences_give_the_errors_of_whole_episodes(manager):
 
     batch = context.buffer.reader(recurrent.WINDOW, seed=0).sample(100, timeout=0)
     assert set(batch.info["step"]) == set(range(0, recurrent.EPISODE_STEPS, STRIDE))
-    errors = recurrent.td_errors(network, network, {name: torch.from_numpy(array) for name, array in batch.items()})
+    tensors = to_tensors(batch)
+    errors = recurrent.td_errors(network(tensors)[0], network, tensors)
     for found, episode_id, start in zip(errors.T, batch.info["episode"], batch.info["step"], strict=True):
         episode = {name: array[rows.info["episode"] == episode_id] for name, array in rows.items()}
         q, end = whole_episode_q(network, episode), min(start + LENGTH, recurrent.EPISODE_STEPS)
@@ -61,6 +63,26 @@ def test_sequences_give_the_errors_of_whole_episodes(manager):
         np.testing.assert_allclose(found, expected, atol=1e-5)
     assert not batch["mask"][:BURN_IN].all()
     assert not batch["mask"][BURN_IN:].all()
+
+
+@torch.no_grad()
+def test_refreshing_turns_an_old_networks_states_into_the_new_ones(manager):
+    torch.manual_seed(0)
+    old, new = recurrent.Network(), recurrent.Network()
+    context = LocalContext(manager, "recurrent", old, recurrent.EPISODE_STEPS, "buffers.policy_0.min_size=1")
+    recurrent.collect(context, games=1)
+    steps, reader = context.buffer.reader(), context.buffer.reader(recurrent.WINDOW)
+    before = steps.read(ids := steps.ids())
+    state, expected = torch.zeros(1, recurrent.HIDDEN), []
+    for obs in before["obs"]:
+        expected.append(state[0].numpy())
+        state = new.memory(torch.from_numpy(obs)[None], state)
+    assert not np.allclose(before["state"], expected, atol=1e-3)
+
+    for start in ids[::STRIDE]:
+        batch = to_tensors(reader.read([start]))
+        recurrent.refresh(reader, batch, new(batch)[1])
+    np.testing.assert_allclose(steps.read(ids)["state"], expected, atol=1e-5)
 
 
 def test_it_trains_through_the_launcher(project):

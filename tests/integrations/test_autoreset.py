@@ -103,7 +103,7 @@ def test_two_atari_environments_keep_their_own_modes(manager):
     gym.register_envs(pytest.importorskip("ale_py"))
     envs = [gym.make_vec("ALE/Pong-v5", 1, autoreset_mode=mode) for mode in ("SameStep", "NextStep")]
     buffer = manager.create("b", fields(envs[0]), capacity=4, episodic=True)
-    assert [record(env, buffer).mode.value for env in envs] == ["SameStep", "NextStep"]
+    assert [record(env, buffer)._mode.value for env in envs] == ["SameStep", "NextStep"]
 
 
 def test_a_wrapper_that_resets_in_its_own_way_is_believed(manager):

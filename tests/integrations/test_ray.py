@@ -243,7 +243,7 @@ def test_the_context_serves_recipes_failures_restarts_and_stops(project):
     assert done.returncode == 0, done.stderr
     assert re.search(r"workers.py\", line \d+, in use_everything\n.*\nValueError: the first life ends", done.stderr)
     assert "stopping: sampler 0 asked to: state kept" in done.stderr
-    assert "a sampler on Ray can only write to it" in done.stdout
+    assert "a sampler on Ray can only add and remove rows" in done.stdout
     assert "normalised: 2.0" in done.stdout
     rows = sr.Inspector(project.folder / "runs" / project.name / "checkpoint.npz").rows()
     assert (rows["x"].tolist(), rows.info["priority"].tolist()) == ([1, 2, 3, 4], [1, 1, 7, 7])

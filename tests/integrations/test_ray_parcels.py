@@ -48,6 +48,7 @@ def store(inbox, parcel):
 @contextlib.contextmanager
 def remote(buffer, deliver=None, *, rows=16, seconds=PATIENCE, held=lambda: None):
     """Leaving it sends all that is left."""
+    inbox = None
     if deliver is None:
         inbox = inbox_of(buffer)
 
@@ -57,7 +58,13 @@ def remote(buffer, deliver=None, *, rows=16, seconds=PATIENCE, held=lambda: None
 
     outbox = Outbox(buffer.address, buffer._spec, deliver, held, rows=rows, seconds=seconds)
     try:
-        yield RemoteBuffer(buffer._identity, buffer._spec, outbox, lambda: (len(buffer), buffer.full))
+        yield RemoteBuffer(
+            buffer._identity,
+            buffer._spec,
+            outbox,
+            lambda: (len(buffer), buffer.full),
+            lambda removal: inbox.with_real_ids(removal).carry_out(buffer),
+        )
     finally:
         outbox.finish()
         outbox.join()

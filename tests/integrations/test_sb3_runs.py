@@ -101,7 +101,7 @@ def test_a_named_run_goes_with_its_last_buffer():
     first, second = (SharedReplayBuffer(9, NUMBER, NUMBER, run=run) for _ in range(2))
     rewards = counting(first, [0]).rewards
     del first
-    assert names.members(run, second.buffer._identity.token, "buffer") == ["replay_2"]
+    assert list(names.members(run, second.buffer._identity.token, "buffer")) == ["replay_2"]
     del second
     assert not files_of(run)
     assert rewards[0, 0] == 1

@@ -65,7 +65,7 @@ def looks(monkeypatch):
     sizes = []
 
     def counting(scan):
-        return lambda *arguments: sizes.append(len(arguments[-1])) or scan(*arguments)
+        return lambda *given: sizes.append(next(len(each) for each in given if np.ndim(each))) or scan(*given)
 
     scans = {name: counting(getattr(native, name)) for name in ("scan_slots", "scan_steps")}
     monkeypatch.setattr(listing, "native", types.SimpleNamespace(**vars(native) | scans))

@@ -114,7 +114,8 @@ def assert_batch_is(batch, expected, window):
             got = batch[name][:, row] if timed and getattr(window, "time_major", False) else batch[name][row]
             if isinstance(window, sr.Episodes) and timed:
                 assert (
-                    got[len(value) :] == {"obs": PAD, "next_obs": PAD, "episode": -1, "step": -1}.get(name, 0)
+                    got[len(value) :]
+                    == {"obs": PAD, "next_obs": PAD, "episode": -1, "step": -1, "step_ids": -1}.get(name, 0)
                 ).all()
                 got = got[: len(value)]
             assert got.tolist() == (np.float32(value).tolist() if got.dtype == np.float32 else value), name

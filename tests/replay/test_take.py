@@ -219,10 +219,10 @@ def between_finding_and_copying(reader, action):
     """Has `action` run once, in the middle of the reader's next take."""
     pipeline = reader._parts[1]
 
-    def read(ids):
+    def read(*arguments):
         del pipeline.read
         action()
-        return pipeline.read(ids)
+        return pipeline.read(*arguments)
 
     pipeline.read = read
 

@@ -54,7 +54,7 @@ void audit(Actor *actor) {
         Row *row = row_at(ring, slot);
         u64 id = LOAD(row->stamp, relaxed);
         CHECK(!(id & BUSY));
-        if (!id) continue;
+        if (!id || is_removed(id)) continue;
         CHECK(slot_of(ring, id) == slot);
         if (ring->episodic) audit_links(ring, row, id);
         if (!is_step(ring, row)) continue;

@@ -5,7 +5,7 @@
 
 #include "test.h"
 
-enum { WRITERS = 3, SAMPLERS = 2, TAKERS = 2, SECONDS_A_ROUND = 60 };
+enum { WRITERS = 3, SAMPLERS = 2, TAKERS = 2, REMOVERS = 2, SECONDS_A_ROUND = 60 };
 
 static const Scenario SCENARIOS[] = {
     {"flat", .capacity = 21},
@@ -22,11 +22,18 @@ static const Scenario SCENARIOS[] = {
      .back_pressure = FOR_EPISODES},
     {"giving episodes back", .capacity = 90, .episodic = true, .has_takers = true, .gives_back = true,
      .back_pressure = FOR_EPISODES},
+    {"removing rows", .capacity = 21, .has_removers = true},
+    {"removing steps", .capacity = 70, .chunks = 128, .episodic = true, .has_next = true, .has_removers = true},
+    {"removing what is to be taken", .capacity = 21, .has_takers = true, .has_removers = true,
+     .back_pressure = FOR_STEPS},
+    {"removing from episodes that are to be taken", .capacity = 90, .episodic = true, .has_next = true,
+     .has_takers = true, .has_removers = true, .back_pressure = FOR_EPISODES},
 };
 
-static const u64 ENOUGH[EVENTS] = {[ROWS] = 600,      [DRAWN] = 200,        [SIEVED] = 5,      [RAGGED_ROWS] = 20,
-                                   [UPDATES] = 50,    [SUGGESTIONS] = 20,   [NOTES_READ] = 10, [SAVED] = 20,
-                                   [ROWS_TAKEN] = 50, [WAITS_FOR_ROOM] = 5, [PIECES] = 20,     [DEATHS] = 2};
+static const u64 ENOUGH[EVENTS] = {[ROWS] = 600,          [DRAWN] = 200,        [SIEVED] = 5,      [RAGGED_ROWS] = 20,
+                                   [UPDATES] = 50,        [SUGGESTIONS] = 20,   [NOTES_READ] = 10, [SAVED] = 20,
+                                   [ROWS_TAKEN] = 50,     [WAITS_FOR_ROOM] = 5, [PIECES] = 20,     [DEATHS] = 2,
+                                   [REMOVALS_MADE] = 100, [FILTERED] = 2};
 static Word events[EVENTS]; /* relaxed, so that counting hides no race from ThreadSanitizer */
 
 void fail(const char *file, int line, const char *condition) {
@@ -47,20 +54,25 @@ static void play_round(const Scenario *scenario, const Ring *ring, u64 *random) 
     if (!scenario->episodic) happened(RAGGED_ROWS, ENOUGH[RAGGED_ROWS]);
     if (!scenario->has_takers) happened(ROWS_TAKEN, ENOUGH[ROWS_TAKEN]);
     if (!scenario->back_pressure) happened(WAITS_FOR_ROOM, ENOUGH[WAITS_FOR_ROOM]);
+    if (!scenario->has_removers) happened(REMOVALS_MADE, ENOUGH[REMOVALS_MADE]);
     alarm(SECONDS_A_ROUND); /* a hang ends in SIGALRM */
 
-    int count = WRITERS + SAMPLERS + scenario->has_takers * TAKERS;
+    int first_taker = WRITERS + SAMPLERS + scenario->has_removers * REMOVERS;
+    int count = first_taker + scenario->has_takers * TAKERS;
     Actor actors[count], *last = &actors[count - 1];
     pthread_t threads[count];
     for (int at = 0; at < count; at++) {
         actors[at] = (Actor){.scenario = scenario, .ring = *ring, .random = random_bits(random)};
-        actors[at].life = at < WRITERS ? be_writer : at < WRITERS + SAMPLERS ? be_sampler : be_taker;
+        actors[at].life = at < WRITERS              ? be_writer
+                          : at < WRITERS + SAMPLERS ? be_sampler
+                          : at < first_taker        ? be_remover
+                                                    : be_taker;
         CHECK(!pthread_create(&threads[at], NULL, live, &actors[at]));
     }
     for (int at = 0; at < count; at++) CHECK(!pthread_join(threads[at], NULL));
     audit(last);
     if (scenario->has_takers) take_the_rest(last);
-    ledger_close(scenario->back_pressure);
+    ledger_close(scenario->back_pressure && !scenario->has_removers);
     for (Actor *actor = actors; actor <= last; actor++) {
         taker_close(&actor->taker);
         presence_close(&actor->ring.presence);
@@ -81,7 +93,8 @@ static void play(const Scenario *scenario, u64 rounds, u64 *random) {
         [TERMINATED] = {.size = 1},
         [TRUNCATED_FLAG] = {.size = 1},
     };
-    Column annotation = {.size = sizeof(Note)};
+    Column annotations[] = {[NOTE] = {.size = sizeof(Note)}, [NEW_REWARD] = {.size = sizeof(float)}};
+    if (scenario->has_removers) columns[REWARD].annotation = &annotations[NEW_REWARD];
     sem_t semaphore;
     Ring ring = {
         .capacity = scenario->capacity,
@@ -91,8 +104,9 @@ static void play(const Scenario *scenario, u64 rounds, u64 *random) {
         .back_pressure = scenario->back_pressure,
         .column_count = scenario->episodic ? MOST_COLUMNS : TERMINATED,
         .columns = columns,
-        .annotation_count = 1,
-        .annotations = &annotation,
+        .annotation_count = 1 + scenario->has_removers,
+        .mutable_count = scenario->has_removers,
+        .annotations = annotations,
         .tree_count = 2,
         .trees = {{.alpha = 1, .stride = 1}, {.alpha = 1, .epsilon = 1, .stride = 1, .keeps_peaks = true}},
         .compress = pack,

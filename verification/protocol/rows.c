@@ -36,3 +36,9 @@ int unpack_frame(const char *from, char *to, int size, int room) {
     memset(to + size, 0, (size_t)(room - size));
     return room;
 }
+
+void note_filter_open(NoteFilter *own, const Ring *ring) {
+    own->term = (Term){.what = HAS_ANNOTATION, .column = &ring->annotations[NOTE], .kind = 'b', .low = true};
+    own->filter = (Filter){.ring = ring, .term_count = 1, .terms = &own->term};
+    filter_finish(&own->filter);
+}

@@ -18,7 +18,10 @@ static const Window WINDOWS[] = {
 static void check_sieve(Sieve *sieve) {
     const Ring *ring = sieve->ring;
     u64 ids[ring->capacity];
-    size_t count = list_complete(ring, sieve->window, ids);
+    size_t count = list_complete(ring, sieve->window, ids), kept = 0;
+    for (u64 *id = ids; id < ids + count; id++) /* a row that has a note keeps it */
+        if (!sieve->filter || filter_passes(sieve->filter, row_of(ring, *id), *id)) ids[kept++] = *id;
+    count = kept;
     sieve_begin_pass(sieve);
     Walker walker;
     walker_open(&walker, ring, &(Outlines){0});
@@ -31,10 +34,11 @@ static void check_sieve(Sieve *sieve) {
 }
 
 /* If it has to wait, it soon gives up, as a timeout would. */
-static bool sample(Actor *actor, Reader *reader, Batch *batch) {
+static bool sample(Actor *actor, Reader *reader, Experience *experience, const Filter *filter, Batch *batch) {
     Draw draw;
     batch_open(batch, &draw.filling);
-    CHECK(draw_open(&draw, batch->weights));
+    draw.filling.filter = filter;
+    CHECK(draw_open(&draw, experience, batch->weights));
     Status status;
     do status = IN_PIECES(draw_batch(reader, &draw, 0.4, small_effort(actor)));
     while (status != OK && (usleep(50), !one_in(actor, 3)));
@@ -43,9 +47,11 @@ static bool sample(Actor *actor, Reader *reader, Batch *batch) {
         batch_check(batch, &draw.filling);
         for (size_t at = 0; at < BATCH; at++) {
             CHECK(reader->tree != 0 || priority_of(batch->numbers[at]) > 0);
+            CHECK(!filter || batch->has_annotation[at]);
             CHECK(batch->weights[at] > 0 && batch->weights[at] <= 1);
         }
         happened(DRAWN, BATCH);
+        happened(FILTERED, !!filter);
         happened(SIEVED, draw.progress.uses_sieve);
     }
     draw_close(&draw);
@@ -54,16 +60,19 @@ static bool sample(Actor *actor, Reader *reader, Batch *batch) {
 }
 
 static void write_back(Actor *actor, Reader *reader, Batch *batch) {
-    float priorities[BATCH];
+    float priorities[BATCH], rewards[BATCH];
     for (size_t at = 0; at < BATCH; at++) {
         priorities[at] = 2 * priority_of(batch->numbers[at]);
+        rewards[at] = reward_of(batch->numbers[at]); /* the same again, so that every sum can still be checked */
         batch->annotations[at] = note_of(batch->numbers[at], random_bits(&actor->random));
     }
     WriteBack back = {.ids = batch->ids, .values = priorities, .count = BATCH};
     Folding folding = {0};
     IN_PIECES(index_update(&reader->handle, MAX(reader->tree, 0), &back, &folding, small_effort(actor)));
     happened(UPDATES, back.applied);
-    back = (WriteBack){.ids = batch->ids, .values = (const char *[]){(char *)batch->annotations}, .count = BATCH};
+    back = (WriteBack){.ids = batch->ids,
+                       .values = (const char *[]){[NOTE] = (char *)batch->annotations, [NEW_REWARD] = (char *)rewards},
+                       .count = BATCH};
     IN_PIECES(annotations_write(&reader->handle, &back, small_effort(actor)));
     CHECK(back.applied <= back.done);
 }
@@ -106,16 +115,20 @@ void be_sampler(Actor *actor) {
         reader.tree = (int)random_below(&actor->random, (u64)ring->tree_count + 1) - 1;
         CHECK(handle_open(&reader.handle, ring, READING) == OK);
         Batch batch;
-        batch_plan(&batch, ring, WINDOWS[random_below(&actor->random, COUNT_OF(WINDOWS))], one_in(actor, 2));
+        Experience experience = {0};
+        NoteFilter own;
+        note_filter_open(&own, ring);
+        const Filter *filter = one_in(actor, 4) ? &own.filter : NULL;
+        batch_plan(&batch, ring, WINDOWS[random_below(&actor->random, COUNT_OF(WINDOWS))], filter || one_in(actor, 2));
         while (!is_over() && !one_in(actor, 12)) {
             if (one_in(actor, 16)) reap_the_dead(ring, small_effort(actor));
             if (one_in(actor, 4)) save_some(ring);
             /* It takes a large ring for rejecting to cost so much. */
-            if (one_in(actor, 4)) reader.waste = MUCH_WASTE;
-            if (sample(actor, &reader, &batch)) write_back(actor, &reader, &batch);
-            if (is_open(&reader.sieve)) check_sieve(&reader.sieve);
+            if (one_in(actor, 4)) experience.waste = MUCH_WASTE;
+            if (sample(actor, &reader, &experience, filter, &batch)) write_back(actor, &reader, &batch);
+            if (is_open(&experience.sieve)) check_sieve(&experience.sieve);
         }
-        sieve_close(&reader.sieve);
+        sieve_close(&experience.sieve);
         handle_close(&reader.handle);
     }
 }

@@ -26,11 +26,11 @@ static void for_each_step(const Batch *batch, size_t at, void note(u64 number)) 
 }
 
 /* As a take does that has a part of its batch, looks for the rest, and times out. */
-static void give_back(Actor *actor, Handle *handle, const Window *window, const u64 *won, size_t count) {
+static void give_back(Actor *actor, Handle *handle, const Plan *plan, const u64 *won, size_t count) {
     u64 rest[BATCH];
-    Finding finding = {.window = window, .ids = rest, .wanted = BATCH};
+    Finding finding = {.plan = plan, .ids = rest, .wanted = BATCH};
     CHECK(IN_PIECES(take_find(handle, &actor->taker, &finding, small_effort(actor))) == OK);
-    take_undo(handle, window, won, count);
+    take_undo(handle, &plan->window, won, count);
 }
 
 /* Returns how many it got. */
@@ -50,12 +50,13 @@ static size_t mark(Actor *actor, Handle *handle, const Batch *batch, size_t coun
         if (is_won && gives_back) continue; /* writers may evict it first, so it stays in our hands */
         if (is_won) for_each_step(batch, at, ledger_deliver);
         /* Between our copy and our mark, another may have had it and given it back, less steps that were evicted
-         * meanwhile. Those stay on its count, and are not on ours. */
+         * meanwhile. Those stay on its count, and are not on ours. Or one may have been removed. */
         u64 copied = batch->plan.is_ragged ? batch->lengths[at] : 1;
-        if (is_won) CHECK(actor->scenario->gives_back ? steps[at] <= copied : steps[at] == copied);
+        bool may_lose_steps = actor->scenario->gives_back || actor->scenario->has_removers;
+        if (is_won) CHECK(may_lose_steps ? steps[at] <= copied : steps[at] == copied);
         for_each_step(batch, at, ledger_release);
     }
-    if (gives_back) give_back(actor, handle, window, won, got);
+    if (gives_back) give_back(actor, handle, &batch->plan, won, got);
     return got;
 }
 
@@ -65,7 +66,7 @@ static size_t take(Actor *actor, Handle *handle, Batch *batch, size_t least, boo
     bool is_exact = !ring->episodic && !actor->scenario->gives_back;
     u64 ids[BATCH], earlier[ring->capacity];
     size_t count = is_exact ? list_complete(ring, &batch->plan.window, earlier) : 0, done = 0, got = 0;
-    Finding finding = {.window = &batch->plan.window, .ids = ids, .wanted = BATCH, .least = least};
+    Finding finding = {.plan = &batch->plan, .ids = ids, .wanted = BATCH, .least = least};
     Status status = IN_PIECES(take_find(handle, &actor->taker, &finding, small_effort(actor)));
     CHECK(status == (finding.found < least ? ALL_TAKEN : OK));
     check_none_skipped(ring, &finding, earlier, count);

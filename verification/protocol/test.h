@@ -9,6 +9,7 @@
 #include "ring/random.h"
 
 enum { WORDS = 40, NOTE_WORDS = 6, EPISODE_STEPS = 7, BATCH = 8, STREAM_ROOM = 512 };
+enum { NOTE, NEW_REWARD };
 enum { NUMBER, FRAME, REWARD, TERMINATED, TRUNCATED_FLAG, MOST_COLUMNS };
 
 /* What must have happened often enough before a round may end. */
@@ -24,6 +25,8 @@ typedef enum {
     ROWS_TAKEN,
     WAITS_FOR_ROOM,
     PIECES,
+    REMOVALS_MADE,
+    FILTERED,
     DEATHS,
     EVENTS,
 } Event;
@@ -31,7 +34,7 @@ typedef enum {
 typedef struct {
     const char *name;
     u64 capacity, chunks;
-    bool episodic, has_next, has_takers, gives_back;
+    bool episodic, has_next, has_takers, gives_back, has_removers;
     BackPressure back_pressure;
 } Scenario;
 
@@ -70,10 +73,11 @@ static inline bool one_in(Actor *actor, u64 odds) { return !random_below(&actor-
         last;                                                 \
     })
 
-/* writers.c, samplers.c and takers.c */
+/* writers.c, samplers.c, takers.c and removers.c */
 void be_writer(Actor *actor);
 void be_sampler(Actor *actor);
 void be_taker(Actor *actor);
+void be_remover(Actor *actor);
 /* Goes on from where the taker has got to, when nobody else is running. */
 void take_the_rest(Actor *actor);
 
@@ -108,6 +112,13 @@ int pack(const char *from, char *to, int size, int room);
 int unpack_frame(const char *from, char *to, int size, int room);
 
 static inline bool is_terminal(u64 number) { return number % EPISODE_STEPS == EPISODE_STEPS - 1; }
+/* For the rows that have a note. */
+typedef struct {
+    Term term;
+    Filter filter;
+} NoteFilter;
+void note_filter_open(NoteFilter *own, const Ring *ring);
+
 static inline float reward_of(u64 number) { return (float)(number % 64); }
 /* A fifth of the rows must never be drawn by priority. An update doubles it, so one that goes astray shows. */
 static inline float priority_of(u64 number) { return (float)(number % 5 * (number % 5) * 3); }

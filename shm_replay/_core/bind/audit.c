@@ -42,13 +42,16 @@ static PyObject *scan_slots_function(PyObject *Py_UNUSED(module), PyObject *args
 static PyObject *scan_steps_function(PyObject *Py_UNUSED(module), PyObject *args) {
     RingObject *object;
     unsigned long long first;
-    PyObject *into;
+    PyObject *into, *given = Py_None;
+    FilterObject *filter;
     size_t count;
-    if (!PyArg_ParseTuple(args, "O!KO", ring_type, &object, &first, &into) || !check_mapped(object, false)) return NULL;
+    if (!PyArg_ParseTuple(args, "O!KO|O", ring_type, &object, &first, &into, &given) || !check_mapped(object, false) ||
+        !parse_filter(given, object, &filter))
+        return NULL;
     if (!exact_ids(into, &count) || !PyArray_ISCARRAY((PyArrayObject *)into))
         return PyErr_Format(PyExc_TypeError, "expected a writable vector of int64");
     int64_t *ids = PyArray_DATA((PyArrayObject *)into);
-    WITHOUT_GIL_IF(count > 4096, count = scan_steps(&object->ring, first, count, ids));
+    WITHOUT_GIL_IF(count > 4096, count = scan_steps(&object->ring, terms_of(filter), first, count, ids));
     return PyLong_FromSize_t(count);
 }
 

@@ -15,7 +15,8 @@
 #include <errno.h>
 
 #include "os/mapping.h"
-#include "read/fill.h"
+#include "read/draw.h"
+#include "read/take.h"
 #include "ring/handle.h"
 
 enum { PRIORITY_OPTION = -1, ACTIVE_OPTION = -2 }; /* among the places of a writer's inputs */
@@ -63,6 +64,26 @@ typedef struct {
     size_t last_size, last_steps; /* of its last batch; the second is along the axis of the outputs AT_REST */
 } PlanObject;
 
+/* What a reader remembers of the rows through one filter, or through none. Guarded by that reader's mutex. */
+typedef struct {
+    Experience experience;
+    Taker taker;
+} Memory;
+
+static inline void memory_close(Memory *memory) {
+    sieve_close(&memory->experience.sieve);
+    taker_close(&memory->taker);
+}
+
+typedef struct {
+    PyObject_HEAD
+    RingObject *ring;
+    Filter filter;
+    PyObject *text; /* for messages */
+    Memory memory;  /* of the one reader that uses it */
+    unsigned fork_count;
+} FilterObject;
+
 /* The start of a writer and of a reader. */
 typedef struct HandleObject {
     PyObject_HEAD
@@ -75,9 +96,9 @@ typedef struct HandleObject {
     void (*close_seat)(struct HandleObject *self);
 } HandleObject;
 
-extern PyType_Spec ring_spec, plan_spec, form_spec, prepared_spec, writer_spec, reader_spec, presence_spec;
-extern PyMethodDef snapshot_functions[], audit_functions[], codec_functions[];
-extern PyTypeObject *ring_type, *plan_type, *form_type, *prepared_type;
+extern PyType_Spec ring_spec, plan_spec, filter_spec, form_spec, prepared_spec, writer_spec, reader_spec, presence_spec;
+extern PyMethodDef snapshot_functions[], audit_functions[], removal_functions[], codec_functions[];
+extern PyTypeObject *ring_type, *plan_type, *filter_type, *form_type, *prepared_type;
 
 /* module.c */
 void free_object(PyObject *self);
@@ -85,6 +106,16 @@ bool check_mapped(const RingObject *ring, bool writable);
 
 /* table.c */
 bool add_table(PyObject *module);
+
+/* ring.c */
+/* Columns are numbered with the annotations after the fields. Null if there is none. */
+const Column *column_at(const Ring *ring, unsigned index);
+
+/* filter.c */
+/* Takes a Filter of this ring, or None for null. */
+bool parse_filter(PyObject *given, const RingObject *ring, FilterObject **filter);
+static inline const Filter *terms_of(const FilterObject *filter) { return filter ? &filter->filter : NULL; }
+Memory *memory_in(FilterObject *filter);
 
 /* handle.c */
 int handle_init(HandleObject *self, RingObject *ring);
@@ -98,8 +129,8 @@ static inline bool is_wait(Status status) {
            status == ALL_TAKEN;
 }
 /* Sleeps until a try is worth it, or raises if the wait is over. `*waiter` starts as null and if set goes to
- * handle_end_wait. */
-bool handle_wait(HandleObject *self, Status status, Lack lack, PyObject *timeout, PyObject **waiter);
+ * handle_end_wait. `filter` is the call's, or null. */
+bool handle_wait(HandleObject *self, Status status, Lack lack, PyObject *timeout, PyObject *filter, PyObject **waiter);
 void handle_end_wait(HandleObject *self, PyObject *waiter);
 PyObject *handle_close_method(HandleObject *self, PyObject *unused);
 PyObject *handle_is_closed(HandleObject *self, void *unused);

@@ -19,10 +19,12 @@ void handle_end_wait(HandleObject *self, PyObject *waiter) {
     Py_DECREF(waiter);
 }
 
-bool handle_wait(HandleObject *self, Status status, Lack lack, PyObject *timeout, PyObject **waiter) {
+bool handle_wait(HandleObject *self, Status status, Lack lack, PyObject *timeout, PyObject *filter, PyObject **waiter) {
     if (status == AGAIN) return PyErr_CheckSignals() == 0;
     if (!is_wait(status)) return handle_fail(self, status, 0, 0);
-    if (!*waiter && !(*waiter = PyObject_CallMethod((PyObject *)self, "_waiter", "(O)", timeout))) return false;
+    if (!*waiter &&
+        !(*waiter = PyObject_CallMethod((PyObject *)self, "_waiter", filter ? "(OO)" : "(O)", timeout, filter)))
+        return false;
     if (has_seat(self)) {
         show(self->handle, WAITS_FOR, status);
         if (!gauge_of(self->handle->seat, WAITING_SINCE)) show(self->handle, WAITING_SINCE, milliseconds());

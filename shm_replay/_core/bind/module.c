@@ -4,7 +4,7 @@
 
 #include "index/kernels.h"
 
-PyTypeObject *ring_type, *plan_type, *form_type, *prepared_type;
+PyTypeObject *ring_type, *plan_type, *filter_type, *form_type, *prepared_type;
 
 void free_object(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
@@ -119,10 +119,12 @@ PyMODINIT_FUNC PyInit_native(void) {
     PyObject *module = PyModule_Create(&definition);
     bool ready = module && PyModule_AddFunctions(module, snapshot_functions) == 0 &&
                  PyModule_AddFunctions(module, audit_functions) == 0 &&
+                 PyModule_AddFunctions(module, removal_functions) == 0 &&
                  PyModule_AddFunctions(module, codec_functions) == 0 && (ring_type = add_type(module, &ring_spec)) &&
-                 (plan_type = add_type(module, &plan_spec)) && (form_type = add_type(module, &form_spec)) &&
-                 (prepared_type = add_type(module, &prepared_spec)) && add_type(module, &writer_spec) &&
-                 add_type(module, &reader_spec) && add_type(module, &presence_spec) && add_table(module);
+                 (plan_type = add_type(module, &plan_spec)) && (filter_type = add_type(module, &filter_spec)) &&
+                 (form_type = add_type(module, &form_spec)) && (prepared_type = add_type(module, &prepared_spec)) &&
+                 add_type(module, &writer_spec) && add_type(module, &reader_spec) && add_type(module, &presence_spec) &&
+                 add_table(module);
     if (!ready) Py_CLEAR(module);
     return module;
 }

@@ -1,19 +1,17 @@
 /* Reader: sampling, and what learners write back. */
 #include "bind/values.h"
 
-#include "read/draw.h"
 #include "index/index.h"
 #include "ring/annotation.h"
 #include "recover/reap.h"
 #include "ring/random.h"
-#include "read/take.h"
 
 enum { REAP_EVERY_MILLISECONDS = 250, ROWS_WORTH_THE_GIL = 4096 };
 
 typedef struct {
     HandleObject base;
     Reader reader;
-    Taker taker;
+    Memory memory;               /* through no filter */
     int updated_tree;            /* a reader that draws uniformly can still update priorities */
     u64 now, next_reap, aged_at; /* in milliseconds; `now` is when the present try began */
 } ReaderObject;
@@ -22,8 +20,7 @@ static Status open_seat(HandleObject *base, bool forked) {
     Reader *reader = &((ReaderObject *)base)->reader;
     Status status = handle_open(&reader->handle, &base->ring->ring, READING);
     if (forked && status == OK) {
-        ((ReaderObject *)base)->taker = (Taker){0}; /* another thread may have been in the middle of these */
-        reader->sieve = (Sieve){0};
+        ((ReaderObject *)base)->memory = (Memory){0}; /* another thread may have been in the middle of it */
         u64 number = reader->handle.number;
         reader->random ^= random_bits(&number);
     }
@@ -34,20 +31,20 @@ static void close_seat(HandleObject *base) {
     ReaderObject *self = (ReaderObject *)base;
     if (base->seated) {
         handle_close(&self->reader.handle);
-        taker_close(&self->taker);
-        sieve_close(&self->reader.sieve);
+        memory_close(&self->memory);
     }
     forget_spare_memory();
 }
 
 static int reader_init(ReaderObject *self, PyObject *args, PyObject *keywords) {
     static char *names[] = {
-        "ring", "seed", "tree", "uniform", "distinct", "includes_newest", "episode_first", "weighs_by_batch", NULL};
+        "ring",   "seed", "tree", "uniform", "distinct", "includes_newest", "episode_first", "weighs_by_batch",
+        "newest", NULL};
     RingObject *ring;
-    unsigned long long seed;
+    unsigned long long seed, newest;
     int tree, uniform, distinct, includes_newest, episode_first, weighs_by_batch;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!Kippppp", names, ring_type, &ring, &seed, &tree, &uniform,
-                                     &distinct, &includes_newest, &episode_first, &weighs_by_batch))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!KipppppK", names, ring_type, &ring, &seed, &tree, &uniform,
+                                     &distinct, &includes_newest, &episode_first, &weighs_by_batch, &newest))
         return -1;
     if (self->base.open_seat || tree >= ring->ring.tree_count)
         return PyErr_SetString(PyExc_ValueError, "a reader is opened once, on one of its ring's trees"), -1;
@@ -59,7 +56,8 @@ static int reader_init(ReaderObject *self, PyObject *args, PyObject *keywords) {
                             .distinct = distinct,
                             .includes_newest = includes_newest,
                             .episode_first = episode_first,
-                            .weighs_by_batch = weighs_by_batch};
+                            .weighs_by_batch = weighs_by_batch,
+                            .newest = newest};
     self->base.handle = &self->reader.handle;
     self->base.open_seat = open_seat;
     self->base.close_seat = close_seat;
@@ -93,10 +91,15 @@ static void record_ages(ReaderObject *self, const u64 *ids, size_t count) {
     show(handle, AGED, gauge_of(handle->seat, AGED) + count);
 }
 
+static Memory *memory_through(ReaderObject *self, FilterObject *filter) {
+    return filter ? memory_in(filter) : &self->memory;
+}
+
 typedef Status Attempt(ReaderObject *self, void *call, Effort *effort);
 
 /* Tries with the GIL for as long as the job proves small, and waits between the tries. */
-static inline bool persist(ReaderObject *self, Attempt *attempt, void *call, bool takes_long, PyObject *timeout) {
+static inline bool persist(ReaderObject *self, Attempt *attempt, void *call, bool takes_long, PyObject *timeout,
+                           FilterObject *filter) {
     PyObject *waiter = NULL;
     Status status = AGAIN;
     for (; handle_enter(&self->base); takes_long |= status == AGAIN) {
@@ -104,7 +107,7 @@ static inline bool persist(ReaderObject *self, Attempt *attempt, void *call, boo
         Effort effort = {.may_take_long = takes_long};
         WITHOUT_GIL_IF(takes_long, status = attempt(self, call, &effort));
         handle_exit(&self->base);
-        if (status == OK || !handle_wait(&self->base, status, effort.lack, timeout, &waiter)) break;
+        if (status == OK || !handle_wait(&self->base, status, effort.lack, timeout, (PyObject *)filter, &waiter)) break;
     }
     if (waiter) handle_end_wait(&self->base, waiter);
     return status == OK;
@@ -125,10 +128,12 @@ static Status try_sampling(ReaderObject *self, void *call, Effort *effort) {
 /* Returns None, having drawn nothing, if the arrays to fill need converting or refusing first. */
 static PyObject *reader_sample(ReaderObject *self, PyObject *const *args, Py_ssize_t count) {
     if (!self->base.ring) return handle_fail(&self->base, CLOSED, 0, 0);
-    PlanObject *plan = count == 5 && Py_IS_TYPE(args[0], plan_type) ? (PlanObject *)args[0] : NULL;
+    PlanObject *plan = count == 6 && Py_IS_TYPE(args[0], plan_type) ? (PlanObject *)args[0] : NULL;
     if (!plan || plan->ring != self->base.ring || (args[4] != Py_None && !PyList_Check(args[4])))
         return PyErr_Format(PyExc_TypeError,
-                            "expected a plan for this ring, a size, beta, a timeout and arrays to fill");
+                            "expected a plan for this ring, a size, beta, a timeout, arrays to fill and a filter");
+    FilterObject *filter;
+    if (!parse_filter(args[5], plan->ring, &filter)) return NULL;
     size_t size = PyLong_AsSize_t(args[1]);
     Sampling sampling;
     sampling.beta = PyFloat_AsDouble(args[2]);
@@ -139,8 +144,9 @@ static PyObject *reader_sample(ReaderObject *self, PyObject *const *args, Py_ssi
     if (!batch_open(&batch, &sampling.draw.filling, plan, size, args[4] == Py_None ? NULL : args[4]))
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     bool takes_long = is_long_work(&plan->plan, size) || self->reader.episode_first;
-    bool is_done = draw_open(&sampling.draw, batch.weights)
-                       ? persist(self, try_sampling, &sampling, takes_long, args[3])
+    sampling.draw.filling.filter = terms_of(filter);
+    bool is_done = draw_open(&sampling.draw, &memory_through(self, filter)->experience, batch.weights)
+                       ? persist(self, try_sampling, &sampling, takes_long, args[3], filter)
                        : PyErr_NoMemory() != NULL;
     draw_close(&sampling.draw);
     return batch_close(&batch, &sampling.draw.filling, is_done);
@@ -176,7 +182,7 @@ static PyObject *reader_update(ReaderObject *self, PyObject *const *args, Py_ssi
     PyObject *result = NULL;
     if (!read_update(args[1], back->count, self->base.ring->ring.trees[self->updated_tree].most, priorities))
         result = Py_NewRef(Py_None);
-    else if (persist(self, try_updating, &updating, back->count > ROWS_WORTH_THE_GIL, args[2]))
+    else if (persist(self, try_updating, &updating, back->count > ROWS_WORTH_THE_GIL, args[2], NULL))
         result = PyLong_FromUnsignedLongLong(back->applied);
     free(priorities);
     return result;
@@ -192,6 +198,7 @@ static PyObject *reader_annotate(ReaderObject *self, PyObject *args) {
     PyObject *ids, *arrays, *timeout;
     if (!PyArg_ParseTuple(args, "OO!O", &ids, &PyTuple_Type, &arrays, &timeout)) return NULL;
     const char *values[ring->annotation_count + 1];
+    size_t bytes = 0;
     WriteBack back = {.values = values};
     bool fit = (back.ids = exact_ids(ids, &back.count)) && ring->annotation_count &&
                PyTuple_Size(arrays) == ring->annotation_count;
@@ -201,11 +208,12 @@ static PyObject *reader_annotate(ReaderObject *self, PyObject *args) {
         if ((PyObject *)array == Py_None) continue;
         fit = PyArray_Check((PyObject *)array) && PyArray_IS_C_CONTIGUOUS(array) &&
               (size_t)PyArray_NBYTES(array) == back.count * ring->annotations[index].size;
-        if (fit) values[index] = PyArray_DATA(array);
+        if (fit) values[index] = PyArray_DATA(array), bytes += (size_t)PyArray_NBYTES(array);
     }
     if (!fit) return PyErr_Format(PyExc_TypeError, "expected ids, and an array or None for each annotation");
-    bool takes_long = back.count * ring->annotation_size > BYTES_WORTH_THE_GIL;
-    return persist(self, try_annotating, &back, takes_long, timeout) ? PyLong_FromUnsignedLongLong(back.applied) : NULL;
+    bool takes_long = bytes > BYTES_WORTH_THE_GIL || back.count > ROWS_WORTH_THE_GIL;
+    return persist(self, try_annotating, &back, takes_long, timeout, NULL) ? PyLong_FromUnsignedLongLong(back.applied)
+                                                                           : NULL;
 }
 
 static const Window *window_of(ReaderObject *self, PlanObject *plan) {
@@ -214,21 +222,33 @@ static const Window *window_of(ReaderObject *self, PlanObject *plan) {
     return PyErr_Format(PyExc_TypeError, "expected a plan for this ring"), NULL;
 }
 
+typedef struct {
+    Taker *taker;
+    Finding finding;
+} Seeking;
+
 static Status try_finding(ReaderObject *self, void *call, Effort *effort) {
-    return take_find(&self->reader.handle, &self->taker, call, effort);
+    Seeking *seeking = call;
+    return take_find(&self->reader.handle, seeking->taker, &seeking->finding, effort);
 }
 
 static PyObject *reader_find(ReaderObject *self, PyObject *args) {
     PlanObject *plan;
     Py_ssize_t wanted, least;
-    PyObject *timeout, *ids, *found = NULL;
-    Finding finding = {0};
-    if (!PyArg_ParseTuple(args, "O!nnO", plan_type, &plan, &wanted, &least, &timeout) ||
-        !(finding.window = window_of(self, plan)) || !(ids = new_vector(NPY_INT64, (size_t)wanted)))
+    PyObject *timeout, *given, *ids, *found = NULL;
+    FilterObject *filter;
+    if (!PyArg_ParseTuple(args, "O!nnOO", plan_type, &plan, &wanted, &least, &timeout, &given) ||
+        !window_of(self, plan) || !parse_filter(given, plan->ring, &filter) ||
+        !(ids = new_vector(NPY_INT64, (size_t)wanted)))
         return NULL;
-    finding.ids = PyArray_DATA((PyArrayObject *)ids), finding.wanted = (size_t)wanted, finding.least = (size_t)least;
-    if (persist(self, try_finding, &finding, finding.window->to_end, timeout))
-        found = PySequence_GetSlice(ids, 0, (Py_ssize_t)finding.found);
+    Seeking seeking = {&memory_through(self, filter)->taker,
+                       {.plan = &plan->plan,
+                        .filter = terms_of(filter),
+                        .ids = PyArray_DATA((PyArrayObject *)ids),
+                        .wanted = (size_t)wanted,
+                        .least = (size_t)least}};
+    if (persist(self, try_finding, &seeking, plan->plan.window.to_end, timeout, filter))
+        found = PySequence_GetSlice(ids, 0, (Py_ssize_t)seeking.finding.found);
     Py_DECREF(ids);
     return found;
 }
@@ -264,7 +284,7 @@ static PyObject *reader_mark(ReaderObject *self, PyObject *args) {
     if (!parse_marks(self, args, &marking, &timeout) || !(steps = new_vector(NPY_INT64, marking.count))) return NULL;
     marking.steps = PyArray_DATA((PyArrayObject *)steps);
     bool takes_long = marking.window->to_end || marking.count > ROWS_WORTH_THE_GIL;
-    if (!persist(self, try_marking, &marking, takes_long, timeout)) return Py_DecRef(steps), NULL;
+    if (!persist(self, try_marking, &marking, takes_long, timeout, NULL)) return Py_DecRef(steps), NULL;
     for (size_t at = 0; !marking.contested && at < marking.count; at++)
         if (!marking.steps[at]) return steps;
     Py_DECREF(steps);

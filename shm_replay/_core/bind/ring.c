@@ -41,17 +41,38 @@ static bool parse_trees(PyObject *list, Ring *ring) {
     return true;
 }
 
+/* The last annotations are for these columns, in this order. */
+static bool parse_mutable(PyObject *list, Ring *ring) {
+    ring->mutable_count = (int)PyList_Size(list);
+    for (int index = 0, first = ring->annotation_count - ring->mutable_count; index < ring->mutable_count; index++) {
+        size_t place = PyLong_AsSize_t(PyList_GetItem(list, index));
+        Column *column = first >= 0 && place < (size_t)ring->column_count ? &ring->columns[place] : NULL;
+        if (!column || column->packed || column->has_next || column->size != ring->annotations[first + index].size)
+            return PyErr_SetString(PyExc_ValueError, "this column cannot be mutable"), false;
+        column->annotation = &ring->annotations[first + index];
+    }
+    return true;
+}
+
+const Column *column_at(const Ring *ring, unsigned index) {
+    if (index < (unsigned)ring->column_count) return &ring->columns[index];
+    index -= (unsigned)ring->column_count;
+    return index < (unsigned)ring->annotation_count ? &ring->annotations[index] : NULL;
+}
+
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"capacity",    "min_size", "chunks",     "episodic",  "keeps_newest",  "columns",
-                            "annotations", "trees",    "rate_limit", "reservoir", "back_pressure", NULL};
+    static char *names[] = {"capacity",      "min_size",    "chunks", "episodic",   "keeps_newest",
+                            "columns",       "annotations", "trees",  "rate_limit", "reservoir",
+                            "back_pressure", "mutable",     NULL};
     unsigned long long capacity, min_size, chunks;
     int episodic, keeps_newest, reservoir;
     unsigned back_pressure;
     double samples_per_insert, tolerance;
-    PyObject *columns, *annotations, *trees;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "KKKppO!O!O!(dd)pI", names, &capacity, &min_size, &chunks,
+    PyObject *columns, *annotations, *trees, *mutable;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "KKKppO!O!O!(dd)pIO!", names, &capacity, &min_size, &chunks,
                                      &episodic, &keeps_newest, &PyList_Type, &columns, &PyList_Type, &annotations,
-                                     &PyList_Type, &trees, &samples_per_insert, &tolerance, &reservoir, &back_pressure))
+                                     &PyList_Type, &trees, &samples_per_insert, &tolerance, &reservoir, &back_pressure,
+                                     &PyList_Type, &mutable))
         return NULL;
     RingObject *self = (RingObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
@@ -69,7 +90,8 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
                    .decompress = LZ4_decompress_safe,
                    .fd = -1};
     if (parse_columns(columns, &ring->columns, &ring->column_count) &&
-        parse_columns(annotations, &ring->annotations, &ring->annotation_count) && parse_trees(trees, ring)) {
+        parse_columns(annotations, &ring->annotations, &ring->annotation_count) && parse_mutable(mutable, ring) &&
+        parse_trees(trees, ring)) {
         if (capacity && capacity <= MAX_CAPACITY && ring->column_count >= (episodic ? 2 : 1)) {
             ring_lay_out(ring, NULL);
             double size =
@@ -119,9 +141,12 @@ static PyObject *ring_format_method(RingObject *self, PyObject *argument) {
     Py_RETURN_NONE;
 }
 
-static PyObject *ring_mark_closed(RingObject *self, PyObject *Py_UNUSED(unused)) {
-    if (!check_mapped(self, true)) return NULL;
-    atomic_store(&self->ring.control->closed, 1); /* before the look at each bell */
+enum { WITH_THE_RUN = 1, FREED }; /* how a ring was closed */
+
+static PyObject *ring_mark_closed(RingObject *self, PyObject *args) {
+    int alone = false;
+    if (!PyArg_ParseTuple(args, "|p", &alone) || !check_mapped(self, true)) return NULL;
+    atomic_store(&self->ring.control->closed, alone ? FREED : WITH_THE_RUN); /* before the look at each bell */
     for (int counted = 0; counted < BELL_COUNT; counted++) bell_ring(&self->ring.control->bells[counted]);
     Py_RETURN_NONE;
 }
@@ -158,6 +183,18 @@ static PyObject *ring_sleep(RingObject *self, PyObject *args) {
 
 static PyObject *ring_is_closed(RingObject *self, PyObject *Py_UNUSED(unused)) {
     return check_mapped(self, false) ? PyBool_FromLong(LOAD(self->ring.control->closed, relaxed)) : NULL;
+}
+
+static PyObject *ring_was_freed(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    return check_mapped(self, false) ? PyBool_FromLong(LOAD(self->ring.control->closed, relaxed) == FREED) : NULL;
+}
+
+static PyObject *ring_leaves_rows(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    return check_mapped(self, false) ? PyBool_FromLong(LOAD(self->ring.control->leaves_rows, relaxed)) : NULL;
+}
+
+static PyObject *ring_steps_removed(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    return check_mapped(self, false) ? PyLong_FromUnsignedLongLong(steps_removed(&self->ring)) : NULL;
 }
 
 static PyObject *ring_is_full(RingObject *self, PyObject *Py_UNUSED(unused)) {
@@ -308,10 +345,13 @@ static PyObject *ring_size(RingObject *self, void *Py_UNUSED(unused)) { return P
 static PyMethodDef methods[] = {
     {"map", METHOD(ring_map), METH_VARARGS, NULL},
     {"format", METHOD(ring_format_method), METH_O, NULL},
-    {"mark_closed", METHOD(ring_mark_closed), METH_NOARGS, NULL},
+    {"mark_closed", METHOD(ring_mark_closed), METH_VARARGS, NULL},
     {"listen", METHOD(ring_listen), METH_O, NULL},
     {"sleep", METHOD(ring_sleep), METH_VARARGS, NULL},
     {"is_closed", METHOD(ring_is_closed), METH_NOARGS, NULL},
+    {"was_freed", METHOD(ring_was_freed), METH_NOARGS, NULL},
+    {"leaves_rows", METHOD(ring_leaves_rows), METH_NOARGS, NULL},
+    {"steps_removed", METHOD(ring_steps_removed), METH_NOARGS, NULL},
     {"is_full", METHOD(ring_is_full), METH_NOARGS, NULL},
     {"has_manager", METHOD(ring_has_manager), METH_NOARGS, NULL},
     {"steps", METHOD(ring_steps), METH_NOARGS, NULL},

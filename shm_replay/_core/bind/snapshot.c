@@ -30,10 +30,13 @@ static PyObject *ring_state(PyObject *Py_UNUSED(module), PyObject *args) {
     for (int tree = 0; highest && tree < ring->tree_count; tree++)
         PyList_SetItem(highest, tree, PyFloat_FromDouble(default_priority(ring, tree)));
     unsigned long long head = LOAD(control->head, relaxed), span = ring_span(ring, head);
-    return Py_BuildValue("{sKsKsKsKsNsIsIsN}", "offers", (unsigned long long)LOAD(control->offers, relaxed), "seed",
-                         (unsigned long long)LOAD(control->seed, relaxed), "head", head, "span", span, "wrapped",
-                         PyBool_FromLong(LOAD(control->wrapped, relaxed)), "writers", LOAD(control->writers, relaxed),
-                         "streams", LOAD(control->streams, relaxed), "highest", highest);
+    unsigned long long before = LOAD(control->offers_before, relaxed), offers = LOAD(control->offers, relaxed) - before;
+    unsigned long long seed = LOAD(control->seed, relaxed), removed = steps_removed(ring);
+    unsigned long long vacated = removed - MIN(removed, LOAD(control->removed_before, relaxed));
+    return Py_BuildValue("{sKsKsKsKsNsIsIsNsKsK}", "offers", offers, "seed", seed, "head", head, "span", span,
+                         "wrapped", PyBool_FromLong(has_wrapped(ring)), "writers", LOAD(control->writers, relaxed),
+                         "streams", LOAD(control->streams, relaxed), "highest", highest, "removed", removed, "vacated",
+                         vacated);
 }
 
 static PyObject *copy_block(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -102,16 +105,20 @@ static PyObject *finish_restoring(PyObject *Py_UNUSED(module), PyObject *args) {
     RingObject *object;
     int wrapped;
     unsigned writers, streams;
-    unsigned long long offers, seed;
+    unsigned long long offers, offers_before, seed, removed, vacated;
     PyObject *highest, *counts;
     Handle handle;
-    if (!PyArg_ParseTuple(args, "O!pIIO!O!KK", ring_type, &object, &wrapped, &writers, &streams, &PyList_Type, &highest,
-                          &PyList_Type, &counts, &offers, &seed) ||
+    if (!PyArg_ParseTuple(args, "O!pIIO!O!(KK)K(KK)", ring_type, &object, &wrapped, &writers, &streams, &PyList_Type,
+                          &highest, &PyList_Type, &counts, &offers, &offers_before, &seed, &removed, &vacated) ||
         !open_seat(&handle, object))
         return NULL;
     Ring *ring = &object->ring;
-    if (wrapped) record_wrap(ring);
-    STORE(ring->control->offers, offers, relaxed);
+    if (wrapped) record_wrap(ring, 1);
+    STORE(ring->control->offers, offers_before + offers, relaxed);
+    STORE(ring->control->offers_before, offers_before, relaxed);
+    STORE(ring->control->removed, removed, relaxed);
+    STORE(ring->control->removed_before, removed - vacated, relaxed);
+    STORE(handle.seat->steps, LOAD(handle.seat->steps, relaxed) + removed, relaxed); /* see ring/slot.h */
     STORE(ring->control->seed, seed, relaxed);
     STORE(ring->control->writers, writers, relaxed);
     STORE(ring->control->streams, streams, relaxed);

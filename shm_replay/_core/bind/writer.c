@@ -111,7 +111,7 @@ static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
         handle_exit(&self->base);
         bool is_over = status != AGAIN && !is_wait(status);
         if (is_over && status != OK) handle_fail(&self->base, status, gap.row, gap.column);
-        if (is_over || !handle_wait(&self->base, status, effort.lack, Py_None, &waiter)) break;
+        if (is_over || !handle_wait(&self->base, status, effort.lack, Py_None, NULL, &waiter)) break;
         takes_long |= status == AGAIN;
     }
     if (waiter) handle_end_wait(&self->base, waiter);
@@ -233,7 +233,7 @@ static PyObject *cut(WriterObject *self, PyObject *mask) {
         Effort effort = {.may_take_long = takes_long};
         WITHOUT_GIL_IF(takes_long, status = writer_cut(&self->writer, chosen, &effort));
         handle_exit(&self->base);
-        if (status == OK || !handle_wait(&self->base, status, effort.lack, Py_None, &waiter)) break;
+        if (status == OK || !handle_wait(&self->base, status, effort.lack, Py_None, NULL, &waiter)) break;
     }
     if (waiter) handle_end_wait(&self->base, waiter);
     return status == OK ? PyBool_FromLong(was_open) : NULL;

@@ -136,7 +136,7 @@ static Status update_some(Handle *handle, int index, WriteBack *back, Folding *f
     Tree *tree = &ring->trees[index];
     const u64 *ids = back->ids + back->done;
     const float *priorities = (const float *)back->values + back->done;
-    size_t total = MIN(back->count - back->done, (size_t)ROWS_A_LOCK), changed = 0, applied = 0;
+    size_t total = MIN(back->count - back->done, (size_t)ROWS_A_LOCK), changed = 0, applied = 0, dropped = 0;
     u32 slots[ROWS_A_LOCK];
     float masses[ROWS_A_LOCK], highest = 0;
     /* All that can be done before the lock is. */
@@ -150,7 +150,10 @@ static Status update_some(Handle *handle, int index, WriteBack *back, Folding *f
     for (size_t at = 0; at < total; at++) {
         Row *row = row_at(ring, slots[at]);
         if (at + UPDATES_AHEAD < total) prefetch_update(ring, index, slots[at + UPDATES_AHEAD]);
-        if (!write_priority(ring, index, row, ids[at], priorities[at])) continue;
+        if (!write_priority(ring, index, row, ids[at], priorities[at])) {
+            dropped += ids[at] != NO_ROW;
+            continue;
+        }
         FAULT_POINT("update");
         applied++;
         highest = MAX(highest, priorities[at]);
@@ -162,7 +165,7 @@ static Status update_some(Handle *handle, int index, WriteBack *back, Folding *f
     raise_default_priority(ring, index, highest);
     if (lowers) lower_defaults(ring);
     count(handle, UPDATED, applied);
-    count(handle, DROPPED, total - applied);
+    count(handle, DROPPED, dropped);
     back->applied += applied;
     back->done += total;
     if (back->done < back->count && is_spent(effort, total)) return lock_pause(handle, effort);

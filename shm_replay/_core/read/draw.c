@@ -1,6 +1,7 @@
 #include "read/draw.h"
 
 #include "index/lock.h"
+#include "read/episode_first.h"
 #include "ring/pace.h"
 #include "ring/random.h"
 #include "ring/slot.h"
@@ -16,10 +17,8 @@ enum {
     MOST_LOSSES = 32,     /* of different windows while they are copied, before the caller gets to look at the clock */
 };
 
-static const Window WHOLE_EPISODE = {
-    .after = 1, .frames = 1, .stride = FIRST_STEP_ONLY, .to_end = true, .is_outlined = true};
-
-bool draw_open(Draw *draw, float *weights) {
+bool draw_open(Draw *draw, Experience *experience, float *weights) {
+    draw->experience = experience;
     draw->weights = weights;
     draw->pick_room = MAX(draw->filling.gather.size, (size_t)LEAST_PICK_ROOM);
     draw->progress = (typeof(draw->progress)){0};
@@ -41,7 +40,17 @@ static bool only_looks(const Reader *reader) { return !reader->handle.seat; }
 
 /* The window whose anchors are picked. */
 static const Window *picked_window(const Reader *reader, const Draw *draw) {
-    return reader->episode_first ? &WHOLE_EPISODE : &draw->filling.gather.plan->window;
+    const Plan *plan = draw->filling.gather.plan;
+    return reader->episode_first ? &plan->whole_episode : &plan->window;
+}
+
+/* The filter that picks must pass. An episode that is picked first needs only one step that does. */
+static const Filter *picked_filter(const Reader *reader, const Draw *draw) {
+    return reader->episode_first ? NULL : draw->filling.filter;
+}
+
+static Eligible eligible_for(const Reader *reader, const Draw *draw) {
+    return (Eligible){picked_window(reader, draw), picked_filter(reader, draw), reader->newest};
 }
 
 static bool ends_with_newest(const Reader *reader, const Draw *draw) {
@@ -53,8 +62,8 @@ static size_t picks_missing(const Reader *reader, const Draw *draw) {
 }
 
 /* Another thread may have closed it since our last piece. */
-static Sieve *sieve_in_use(Reader *reader, const Draw *draw) {
-    return draw->progress.uses_sieve && is_open(&reader->sieve) ? &reader->sieve : NULL;
+static Sieve *sieve_in_use(const Draw *draw) {
+    return draw->progress.uses_sieve && is_open(&draw->experience->sieve) ? &draw->experience->sieve : NULL;
 }
 
 /* Picking. */
@@ -62,21 +71,21 @@ static Sieve *sieve_in_use(Reader *reader, const Draw *draw) {
 /* Once rejecting has cost about as much as the sieve will, so neither can be far worse than the other. */
 static bool is_sieve_due(const Reader *reader, const Draw *draw, u64 *backlog) {
     if (only_looks(reader) && reader->tree >= 0) return true;
-    if (!reader->waste && !is_open(&reader->sieve)) return false;
-    *backlog = sieve_backlog(&reader->sieve, reader->handle.ring);
-    return 2 * reader->waste > *backlog + SMALL_BACKLOG ||
-           (is_open(&reader->sieve) && *backlog < SMALL_BACKLOG + 4 * draw->filling.gather.size);
+    if (!draw->experience->waste && !is_open(&draw->experience->sieve)) return false;
+    *backlog = sieve_backlog(&draw->experience->sieve, reader->handle.ring, eligible_for(reader, draw), reader->tree);
+    return 2 * draw->experience->waste > *backlog + SMALL_BACKLOG ||
+           (is_open(&draw->experience->sieve) && *backlog < SMALL_BACKLOG + 4 * draw->filling.gather.size);
 }
 
 static Status begin_pass(Reader *reader, Draw *draw) {
-    Sieve *sieve = &reader->sieve;
+    Sieve *sieve = &draw->experience->sieve;
     bool reads_rows = only_looks(reader) && reader->tree >= 0;
     if (!is_open(sieve) &&
-        !sieve_open(sieve, reader->handle.ring, picked_window(reader, draw), reader->tree, reads_rows))
+        !sieve_open(sieve, reader->handle.ring, eligible_for(reader, draw), reader->tree, reads_rows))
         return NO_MEMORY;
     idmap_clear(&draw->filling.walker.tips);
     sieve_begin_pass(sieve);
-    reader->waste = draw->progress.rounds = 0;
+    draw->experience->waste = draw->progress.rounds = draw->progress.picks_made = 0;
     draw->progress.uses_sieve = true;
     draw->progress.filled_before_pass = draw->filling.filled;
     return OK;
@@ -102,7 +111,8 @@ static Status pick_through(Sieve *sieve, Reader *reader, Draw *draw, size_t coun
 
 static void pick_and_prefetch(const Tree *tree, Reader *reader, Draw *draw, size_t count) {
     const Ring *ring = reader->handle.ring;
-    draw->progress.prefetched = MIN(picks_missing(reader, draw), PREFETCHED_BYTES / prefetched_size(ring));
+    if (!draw->filling.filter) /* else it is not known which rows are worth it */
+        draw->progress.prefetched = MIN(picks_missing(reader, draw), PREFETCHED_BYTES / prefetched_size(ring));
     tree_draw(tree, &reader->random, draw->picks, count,
               (Drawn){ring->rows, ring->row_size, prefetched_size(ring), draw->progress.prefetched});
 }
@@ -126,27 +136,43 @@ static Status pick_from_tree(Sieve *sieve, Reader *reader, Draw *draw, size_t co
 }
 
 static inline void prefetch_pick(const Ring *ring, const Draw *draw, size_t at) {
-    if (at >= draw->progress.prefetched && at < draw->progress.pick_count)
-        prefetch_row(ring, row_at(ring, MIN(draw->picks[at].slot, ring->capacity - 1)));
+    if (at < draw->progress.prefetched || at >= draw->progress.pick_count) return;
+    u64 slot = MIN(draw->picks[at].slot, ring->capacity - 1);
+    if (draw->filling.filter)
+        prefetch_terms(draw->filling.filter, slot);
+    else
+        prefetch_row(ring, row_at(ring, slot));
 }
 
 static size_t picks_ahead(const Draw *draw) {
+    if (draw->filling.filter) return GROUP;
     return draw->filling.gather.plan->is_plain ? draw->filling.group : MAX(draw->filling.group, 16);
+}
+
+/* Later rounds pick more than is missing, as some rows were rejected and more will be. A filter rejects a steady share.
+ */
+static size_t picks_wanted(const Reader *reader, const Draw *draw) {
+    size_t missing = picks_missing(reader, draw), kept = draw->filling.filled - draw->progress.filled_before_pass;
+    size_t count = missing << MIN(2 * draw->progress.rounds, 10);
+    if (draw->filling.filter && kept)
+        count = MIN(count, (missing + missing / 8 + 4) * draw->progress.picks_made / kept);
+    return MIN(MAX(count, missing), draw->pick_room);
 }
 
 static Status pick(Reader *reader, Draw *draw, Effort *effort) {
     const Ring *ring = reader->handle.ring;
-    u64 head = LOAD(ring->control->head, relaxed), span = ring_span(ring, head); /* rows are checked one by one */
+    u64 head = LOAD(ring->control->head, relaxed); /* rows are checked one by one */
+    u64 span = reach_of(ring, reader->newest, head);
     if (!span) return NO_WINDOW;
     u64 backlog = 0;
     Status status = OK;
-    if (!sieve_in_use(reader, draw) && is_sieve_due(reader, draw, &backlog))
+    if (!sieve_in_use(draw) && is_sieve_due(reader, draw, &backlog))
         status = backlog > QUICK_WORK && !effort->may_take_long ? AGAIN : begin_pass(reader, draw);
     if (status != OK) return status;
 
-    /* Later rounds pick more than is missing, as some rows were rejected and more will be. */
-    size_t count = MIN(picks_missing(reader, draw) << MIN(2 * draw->progress.rounds, 10), draw->pick_room);
-    Sieve *sieve = sieve_in_use(reader, draw);
+    size_t count = picks_wanted(reader, draw);
+    Sieve *sieve = sieve_in_use(draw);
+    draw->progress.floor = sieve ? sieve->floor : reader->newest ? head - span : 0;
     draw->progress.prefetched = 0;
     if (reader->tree >= 0 && !only_looks(reader))
         status = pick_from_tree(sieve, reader, draw, count, effort);
@@ -159,6 +185,7 @@ static Status pick(Reader *reader, Draw *draw, Effort *effort) {
     if (status != OK) return status;
     FAULT_POINT("pick");
     draw->progress.rounds++;
+    draw->progress.picks_made += count;
     draw->progress.judged = 0;
     draw->progress.pick_count = count;
     for (size_t at = 0; at < picks_ahead(draw); at++) prefetch_pick(ring, draw, at);
@@ -186,18 +213,21 @@ static inline u64 find_anchors(Reader *reader, Draw *draw, Sieve *sieve, Anchors
     const Ring *ring = reader->handle.ring;
     size_t wanted = MIN(draw->filling.group, picks_missing(reader, draw)), ahead = picks_ahead(draw), count = 0;
     size_t first = draw->progress.judged, at = first, end = MIN(draw->progress.pick_count, at + LEAST_PICK_ROOM);
-    u64 stride = picked_window(reader, draw)->stride, work = 0;
+    u64 stride = picked_window(reader, draw)->stride, floor = draw->progress.floor, work = 0;
+    const Filter *filter = picked_filter(reader, draw);
     for (; at < end && count < wanted && work < QUICK_WORK; at++) {
         prefetch_pick(ring, draw, at + ahead);
         Pick pick = draw->picks[at];
         if (pick.slot >= ring->capacity || !(pick.mass > 0) || (sieve && !is_shown(sieve, pick.slot))) continue;
         Row *row = row_at(ring, pick.slot);
         u64 id = anchor_in(ring, row, pick, stride);
-        if (!id || (reader->distinct && idmap_get(&draw->progress.chosen, id))) {
+        if (!id || !came_since(ring, id, floor) || (filter && !filter_passes(filter, row, id)) ||
+            (reader->distinct && idmap_get(&draw->progress.chosen, id))) {
             if (sieve) work += sieve_reject(sieve, pick.slot, NULL);
             continue;
         }
         if (reader->distinct) idmap_put(&draw->progress.chosen, id, 1);
+        if (filter) prefetch_row(ring, row);
         anchors->rows[count] = row;
         anchors->ids[count] = id;
         anchors->picks[count++] = &draw->picks[at];
@@ -208,30 +238,19 @@ static inline u64 find_anchors(Reader *reader, Draw *draw, Sieve *sieve, Anchors
     return work + at - first;
 }
 
-/* Replaces each episode's first step by one of those whose windows are complete. To reject one of the others later
- * would reject its episode too, which would then be drawn too seldom. */
+/* Replaces each episode's first step by the one to draw. */
 static void choose_steps(Reader *reader, Draw *draw, Sieve *sieve, Anchors *anchors) {
-    Walker *walker = &draw->filling.walker;
-    const Window *window = &draw->filling.gather.plan->window;
+    Filling *filling = &draw->filling;
     size_t kept = 0;
     for (size_t at = 0; at < anchors->count; at++) {
-        Walk *walk = walk_alone(walker, &WHOLE_EPISODE, anchors->ids[at]);
-        size_t steps = walk->verdict == COMPLETE ? rest_of(walker->ring, walk) : 0;
-        if (steps && window->needs_following &&
-            !((walk->outline ? walk->outline->tip_step : walk->stops[steps - 1].step) & TERMINAL))
-            steps -= MIN(steps, window->after);
-        if (steps) walk_to_steps(walker, &walk, &(u64){random_below(&reader->random, steps)}, 1);
-        if (walk->verdict != COMPLETE) steps = 0;
-        if (!steps) {
-            if (walk->verdict == COMPLETE)
-                walk->verdict = NEVER, walk->alike_from = walk->alike_to = walk->anchor_id, walk->alike_before = 0;
-            if (sieve) sieve_reject(sieve, anchors->picks[at]->slot, walk);
-            continue;
+        const Walk *walk = choose_step(&filling->walker, filling->gather.plan, filling->filter, anchors->ids[at],
+                                       &reader->random, &anchors->ids[kept]);
+        if (walk->verdict == COMPLETE) {
+            anchors->rows[kept] = row_of(reader->handle.ring, anchors->ids[kept]);
+            anchors->picks[kept++] = anchors->picks[at];
+        } else if (sieve) {
+            sieve_reject(sieve, anchors->picks[at]->slot, walk);
         }
-        const Stop *chosen = &walk->stops[walk->sought];
-        anchors->rows[kept] = chosen->row;
-        anchors->ids[kept] = chosen->id;
-        anchors->picks[kept++] = anchors->picks[at];
     }
     anchors->count = kept;
 }
@@ -243,7 +262,7 @@ static Status count_losses(Filling *filling) {
 
 static Status judge_group(Reader *reader, Draw *draw, Effort *effort) {
     Filling *filling = &draw->filling;
-    Sieve *sieve = sieve_in_use(reader, draw);
+    Sieve *sieve = sieve_in_use(draw);
     Anchors anchors;
     u64 earlier_work = work_of(filling), earlier_use = filling->useful,
         work = find_anchors(reader, draw, sieve, &anchors);
@@ -266,8 +285,8 @@ static Status judge_group(Reader *reader, Draw *draw, Effort *effort) {
     /* Waste decides when the sieve begins, and so what a seed draws. It must not depend on which outlines there are. */
     if (picked_window(reader, draw)->is_outlined)
         filling_work = walks * MILESTONE_STEPS, useful = (u64)__builtin_popcount(kept) * MILESTONE_STEPS;
-    reader->waste += work + filling_work;
-    reader->waste -= MIN(reader->waste, ALLOWANCE * useful);
+    draw->experience->waste += work + filling_work;
+    draw->experience->waste -= MIN(draw->experience->waste, ALLOWANCE * useful);
     return sieve ? count_losses(filling) : OK;
 }
 
@@ -289,8 +308,14 @@ static bool has_window(Walker *walker, const Window *window, u64 id, IdMap *inco
 }
 
 static bool could_be_newest(Reader *reader, Draw *draw, u64 id) {
-    float mass = reader->tree < 0 ? 1 : index_mass(reader->handle.ring, reader->tree, id);
+    const Ring *ring = reader->handle.ring;
+    const Filter *filter = draw->filling.filter;
+    float mass = reader->tree < 0 ? 1 : index_mass(ring, reader->tree, id);
     if (!(mass > 0) || idmap_get(&draw->progress.chosen, id)) return false;
+    if (filter && !(holds(row_of(ring, id), id) && filter_passes(filter, row_of(ring, id), id))) return false;
+    if (reader->newest &&
+        !came_since(ring, id, draw->progress.newest.head - reach_of(ring, reader->newest, draw->progress.newest.head)))
+        return false;
     Window window = draw->filling.gather.plan->window;
     if (reader->episode_first) window.from_start = window.to_end = window.is_outlined = true;
     if (!has_window(&draw->filling.walker, &window, id, &draw->progress.newest.incomplete)) return false;
@@ -311,7 +336,7 @@ static Status find_newest(Reader *reader, Draw *draw, Effort *effort) {
         if (ring->reservoir && could_be_newest(reader, draw, LOAD(control->last_winner, relaxed))) return OK;
         newest->head = LOAD(control->head, relaxed);
     }
-    for (u64 span = ring_span(ring, newest->head); newest->searched < 2 * span;) {
+    for (u64 span = reach_of(ring, reader->newest, newest->head); newest->searched < 2 * span;) {
         bool takes_any = newest->searched >= span;
         if (newest->searched == span) idmap_clear(&newest->incomplete);
         u64 ticket = newest->head - 1 - (newest->searched++ - takes_any * span), hops = draw->filling.walker.hops;
@@ -353,7 +378,7 @@ static Status draw_rows(Reader *reader, Draw *draw, Effort *effort) {
             status = pick(reader, draw, effort);
         else
             status = judge_group(reader, draw, effort);
-        if (reader->sieve.has_failed) return sieve_close(&reader->sieve), NO_MEMORY;
+        if (draw->experience->sieve.has_failed) return sieve_close(&draw->experience->sieve), NO_MEMORY;
         if (has_filling_failed(&draw->filling) || draw->progress.chosen.has_failed) return NO_MEMORY;
     }
     return status;
@@ -361,9 +386,9 @@ static Status draw_rows(Reader *reader, Draw *draw, Effort *effort) {
 
 static void begin(Reader *reader, Draw *draw) {
     draw->progress.has_begun = true;
-    draw->progress.is_probe = reader->is_starved;
+    draw->progress.is_probe = draw->experience->is_starved;
     draw->progress.first_random = reader->random;
-    draw->progress.first_waste = reader->waste;
+    draw->progress.first_waste = draw->experience->waste;
     draw->progress.least = INFINITY;
     if (draw->filling.gather.plan->goal) draw->filling.seed = random_bits(&reader->random);
 }
@@ -373,7 +398,7 @@ static void begin(Reader *reader, Draw *draw) {
  */
 static void undo(Reader *reader, Draw *draw) {
     reader->random = draw->progress.first_random;
-    reader->waste = draw->progress.first_waste;
+    draw->experience->waste = draw->progress.first_waste;
     forget_progress(draw);
     draw->filling.filled = draw->filling.steps = 0;
 }
@@ -390,18 +415,20 @@ static Status draw_from_seed(Reader *reader, Draw *draw, Effort *effort) {
             draw->progress.uses_sieve = false;
             draw->progress.judged = draw->progress.pick_count;
             /* Part of a draw without replacement would favour the rows that were there before the wait. */
-            if (!draw->filling.filled || reader->distinct) undo(reader, draw), reader->is_starved = true;
+            if (!draw->filling.filled || reader->distinct) undo(reader, draw), draw->experience->is_starved = true;
         }
         if (status != OK || !draw->progress.is_probe) return status;
         undo(reader, draw);
-        reader->is_starved = false;
-        sieve_close(&reader->sieve);
+        draw->experience->is_starved = false;
+        sieve_close(&draw->experience->sieve);
     }
 }
 
 static void weigh(const Reader *reader, Draw *draw, double beta) {
     if (reader->tree < 0) return; /* every mass was 1 */
-    float least = reader->weighs_by_batch ? INFINITY : only_looks(reader) ? reader->sieve.least : draw->progress.least;
+    float least = reader->weighs_by_batch ? INFINITY
+                  : only_looks(reader)    ? draw->experience->sieve.least
+                                          : draw->progress.least;
     u32 lowest = bits_of(least); /* as bits, which compare alike, and can be compared in vectors */
     for (size_t at = 0; at < draw->filling.filled; at++) lowest = MIN(lowest, bits_of(draw->weights[at]));
     kernels->weights(draw->weights, draw->filling.filled, float_of(lowest), beta);
@@ -426,9 +453,10 @@ void draw_count(Reader *reader, const u64 *ids, size_t size) {
 /* A writer that back-pressure holds cannot bring the rest of min_size, so what there is has to do. */
 static bool has_enough(Reader *reader) {
     const Ring *ring = reader->handle.ring;
-    if (!reader->has_enough)
-        reader->has_enough = is_full(ring) || was_writer_held(ring) || steps_stored(ring) >= ring->min_size;
-    return reader->has_enough;
+    u64 cleared_at = LOAD(ring->control->cleared_at, acquire); /* pairs with start_afresh */
+    if (reader->had_enough_since == cleared_at) return true;
+    if (!is_full(ring) && !was_writer_held(ring) && steps_stored(ring) < ring->min_size) return false;
+    return reader->had_enough_since = cleared_at, true;
 }
 
 static Lack lack_of(const Reader *reader, const Draw *draw, Status status) {
@@ -448,6 +476,7 @@ Status draw_batch(Reader *reader, Draw *draw, double beta, Effort *effort) {
         keeps_pace && !draw->progress.has_begun ? pace_reader(&reader->handle, draw->filling.gather.size) : OK;
     if (status == OK)
         status = only_looks(reader) || has_enough(reader) ? draw_from_seed(reader, draw, effort) : TOO_FEW;
+    if (status == TOO_FEW && draw->progress.has_begun) undo(reader, draw); /* its rows have been cleared away */
     if (keeps_pace && (status == TOO_FEW || status == NO_WINDOW)) pace_ask_for_more(ring, added);
     if (status != OK) return effort->lack = lack_of(reader, draw, status), status;
 
@@ -455,6 +484,6 @@ Status draw_batch(Reader *reader, Draw *draw, double beta, Effort *effort) {
     weigh(reader, draw, beta);
     if (!only_looks(reader)) draw_count(reader, draw->filling.ids, draw->filling.filled);
 
-    if (draw->progress.is_sieve_idle && !reader->waste) sieve_close(&reader->sieve);
+    if (draw->progress.is_sieve_idle && !draw->experience->waste) sieve_close(&draw->experience->sieve);
     return OK;
 }

@@ -38,8 +38,8 @@ bool filling_open(Filling *filling, const Plan *plan, Workshop *workshop, char *
     filling->group = window->to_end && !window->is_outlined
                          ? 1 /* until it is known how long episodes are */
                          : group_for(plan, window->before + window->after + window->frames - 1, plan->row_bytes);
-    return !plan->largest_packed ||
-           (filling->gather.scratch = malloc(plan->largest_packed * (size_t)MAX(workshop->crew.size, 1)));
+    return !plan->scratch_size ||
+           (filling->gather.scratch = malloc(plan->scratch_size * (size_t)MAX(workshop->crew.size, 1)));
 }
 
 void filling_close(Filling *filling) {
@@ -60,7 +60,7 @@ static void gather_share(void *context, size_t task, int thread) {
     const Sharing *sharing = context;
     size_t from = task * sharing->each, count = MIN(sharing->each, sharing->count - from);
     Gather own = *sharing->gather;
-    if (own.scratch) own.scratch += (size_t)thread * own.plan->largest_packed;
+    if (own.scratch) own.scratch += (size_t)thread * own.plan->scratch_size;
     if (sharing->rows)
         gather_plain(&own, sharing->rows + from, count, sharing->first + from);
     else
@@ -147,8 +147,28 @@ static size_t place_windows(Filling *filling, Walk *walk, const Walk *end, Place
     return count;
 }
 
-static bool verify(Walk *walk) {
-    if (walk->verdict == COMPLETE && !walk_still_holds(walk)) walk->verdict = LOST;
+static bool passes(const Filter *filter, const Walk *walk) {
+    return filter_passes(filter, walk->stops[walk->anchor].row, walk->anchor_id);
+}
+
+/* A batch must show the values that passed, so those may not be rewritten between the test and the check. */
+static void test_again(const Filter *filter, Walk *walks, size_t count) {
+    for (Walk *walk = walks; walk < walks + count; walk++) {
+        if (walk->verdict != COMPLETE) continue;
+        walk->version = filter_version(filter, walk->anchor_id);
+        if (!passes(filter, walk)) walk->verdict = LOST;
+    }
+}
+
+static bool is_unchanged(const Filter *filter, const Walk *walk) {
+    FENCE(acquire); /* pairs with the fence in annotation_write, as in annotation_read */
+    return filter_version(filter, walk->anchor_id) == walk->version && (!filter->tests_cuts || passes(filter, walk));
+}
+
+/* `changing` is the filter, if its verdicts can change. */
+static inline bool verify(const Filter *changing, Walk *walk) {
+    if (walk->verdict == COMPLETE && ((changing && !is_unchanged(changing, walk)) || !walk_still_holds(walk)))
+        walk->verdict = LOST;
     return walk->verdict == COMPLETE;
 }
 
@@ -157,6 +177,8 @@ u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count) {
     if (plan->is_plain) return fill_plain(filling, rows, ids, count);
     Walk *walks = filling->walker.walks, *next = walks;
     walk_together(&filling->walker, &plan->window, rows, ids, count);
+    const Filter *changing = filling->filter && can_change(filling->filter) ? filling->filter : NULL;
+    if (changing) test_again(changing, walks, count);
     u32 kept = 0;
     u64 stops = 0, bytes = 0, copied = filling->copying;
     Place places[GROUP];
@@ -165,7 +187,7 @@ u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count) {
         copied = filling->copying;
         FAULT_POINT("gather");
         size_t at = 0;
-        for (; at < placed && verify(places[at].walk); at++) {
+        for (; at < placed && verify(changing, places[at].walk); at++) {
             const Walk *walk = places[at].walk;
             size_t steps = plan->is_ragged ? rest_of(plan->ring, walk) : 0;
             filling->ids[filling->filled++] = walk->anchor_id;
@@ -176,7 +198,7 @@ u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count) {
         filling->losses = (at ? 0 : filling->losses) + (at < placed);
         if (at == placed) break;
         /* Those after a window that went are copied again, one place earlier. */
-        for (next = places[at].walk; at < placed; at++) verify(places[at].walk);
+        for (next = places[at].walk; at < placed; at++) verify(changing, places[at].walk);
     }
     filling->useful += stops + bytes / BYTES_A_UNIT;
     u64 windows = (u64)__builtin_popcount(kept);
@@ -194,7 +216,8 @@ Status fill_given(Filling *filling, const u64 *ids, size_t count, size_t *done, 
         for (size_t at = *done; at < end; at++) {
             if (at + filling->group < count) prefetch_row(ring, row_of(ring, ids[at + filling->group]));
             rows[found] = row_of(ring, stored[found] = ids[at]);
-            found += holds(rows[found], ids[at]);
+            found += holds(rows[found], ids[at]) &&
+                     (!filling->filter || filter_passes(filling->filter, rows[found], ids[at]));
         }
         if (end < count) filling->gather.upcoming = row_of(ring, ids[end]);
         fill(filling, rows, stored, found);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "os/crew.h"
+#include "read/filter.h"
 #include "read/gather.h"
 #include "ring/effort.h"
 
@@ -21,6 +22,7 @@ static inline void workshop_close(Workshop *workshop) {
 typedef struct Filling {
     Gather gather;
     Crew *crew;
+    const Filter *filter; /* null, unless its owner sets it */
     u64 *ids;
     u64 seed;                 /* of the goals, each of which depends only on this and its row's place */
     size_t filled;            /* rows */
@@ -39,8 +41,9 @@ typedef struct Filling {
 /* The arrays are the caller's. It must be closed even if this fails, which it only does for want of memory. */
 bool filling_open(Filling *filling, const Plan *plan, Workshop *workshop, char **arrays, u64 *ids, size_t size);
 void filling_close(Filling *filling);
-/* The anchors were seen in their rows, and are no more than `group`, nor than the batch has room for. Returns a bit for
- * each that was kept. Unless the plan is plain, the walker's walks say why the others were not. */
+/* The anchors were seen in their rows and to pass the filter, and are no more than `group`, nor than the batch has room
+ * for. Returns a bit for each that was kept. Unless the plan is plain, the walker's walks say why the others were not.
+ */
 u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count);
 /* Goes on with the ids from `*done` to `count`. */
 Status fill_given(Filling *filling, const u64 *ids, size_t count, size_t *done, Effort *effort);

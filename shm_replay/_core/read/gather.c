@@ -9,29 +9,6 @@
 #define NOWHERE SIZE_MAX
 enum { LARGE_WINDOW = 8192 };
 
-void plan_finish(Plan *plan) {
-    plan->is_plain = !plan->ring->episodic;
-    for (Output *output = plan->outputs; output < plan->outputs + plan->output_count; output++) {
-        bool packed = output->what == FIELD && output->column->packed;
-        if (packed) plan->largest_packed = MAX(plan->largest_packed, packed_room(output->size));
-        if (packed || output->what > HEADER || output->where != AT_ANCHOR || output->frames > 1) plan->is_plain = false;
-        output->pads_with_zeros = !memcmp(output->pad, (char[16]){0}, output->pad_size);
-        bool is_copied =
-            output->what == FIELD && (output->where >= AT_EACH || (output->where == AT_LAST && !output->next));
-        if (is_copied || output->what == REWARD_SUM || output->what == TO_GO)
-            plan->window.bytes_in_passing =
-                MAX(plan->window.bytes_in_passing, output->column->offset + output->column->size);
-        plan->is_ragged |= output->where == AT_REST;
-        output->first_return = plan->return_count;
-        if (output->what == TO_GO) plan->return_count += elements_of(output);
-        plan->has_annotations |= output->what == ANNOTATION || output->what == HAS_ANNOTATION;
-        *(output->where == AT_REST ? &plan->step_bytes : &plan->row_bytes) +=
-            output->size * output->frames * positions_of(plan, output);
-    }
-    plan->window.is_outlined =
-        plan->window.to_end && !plan->is_ragged && !plan->window.skips_cut && plan->window.stride != FIRST_STEP_ONLY;
-}
-
 static inline size_t offset_of(const Output *output) { return output->what == FIELD ? output->column->offset : 0; }
 
 void gather_plain(const Gather *gather, Row *const *rows, size_t count, size_t first) {
@@ -86,45 +63,74 @@ static inline void copy_frame(const Gather *gather, const Output *output, const 
 
 static inline bool copy_frames(const Gather *gather, const Output *output, const Place *place, size_t index, char *to) {
     const Walk *walk = place->walk;
-    if ((index += output->next) >= walk->count) return false;
-    if (output->frames == 1 && !output->column->packed) return copy_frame(gather, output, walk, index, to), true;
+    const Column *column = output->column;
+    if (output->following && walk->stops[index].link & LAST) return memset(to, 0, output->size);
+    if ((index += output->next + output->following) >= walk->count) return false;
+    if (output->frames == 1 && !column->packed && !column->annotation)
+        return copy_frame(gather, output, walk, index, to), true;
     u64 earlier = MIN(step_index(&walk->stops[index]), index);
     for (u64 back = output->frames; back--; to += output->size) {
         size_t frame = index - MIN(back, earlier);
+        const Stop *stop = &walk->stops[frame];
         if (back > earlier && output->zero_frames)
             memset(to, 0, output->size);
-        else if (!output->column->packed)
+        else if (!column->packed && !column->annotation)
             copy_frame(gather, output, walk, frame, to);
-        else if (!unpack(gather, output->column, &walk->stops[frame], &place->memos[frame], to))
+        else if (column->packed ? !unpack(gather, column, stop, &place->memos[frame], to)
+                                : value_read(gather->plan->ring, column, stop->row, stop->id, to) != PRESENT)
             return false;
+    }
+    return true;
+}
+
+/* As put_sums, for values that can be rewritten. Each is copied whole, so that its elements are of one version. */
+static bool put_changing_sums(const Gather *gather, const Output *output, const Walk *walk, size_t end,
+                              const double *known, size_t last, size_t steps, char *to, size_t pitch) {
+    size_t elements = elements_of(output);
+    double *sums = (double *)gather->scratch;
+    char *value = (char *)(sums + elements);
+    for (size_t element = 0; element < elements; element++) sums[element] = known ? known[element] : 0;
+    for (size_t index = end; steps && index--;) {
+        const Stop *stop = &walk->stops[index];
+        if (stop->step & TAIL) continue;
+        Reading reading = value_read(gather->plan->ring, output->column, stop->row, stop->id, value);
+        if (reading == OUTRUN) return false;
+        if (reading == ABSENT) memset(value, 0, output->column->size); /* a row that stands in for a tail */
+        steps -= index <= last;
+        for (size_t element = 0; element < elements; element++) {
+            sums[element] =
+                return_from(number_in(output, value, element), stop->link, gather->plan->gamma, sums[element]);
+            if (index <= last) put_number(output, to + steps * pitch, element, sums[element]);
+        }
     }
     return true;
 }
 
 /* One pass back from the stop `end` gives the sums from each of `steps` steps on, which go `pitch` apart. The last of
  * those steps is the stop `last`. If `known` is not null, it has the sums from `end` on. */
-static ALWAYS_INLINE void put_sums(const Gather *gather, const Output *output, const Walk *walk, size_t end,
+static ALWAYS_INLINE bool put_sums(const Gather *gather, const Output *output, const Walk *walk, size_t end,
                                    const double *known, size_t last, size_t steps, char *to, size_t pitch) {
+    if (output->column->annotation) return put_changing_sums(gather, output, walk, end, known, last, steps, to, pitch);
     for (size_t element = 0; element < elements_of(output); element++) {
         double sum = known ? known[element] : 0;
         for (size_t index = end, left = steps; left && index--;) {
             const Stop *stop = &walk->stops[index];
-            sum = return_from(number_in(output, stop->row, element), stop->link, gather->plan->gamma, sum);
+            double reward = number_in(output, stored_value(output, stop->row), element);
+            sum = return_from(reward, stop->link, gather->plan->gamma, sum);
             if (index <= last && !(stop->step & TAIL)) put_number(output, to + --left * pitch, element, sum);
         }
     }
+    return true;
 }
 
 /* A walk that has an outline ends at a milestone. */
 static bool put_returns(const Gather *gather, const Output *output, const Walk *walk, size_t last, size_t steps,
                         char *to, size_t pitch) {
-    if (!walk->outline) return put_sums(gather, output, walk, walk->end, NULL, last, steps, to, pitch), true;
+    if (!walk->outline) return put_sums(gather, output, walk, walk->end, NULL, last, steps, to, pitch);
     const Milestone *milestone =
         milestone_before(gather->outlines, walk->outline, step_index(&walk->stops[walk->end - 1]));
-    if (milestone)
-        put_sums(gather, output, walk, walk->end - 1, milestone->returns + output->first_return, last, steps, to,
-                 pitch);
-    return milestone;
+    return milestone && put_sums(gather, output, walk, walk->end - 1, milestone->returns + output->first_return, last,
+                                 steps, to, pitch);
 }
 
 static inline float discount_after(const Plan *plan, const Walk *walk) {
@@ -149,11 +155,13 @@ static ALWAYS_INLINE bool put(const Gather *gather, const Output *output, What w
     case FIELD: return copy_frames(gather, output, place, index, to);
     case HEADER: memcpy(to, stop->row, output->size); break;
     case TRUNCATED: *to = ((const char *)stop->row)[output->column->offset] || stop->link & CUT; break;
-    case REWARD_SUM: put_sums(gather, output, walk, walk->last + 1, NULL, index, 1, to, 0); break;
+    case REWARD_SUM: return put_sums(gather, output, walk, walk->last + 1, NULL, index, 1, to, 0);
     case TO_GO: return put_returns(gather, output, walk, index, 1, to, 0);
     case DISCOUNT: *(float *)to = discount_after(gather->plan, walk); break;
     case IS_REAL: *to = true; break;
     case IS_FIRST: *to = step_index(stop) == 0; break;
+    case HAS_FOLLOWING: *to = !(stop->link & LAST) || stop->step & TERMINAL; break;
+    case ID: *(u64 *)to = stop->id; break;
     case EPISODE: *(u64 *)to = ring->episodic ? LOAD(links_of(stop->row)->episode, relaxed) : 0; break;
     case STEP: *(u64 *)to = step_index(stop); break;
     case LENGTH: *(u64 *)to = rest_of(ring, walk); break;
@@ -172,7 +180,8 @@ static ALWAYS_INLINE bool put(const Gather *gather, const Output *output, What w
 /* Whether each value is just bytes of one row. */
 static inline bool is_column(const Gather *gather, const Output *output) {
     if (output->what != FIELD) return output->what == HEADER;
-    return output->frames == 1 && !output->column->packed && !(gather->in_bulk && output->size >= LEAST_BULK_VALUE);
+    return output->frames == 1 && !output->following && !output->column->packed && !output->column->annotation &&
+           !(gather->in_bulk && output->size >= LEAST_BULK_VALUE);
 }
 
 static ALWAYS_INLINE bool put_steps(const Gather *gather, const Output *output, What what, const Place *place,
@@ -214,8 +223,7 @@ static inline size_t stop_at(const Walk *walk, Where where) {
     case AT_ANCHOR: return walk->anchor;
     case AT_FIRST: return walk->first;
     case AT_LAST: return walk->last;
-    case AT_GOAL: return walk->verdict == COMPLETE ? walk->sought : NOWHERE;
-    default: return walk->stops[walk->last].link & LAST || walk->last + 1 == walk->end ? NOWHERE : walk->last + 1;
+    default: return walk->verdict == COMPLETE ? walk->sought : NOWHERE; /* AT_GOAL */
     }
 }
 

@@ -25,7 +25,7 @@ typedef struct {
     const Outlines *outlines;
     bool in_bulk;  /* see bulk.h */
     Row *upcoming; /* the next group's first anchor, if known: only a hint */
-    char *scratch; /* for compressed values */
+    char *scratch; /* for compressed values, and for sums of values that can be rewritten */
 } Gather;
 
 /* The places are consecutive rows. What it copies is only right if the walk still holds afterwards. If it can tell that

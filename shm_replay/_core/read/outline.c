@@ -1,6 +1,8 @@
 #include "read/outline.h"
 
 #include "read/sums.h"
+#include "ring/edits.h"
+#include "ring/removals.h"
 
 enum { HOPS_AHEAD = 12, FEW_OUTLINES = 64 };
 
@@ -16,6 +18,8 @@ void outlines_close(Outlines *outlines) {
     for (size_t at = 0; at < map->room; at++) outline_free(outline_in(&map->entries[at]));
     idmap_clear(map);
     outlines->kept = 0;
+    free(outlines->value);
+    outlines->value = NULL;
 }
 
 static bool keep(IdMap *map, u64 episode, Outline *outline) {
@@ -25,7 +29,30 @@ static bool keep(IdMap *map, u64 episode, Outline *outline) {
     return map->has_failed = false;
 }
 
+typedef struct {
+    Outlines *outlines;
+    const Ring *ring;
+} Hearer;
+
+/* Relaxed: a removed row keeps its links, and if the slot has been used again the episode is going anyway. */
+static void forget_episode_in(void *context, u64 slot) {
+    const Hearer *hearer = context;
+    u64 episode = LOAD(links_of(row_at(hearer->ring, slot))->episode, relaxed);
+    Outline *outline = is_id(episode) ? outline_of(hearer->outlines, episode) : NULL;
+    if (outline) outline_forget(outline);
+}
+
+/* Under back-pressure a removed row's slot can be used again long before its episode goes, and then tells nothing. */
+static void hear_of_edits(Outlines *outlines, const Ring *ring) {
+    u32 kinds = REMOVALS | (outlines->plan ? outlines->plan->return_kinds : 0);
+    bool trusts_slots = outlines->by_episode.count && !(ring->back_pressure && may_have_holes(ring));
+    if (!edits_since(ring, &outlines->edits_heard, kinds, trusts_slots ? forget_episode_in : NULL,
+                     &(Hearer){outlines, ring}))
+        outlines_close(outlines);
+}
+
 void outlines_tidy(Outlines *outlines, const Ring *ring) {
+    hear_of_edits(outlines, ring);
     IdMap old = outlines->by_episode;
     if (!old.count) return;
     u64 head = LOAD(ring->control->head, relaxed); /* it only decides when */
@@ -96,10 +123,26 @@ static bool make_room(Outlines *outlines, Outline *outline, u64 wanted) {
     return true;
 }
 
-static inline void add_rewards(const Plan *plan, const Row *row, u64 link, double *returns) {
-    for (const Output *output = plan->outputs; output < plan->outputs + plan->output_count; output++)
-        for (size_t element = 0; output->what == TO_GO && element < elements_of(output); element++, returns++)
-            *returns = return_from(number_in(output, row, element), link, plan->gamma, *returns);
+static const char *reward_in(Outlines *outlines, const Output *output, const Row *row, u64 id) {
+    if (!output->column->annotation) return stored_value(output, row);
+    if (!outlines->value && !(outlines->value = malloc(outlines->plan->scratch_size)))
+        return outlines->has_failed = true, NULL;
+    return value_read(outlines->plan->ring, output->column, row, id, outlines->value) == PRESENT ? outlines->value
+                                                                                                 : NULL;
+}
+
+/* Adds its rewards to the returns from the next step on. False if it lacks a value. */
+static inline bool take_in_step(Outlines *outlines, const Row *row, u64 id, u64 link, double *returns) {
+    const Plan *plan = outlines->plan;
+    for (const Output *output = plan->outputs; plan->return_count && output < plan->outputs + plan->output_count;
+         output++) {
+        if (output->what != TO_GO) continue;
+        const char *reward = reward_in(outlines, output, row, id);
+        if (!reward) return false;
+        for (size_t element = 0; element < elements_of(output); element++, returns++)
+            *returns = return_from(number_in(output, reward, element), link, plan->gamma, *returns);
+    }
+    return has_needed(plan->ring, &plan->window, id);
 }
 
 /* Goes back from the earliest milestone, or from the end, to the next one. */
@@ -117,8 +160,7 @@ static bool add_milestone(Outlines *outlines, const Ring *ring, Outline *outline
         Row *row = row_of(ring, id);
         if (!read_links(row, id, &links)) break;
         prefetch_beyond(ring, id, links.previous);
-        if (outlines->plan && outlines->plan->return_count)
-            add_rewards(outlines->plan, row, links.next, milestone->returns);
+        if (outlines->plan && !take_in_step(outlines, row, id, links.next, milestone->returns)) break;
         if (!still_holds(row, id)) break;
         if (links.step % MILESTONE_STEPS == 0) return milestone->id = id, outline->count++, true;
     }

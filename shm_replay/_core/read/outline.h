@@ -1,6 +1,6 @@
 /* What a reader remembers of long episodes, so that it walks each once, and not once for every step that it draws.
  * An outline has the episode's end and a milestone every few steps: that step's id, and its returns to the end.
- * It is private, and stays true, since a stored step never changes and no id is used again. */
+ * It is private, and stays true until one of its steps is rewritten or removed, of which the log of edits tells. */
 #pragma once
 
 #include "read/plan.h"
@@ -26,12 +26,15 @@ typedef struct {
     IdMap by_episode;
     size_t kept;   /* by the last tidying, ... */
     u64 tidied_at; /* ... and the head then */
+    u64 edits_heard;
+    char *value; /* room for a reward that can be rewritten */
     u64 hops;
     bool has_failed; /* memory ran out */
 } Outlines;
 
 void outlines_close(Outlines *outlines);
-/* Now and then, drops those of episodes that are gone. Nothing else frees or moves an Outline. */
+/* Forgets those of episodes that were edited, and now and then drops those of episodes that are gone. Nothing else
+ * frees or moves an Outline. */
 void outlines_tidy(Outlines *outlines, const Ring *ring);
 
 static inline Outline *outline_of(const Outlines *outlines, u64 episode) {
@@ -43,8 +46,8 @@ static inline void outline_forget(Outline *outline) { outline->tip = outline->co
 /* Follows an episode from its step `id`, or a later one that is known, to its end or to an open link.
  * Null if the way is broken, which a plain walk has to judge. */
 Outline *outline_follow(Outlines *outlines, const Ring *ring, u64 episode, u64 id);
-/* Of an episode that has ended: the milestone at or before this step. Null if a row between there and the end is gone.
- */
+/* Of an episode that has ended: the milestone at or before this step. Null if a row between there and the end is gone,
+ * or lacks an annotation that is needed. */
 const Milestone *outline_trace(Outlines *outlines, const Ring *ring, Outline *outline, u64 step);
 /* The same, if it is known already. */
 const Milestone *milestone_before(const Outlines *outlines, const Outline *outline, u64 step);

@@ -1,7 +1,7 @@
 /* A plan is a window and a list of outputs, each of which is one array of a batch. */
 #pragma once
 
-#include "ring/ring.h"
+#include "ring/annotation.h"
 
 /* Every window is some steps before an anchor and some from it on. */
 typedef struct {
@@ -9,14 +9,24 @@ typedef struct {
     u64 frames;              /* the deepest frame stack, at least 1 */
     u64 stride;              /* an anchor's index in its episode is a multiple of this */
     bool needs_next;         /* every step's next_* values must be stored */
-    bool needs_following;    /* the step after the last must be stored, unless the last is terminal */
+    bool needs_following;    /* the step after the last must be stored, unless the last ends its episode, ... */
+    bool skips_truncated;    /* ... and then it must be terminal */
     bool crosses;            /* go on into the stream's other episodes */
     bool full;               /* no padding */
     bool from_start, to_end; /* also walk to the episode's first, or last, step */
     bool skips_cut;          /* with to_end: the environment must have ended the episode */
     bool is_outlined;        /* the steps on the way to those are not needed: see outline.h */
     size_t bytes_in_passing; /* how much is read of the rows after the anchor, but for the last: only a hint */
+    int needed_count;
+    const Column **needed; /* annotations that each of its steps must have, up to the episode's end if it goes there */
 } Window;
+
+/* Once true of a row, it stays true. */
+static inline bool has_needed(const Ring *ring, const Window *window, u64 id) {
+    for (int index = 0; index < window->needed_count; index++)
+        if (annotation_read(ring, window->needed[index], id, NULL) != PRESENT) return false;
+    return true;
+}
 
 typedef enum {
     FIELD,      /* a column's value */
@@ -27,7 +37,9 @@ typedef enum {
     DISCOUNT,
     IS_REAL, /* true, so that its padding makes a mask */
     IS_FIRST,
-    IS_CHOSEN, /* true for a random share of the batch's rows */
+    IS_CHOSEN,     /* true for a random share of the batch's rows */
+    HAS_FOLLOWING, /* false where an episode was truncated, and so nobody knows the step after */
+    ID,
     EPISODE,
     STEP,
     LENGTH, /* steps from the anchor to the episode's end */
@@ -40,7 +52,6 @@ typedef enum {
     AT_ANCHOR,
     AT_FIRST, /* the first position that is not padding */
     AT_LAST,
-    AT_FOLLOWING, /* the step after the last; padding if there is none */
     AT_GOAL,
     AT_EACH,   /* every position: a time axis */
     AT_OTHERS, /* every position but the anchor's */
@@ -55,6 +66,7 @@ typedef struct {
     Where where;
     const Column *column;
     bool next;        /* read the row after: the next_* value */
+    bool following;   /* read the episode's step after, or zeros if there is none */
     u64 frames;       /* at least 1 */
     bool zero_frames; /* before the episode's start, zeros and not the first frame again */
     char kind;        /* of the column that is summed, as numpy names it: f, i, u or b, ... */
@@ -81,8 +93,10 @@ typedef struct {
     bool is_plain;  /* every output is a plain copy from the anchor, so nothing is walked */
     bool is_ragged; /* some are AT_REST */
     bool has_annotations;
-    size_t largest_packed;
+    Window whole_episode; /* for drawing an episode first */
+    size_t largest_packed, scratch_size;
     size_t return_count;          /* the elements of all outputs that are TO_GO */
+    u32 return_kinds;             /* of the edits that change those; see ring/edits.h */
     size_t row_bytes, step_bytes; /* the second is of the outputs AT_REST */
 } Plan;
 

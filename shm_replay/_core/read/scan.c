@@ -4,6 +4,7 @@
 
 static inline int64_t id_in(const Ring *ring, Row *row) {
     u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+    if (is_removed(id)) return -(int64_t)last_id_in(id);
     bool steps = is_step(ring, row);
     if (!is_id(id) || !still_holds(row, id)) return 0;
     return steps ? (int64_t)id : -(int64_t)id;
@@ -20,14 +21,16 @@ void scan_slots(const Ring *ring, int64_t *tickets, size_t count) {
     }
 }
 
-size_t scan_steps(const Ring *ring, u64 first, size_t count, int64_t *ids) {
+size_t scan_steps(const Ring *ring, const Filter *filter, u64 first, size_t count, int64_t *ids) {
     size_t start = count;
     u64 slot = slot_of(ring, first + count);
     for (u64 ticket = first + count; ticket-- != first;) {
         slot = (slot ? slot : ring->capacity) - 1;
         if (slot >= 16) __builtin_prefetch(row_at(ring, slot - 16));
-        int64_t id = id_in(ring, row_at(ring, slot));
-        if (id > 0 && ((u64)id == ticket || slot_of(ring, (u64)id) == slot)) ids[--start] = id;
+        Row *row = row_at(ring, slot);
+        int64_t id = id_in(ring, row);
+        if (id <= 0 || ((u64)id != ticket && slot_of(ring, (u64)id) != slot)) continue;
+        if (!filter || (filter_passes(filter, row, (u64)id) && still_holds(row, (u64)id))) ids[--start] = id;
     }
     return count - start;
 }

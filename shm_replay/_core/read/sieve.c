@@ -1,15 +1,21 @@
 #include "read/sieve.h"
 
 #include "index/index.h"
+#include "ring/edits.h"
 #include "ring/random.h"
-#include "ring/tickets.h"
 
-enum { LEAVES_AT_ONCE = 256, MOST_NEIGHBOURS = 32768 };
+enum { LEAVES_AT_ONCE = 256, MOST_NEIGHBOURS = 32768, SLOTS_AHEAD = 12, TESTS_A_TREE_PICK = 4 };
 
 static u64 nodes_for(u64 children) { return (children + FAN - 1) / FAN; }
 
-bool sieve_open(Sieve *sieve, const Ring *ring, const Window *window, int tree, bool reads_rows) {
-    *sieve = (Sieve){.ring = ring, .window = window, .tree = tree, .reads_rows = reads_rows, .least = INFINITY};
+bool sieve_open(Sieve *sieve, const Ring *ring, Eligible eligible, int tree, bool reads_rows) {
+    *sieve = (Sieve){.ring = ring,
+                     .window = eligible.window,
+                     .filter = eligible.filter,
+                     .newest = eligible.newest,
+                     .tree = tree,
+                     .reads_rows = reads_rows,
+                     .least = INFINITY};
     Tree *leaves = &sieve->leaves;
     u64 nodes = 0;
     for (u64 count = nodes_for(ring->capacity); !leaves->levels || count > 1; nodes += count)
@@ -43,14 +49,16 @@ static inline void set_shown(Sieve *sieve, u64 slot, bool shown) {
     make_stale(sieve, (u32)(slot / FAN));
 }
 
-/* Makes the leaves of the stored tickets from this one on stale, and may show their slots. */
-static void touch_tickets(Sieve *sieve, u64 from, bool shows) {
+typedef enum { LEAVE, SHOW, HIDE } Showing;
+
+/* Makes the leaves of these tickets stale. There is at most a lap of them. */
+static void touch_tickets(Sieve *sieve, u64 from, u64 to, Showing showing) {
     const Ring *ring = sieve->ring;
-    u64 head = LOAD(ring->control->head, relaxed); /* rows are checked one by one */
-    for (u64 ticket = MAX(from, head - ring_span(ring, head)), count; ticket < head; ticket += count) {
+    for (u64 ticket = from, count; ticket < to; ticket += count) {
         u64 slot = slot_of(ring, ticket);
-        count = MIN(MIN(head - ticket, ring->capacity - slot), FAN - slot % FAN);
-        if (shows) sieve->shown[slot / FAN] |= (uint16_t)(((1 << count) - 1) << slot % FAN);
+        count = MIN(MIN(to - ticket, ring->capacity - slot), FAN - slot % FAN);
+        uint16_t bits = (uint16_t)(((1 << count) - 1) << slot % FAN), *shown = &sieve->shown[slot / FAN];
+        if (showing != LEAVE) *shown = showing == SHOW ? *shown | bits : *shown & ~bits;
         make_stale(sieve, (u32)(slot / FAN));
     }
 }
@@ -110,18 +118,29 @@ static void follow_tips(Sieve *sieve) {
         if (early[at].tip != early[sieve->early.count - 1].tip) early[sieve->early.count++] = early[at];
 }
 
-u64 sieve_backlog(const Sieve *sieve, const Ring *ring) {
-    u64 head = LOAD(ring->control->head, relaxed), span = ring_span(ring, head); /* it is only an estimate */
-    u64 rows = MIN(head - sieve->unsettled, span), changes = 0;
-    if (is_open(sieve) && sieve->tree >= 0)
-        changes = LOAD(*ring->trees[sieve->tree].changes, relaxed) - sieve->changes_seen;
-    return MIN(rows / FAN + changes, span / FAN) + (sieve->early.count ? sieve->early.count + rows / 4 : 0);
+u64 sieve_backlog(const Sieve *sieve, const Ring *ring, Eligible eligible, int tree) {
+    u64 head = LOAD(ring->control->head, relaxed), span = reach_of(ring, eligible.newest, head); /* only an estimate */
+    u64 rows = MIN(head - sieve->unsettled, span), changes = 0, tests = 0;
+    if (is_open(sieve) && tree >= 0) changes = LOAD(*ring->trees[tree].changes, relaxed) - sieve->changes_seen;
+    if (eligible.filter) {
+        rows = MIN(rows + edits_unheard(ring, sieve->edits_heard, eligible.filter->kinds), span);
+        tests = tree >= 0 ? rows / TESTS_A_TREE_PICK : rows;
+    }
+    return MIN(rows / FAN + changes, span / FAN) + tests + (sieve->early.count ? sieve->early.count + rows / 4 : 0);
 }
+
+static void show_slot(void *sieve, u64 slot) { set_shown(sieve, slot, true); }
 
 /* A hidden slot can only get a new row under a ticket that was not settled when we last asked. */
 void sieve_begin_pass(Sieve *sieve) {
-    u64 settled = tickets_settled(sieve->ring);
-    touch_tickets(sieve, sieve->unsettled, true);
+    const Ring *ring = sieve->ring;
+    u64 settled = tickets_settled(ring), head = LOAD(ring->control->head, relaxed); /* rows are checked one by one */
+    u64 oldest = head - reach_of(ring, sieve->newest, head);
+    if (sieve->floor) touch_tickets(sieve, MAX(sieve->floor, head - ring->capacity), oldest, HIDE);
+    if (sieve->newest) sieve->floor = oldest;
+    if (sieve->filter && !edits_since(ring, &sieve->edits_heard, sieve->filter->kinds, show_slot, sieve))
+        sieve->unsettled = 0;
+    touch_tickets(sieve, MAX(sieve->unsettled, oldest), head, SHOW);
     sieve->unsettled = settled;
     while (sieve->aside.count) set_shown(sieve, sieve->aside.items[--sieve->aside.count], true);
     follow_tips(sieve);
@@ -151,7 +170,11 @@ static bool read_log(Sieve *sieve) {
     if (!changes) STORE(*tree->changes, changes = 1, relaxed);
     sieve->changes_seen = changes;
     if (seen == UINT64_MAX) return true; /* all its leaves are new */
-    if (changes - seen > tree->changed_room) return sieve->stale.count = 0, touch_tickets(sieve, 0, false), false;
+    if (changes - seen > tree->changed_room) {
+        u64 head = LOAD(sieve->ring->control->head, relaxed); /* rows are checked one by one */
+        sieve->stale.count = 0;
+        return touch_tickets(sieve, head - ring_span(sieve->ring, head), head, LEAVE), false;
+    }
     for (u64 place = seen % tree->changed_room; seen != changes; seen++) {
         make_stale(sieve, (u32)MIN(tree->changed[place], tree->count[0] - 1));
         if (++place == tree->changed_room) place = 0;
@@ -197,13 +220,24 @@ void sieve_pick(Sieve *sieve, u64 *random, Pick *picks, size_t count) {
     }
 }
 
-static u64 hide_empty_slots(Sieve *sieve, u64 slot) {
+/* Whatever its window, until the slot gets a new row or the log of edits names it. */
+static inline bool is_useless(const Sieve *sieve, u64 slot) {
+    Row *row = row_at(sieve->ring, slot);
+    u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+    if (!is_id(id)) return !(id & BUSY);
+    if (!came_since(sieve->ring, id, sieve->floor)) return true;
+    return sieve->filter && (!is_step(sieve->ring, row) || fails_until_edited(sieve->filter, row, id));
+}
+
+/* Rows that lie side by side cost far less to look at than to pick. */
+static u64 hide_useless_slots(Sieve *sieve, u64 slot) {
     const Ring *ring = sieve->ring;
     u64 count = 0;
-    for (int way = -1; way <= 1; way += 2)
+    for (int way = -1; way <= 1 && (count || way < 0); way += 2)
         for (u64 at = slot + (way > 0); at < ring->capacity && count < MOST_NEIGHBOURS; at += (u64)way, count++) {
-            /* Relaxed: tickets_settled has acquired every row that we could miss for good. */
-            if (!is_shown(sieve, (u32)at) || LOAD(row_at(ring, at)->stamp, relaxed)) break;
+            u64 ahead = at + (u64)(way * SLOTS_AHEAD);
+            if (sieve->filter && ahead < ring->capacity) prefetch_terms(sieve->filter, ahead);
+            if (!is_shown(sieve, (u32)at) || !is_useless(sieve, at)) break;
             set_shown(sieve, at, false);
         }
     return count;
@@ -235,6 +269,12 @@ static u64 hide_before(Sieve *sieve, u64 *first, u64 most) {
     return count;
 }
 
+static void put_aside(Sieve *sieve, u32 slot) {
+    if (!is_shown(sieve, slot)) return;
+    sieve->has_failed |= !APPEND(sieve->aside, slot);
+    set_shown(sieve, slot, false);
+}
+
 u64 sieve_reject(Sieve *sieve, u32 slot, const Walk *walk) {
     const Ring *ring = sieve->ring;
     u64 work = 0;
@@ -246,13 +286,12 @@ u64 sieve_reject(Sieve *sieve, u32 slot, const Walk *walk) {
             sieve->has_failed |= !APPEND(sieve->early, (EarlyRows){first, walk->alike_to, walk->tip_is_last});
             sieve->has_new_early = true;
         }
-    } else if (!walk && !ring->reservoir) {                   /* whose slots get new rows without new tickets */
-        u64 stamp = LOAD(row_at(ring, slot)->stamp, relaxed); /* which both check */
-        work = !stamp ? hide_empty_slots(sieve, slot) : ring->episodic ? hide_off_stride(sieve, stamp) : 0;
+    } else if (walk && walk->verdict == UNWRITTEN) { /* the windows on the way there need it too */
+        for (size_t index = walk->anchor; index <= walk->sought; index++, work++)
+            put_aside(sieve, (u32)slot_of(ring, walk->stops[index].id));
+    } else if (!walk && !(work = hide_useless_slots(sieve, slot)) && ring->episodic) {
+        work = hide_off_stride(sieve, LOAD(row_at(ring, slot)->stamp, relaxed)); /* which it checks */
     }
-    if (is_shown(sieve, slot)) {
-        sieve->has_failed |= !APPEND(sieve->aside, slot);
-        set_shown(sieve, slot, false);
-    }
+    put_aside(sieve, slot);
     return work;
 }

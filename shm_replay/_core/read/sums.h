@@ -14,13 +14,17 @@ static inline double half_to_double(uint16_t bits) {
 
 static inline size_t elements_of(const Output *output) { return output->size / output->pad_size; }
 
-static inline double number_in(const Output *output, const Row *row, size_t element) {
-    const char *from = (const char *)row + output->column->offset + element * output->item_size;
-#define READ(type)                          \
-    ({                                      \
-        type value;                         \
-        memcpy(&value, from, sizeof value); \
-        value;                              \
+static inline const char *stored_value(const Output *output, const Row *row) {
+    return (const char *)row + output->column->offset;
+}
+
+static inline double number_in(const Output *output, const char *value, size_t element) {
+    const char *from = value + element * output->item_size;
+#define READ(type)                        \
+    ({                                    \
+        type read;                        \
+        memcpy(&read, from, sizeof read); \
+        read;                             \
     })
     size_t size = output->item_size;
     if (output->kind == 'f') return size == 4 ? READ(float) : size == 8 ? READ(double) : half_to_double(READ(uint16_t));

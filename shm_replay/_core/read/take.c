@@ -1,8 +1,10 @@
 #include "read/take.h"
 
 #include "index/lock.h"
+#include "ring/edits.h"
 #include "ring/pace.h"
 #include "ring/tickets.h"
+#include "write/room.h"
 
 /* Marks. */
 
@@ -14,11 +16,6 @@ static bool set_mark(const Ring *ring, u64 id, bool taken) {
     while (seen >> 32 == tag_of(ring, id) && !!(seen & TAKEN) != taken)
         if (SWAP_IF(*hits, seen, seen ^ TAKEN)) return true;
     return false;
-}
-
-/* Release: pairs with the fence in reserve_room. */
-static void announce_marks(Ring *ring) {
-    if (ring->back_pressure) atomic_fetch_add_explicit(&ring->control->takes, 1, memory_order_release);
 }
 
 typedef enum { LOOK, MARK, UNMARK } Deed;
@@ -39,7 +36,7 @@ static inline u64 visit_own_steps(const Ring *ring, const Window *window, u64 id
 static void count_taken(Handle *handle, u64 steps) {
     count(handle, TAKEN_STEPS, steps);
     pace_count_used(handle->ring, steps);
-    announce_marks(handle->ring);
+    announce_room(handle->ring);
 }
 
 /* The anchor's mark decides, so it is set first and cleared last: others never see just the later ones. */
@@ -104,14 +101,14 @@ typedef struct {
 static Verdict pass_over(Handle *handle, u64 id, u64 steps) {
     if (!handle->ring->back_pressure || !set_mark(handle->ring, id, true)) return NEVER;
     count(handle, MISSED, steps);
-    announce_marks(handle->ring);
+    announce_room(handle->ring);
     bell_count(&handle->ring->control->bells[USES], 1);
     return NEVER;
 }
 
 /* EARLY if its ticket needs another look later. */
 static Verdict judge_window(Search *search, Row *row, u64 id, bool is_in_order) {
-    const Window *window = search->finding->window;
+    const Window *window = &search->finding->plan->window;
     const IdMap *tips = &search->walker.tips;
     LinkValues links;
     if (!read_links(row, id, &links) || !is_on_stride(links.step, window->stride)) return NEVER;
@@ -120,7 +117,7 @@ static Verdict judge_window(Search *search, Row *row, u64 id, bool is_in_order) 
     if (is_in_order && id <= idmap_get(&search->never, links.episode)) return pass_over(search->handle, id, 1);
     const Walk *walk = walk_alone(&search->walker, window, id);
     if (walk->verdict == EARLY && idmap_get(tips, links.episode)) return NEVER;
-    if (walk->verdict == EARLY || walk->verdict == LOST) return idmap_put(&search->early, links.episode, 1), EARLY;
+    if (walk->verdict != COMPLETE && walk->verdict != NEVER) return idmap_put(&search->early, links.episode, 1), EARLY;
     if (walk->verdict == COMPLETE && visit_own_steps(search->handle->ring, window, id, LOOK)) return COMPLETE;
     if (walk->verdict == NEVER && walk->alike_to > id && is_in_order)
         idmap_put(&search->never, links.episode, walk->alike_to);
@@ -134,6 +131,12 @@ static inline bool examine(Search *search, u64 ticket) {
     bool may_come;
     u64 id = stamp_under(ring, ticket, &search->settled, &may_come);
     if (!is_id(id) || id > ticket || is_taken(row)) return may_come;
+    const Filter *filter = search->finding->filter;
+    if (filter && is_step(ring, row) && !filter_passes(filter, row, id)) {
+        /* Relaxed: only for messages. Reading first keeps the cache line shared. */
+        if (!LOAD(ring->control->leaves_rows, relaxed)) STORE(ring->control->leaves_rows, 1, relaxed);
+        return may_come || !fails_until_edited(filter, row, id);
+    }
     Verdict verdict = ring->episodic ? judge_window(search, row, id, id == ticket) : COMPLETE;
     if (verdict == COMPLETE) search->finding->ids[search->finding->found++] = id;
     return verdict != NEVER || may_come;
@@ -158,6 +161,11 @@ static void close_up(Taker *taker) {
     taker->pending.count -= taker->dropped;
     memmove(taker->pending.items, taker->pending.items + taker->dropped, taker->pending.count * sizeof(u64));
     taker->dropped = 0;
+}
+
+static void put_in_order(Taker *taker) {
+    if (taker->dropped) close_up(taker);
+    taker->pending.count = sort_unique(taker->pending.items, taker->pending.count);
 }
 
 /* Moves the tip on, and says whether its episode is still unfinished. */
@@ -187,14 +195,52 @@ static bool reopen_finished(const Ring *ring, Taker *taker, const Window *window
         finished++;
     }
     if (!finished) return true;
-    if (taker->dropped) close_up(taker);
-    taker->pending.count = sort_unique(taker->pending.items, taker->pending.count);
+    put_in_order(taker);
     IdMap open = {0};
     for (IdEntry *entry = tips->entries; entry < tips->entries + tips->room; entry++)
         if (entry->value) idmap_put(&open, entry->id, entry->value);
     idmap_clear(tips);
     *tips = open;
     return !open.has_failed;
+}
+
+/* Every ticket from this one on gets a fresh look. It is not after the first step of any episode that has a tip. */
+static void go_back_to(Taker *taker, u64 ticket) {
+    if (ticket >= taker->next) return;
+    taker->next = ticket;
+    while (taker->pending.count > taker->dropped && taker->pending.items[taker->pending.count - 1] >= ticket)
+        taker->pending.count--;
+    idmap_clear(&taker->tips);
+}
+
+static u64 oldest_episode_in(const IdMap *tips) {
+    u64 oldest = UINT64_MAX;
+    for (size_t at = 0; tips->count && at < tips->room; at++)
+        if (tips->entries[at].id) oldest = MIN(oldest, tips->entries[at].id);
+    return oldest;
+}
+
+typedef struct {
+    const Ring *ring;
+    Taker *taker;
+    bool has_failed;
+} Reopening;
+
+static void reopen_slot(void *context, u64 slot) {
+    Reopening *reopening = context;
+    Taker *taker = reopening->taker;
+    if (taker->next > reopening->ring->capacity)
+        reopening->has_failed |= !APPEND(taker->pending, latest_ticket(reopening->ring, slot, taker->next));
+}
+
+/* Puts the rows that may have come to pass the filter among the pending tickets. */
+static bool reopen_edited(const Ring *ring, Taker *taker, const Filter *filter) {
+    Reopening reopening = {ring, taker, false};
+    size_t count = taker->pending.count;
+    bool has_kept_up = edits_since(ring, &taker->edits_heard, filter->kinds, reopen_slot, &reopening);
+    if (taker->pending.count > count) put_in_order(taker);
+    if (!has_kept_up) go_back_to(taker, 0);
+    return !reopening.has_failed;
 }
 
 static bool begin_search(Handle *handle, Taker *taker, Finding *finding) {
@@ -205,7 +251,12 @@ static bool begin_search(Handle *handle, Taker *taker, Finding *finding) {
     finding->head = atomic_load(&control->head);
     finding->cursor = finding->head - ring_span(handle->ring, finding->head);
     finding->found = 0;
-    return reopen_finished(handle->ring, taker, finding->window);
+    if (finding->filter && !reopen_edited(handle->ring, taker, finding->filter)) return false;
+    u64 oldest_open = oldest_episode_in(&taker->tips);
+    if (!reopen_finished(handle->ring, taker, &finding->plan->window)) return false;
+    /* The way back from a tip may have been broken, before that call or during it. */
+    if (!edits_since(handle->ring, &taker->removals_heard, REMOVALS, NULL, NULL)) go_back_to(taker, oldest_open);
+    return true;
 }
 
 static inline bool goes_on(Search *search, Effort *effort) {
@@ -241,8 +292,8 @@ static Status search_on(Search *search, Taker *taker, Effort *effort) {
 
 static Lack lack_of(const Finding *finding) {
     u64 windows = finding->least - finding->found;
-    if (!finding->window->to_end) return (Lack){ARRIVALS, windows};
-    return (Lack){ENDINGS, finding->window->stride == FIRST_STEP_ONLY ? windows : 1};
+    if (!finding->plan->window.to_end) return (Lack){ARRIVALS, windows};
+    return (Lack){ENDINGS, finding->plan->window.stride == FIRST_STEP_ONLY ? windows : 1};
 }
 
 Status take_find(Handle *handle, Taker *taker, Finding *finding, Effort *effort) {
@@ -253,6 +304,8 @@ Status take_find(Handle *handle, Taker *taker, Finding *finding, Effort *effort)
     walker_open(&search.walker, ring, &taker->outlines);
     Status status = finding->head || begin_search(handle, taker, finding) ? OK : NO_MEMORY;
     search.walker.tips = taker->tips;
+    /* It needs no returns, but tracing for them shows whether each step has its annotations. */
+    taker->outlines.plan = finding->plan->window.needed_count ? finding->plan : NULL;
     if (status == OK) status = search_on(&search, taker, effort);
     if (has_walker_failed(&search.walker) || search.early.has_failed) status = NO_MEMORY;
     taker->tips = search.walker.tips;

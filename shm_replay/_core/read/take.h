@@ -5,11 +5,12 @@
  * A window stands for its own steps: its anchor, and those of its steps that come before the next anchor. */
 #pragma once
 
+#include "read/filter.h"
 #include "read/walk.h"
 #include "ring/effort.h"
 #include "ring/handle.h"
 
-/* Private to a reader, so that a search costs only what is new. All zeros at first. */
+/* Private to a reader and one filter, so that a search costs only what is new. All zeros at first. */
 typedef struct {
     u64 next;             /* the first ticket not looked at */
     LIST_OF(u64) pending; /* earlier tickets that have, or may yet have, a row to take; in order */
@@ -17,11 +18,13 @@ typedef struct {
     IdMap tips;           /* of the episodes whose steps are not among those, as they wait for its end */
     Outlines outlines;
     u64 returns; /* Control.returns when the search last began from the oldest row */
+    u64 edits_heard, removals_heard;
 } Taker;
 
 /* One call's search for the oldest `wanted` untaken windows, or at least `least`. The rest is zeros at first. */
 typedef struct {
-    const Window *window;
+    const Plan *plan;
+    const Filter *filter; /* or null */
     u64 *ids;
     size_t wanted, least, found;
     u64 head, cursor; /* it looks at the tickets from the second up to the first */

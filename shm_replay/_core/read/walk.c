@@ -1,5 +1,7 @@
 #include "read/walk.h"
 
+#include "ring/removals.h"
+
 /* So many hops in a group cost less than making an outline. */
 enum { SHORT_WAY = 64 };
 
@@ -99,8 +101,17 @@ static bool is_known_open(const Walker *walker, Walk *walk, const Window *window
     return true;
 }
 
+/* The episode's first step is stored. So are those after it, unless some were removed. */
+static bool may_skip_to_start(Walker *walker, Walk *walk) {
+    if (!walk->may_skip || step_index(walk->stops) <= SHORT_WAY) return false;
+    if (!may_have_holes(walker->ring)) return true;
+    Outline *outline = outline_follow(walker->outlines, walker->ring, walk->episode, walk->anchor_id);
+    return walk->may_skip =
+               outline && (!outline->has_ended || outline_trace(walker->outlines, walker->ring, outline, 0));
+}
+
 /* Collects the rows before the anchor, newest first, and then turns the stops round. */
-static inline bool choose_earlier(Walker *walker __attribute__((unused)), Walk *walk, const Window *window) {
+static inline bool choose_earlier(Walker *walker, Walk *walk, const Window *window) {
     const Stop *stop = newest_stop(walk);
     if (walk->stage == GOING_BACK) {
         walk->padding -= walk->count > 1 && !(stop->step & TAIL);
@@ -109,7 +120,7 @@ static inline bool choose_earlier(Walker *walker __attribute__((unused)), Walk *
         walk->first = walk->count - 1;
         walk->stage = STACKING;
     }
-    bool seeks_start = window->from_start && !(walk->may_skip && step_index(walk->stops) > SHORT_WAY);
+    bool seeks_start = window->from_start && !may_skip_to_start(walker, walk);
     if (step_index(stop) && (seeks_start || walk->count - walk->first < window->frames)) return go_back(walk);
 
     walk->anchor = walk->count - 1;
@@ -142,8 +153,9 @@ static bool skip_to_end(Walker *walker, Walk *walk, const Window *window) {
         walk->tip_is_last = outline->tip_link & LAST;
         return false;
     }
+    bool needs_each_step = keeps_returns(outlines) || window->needed_count || may_have_holes(walker->ring);
     if (!outline || outline->tip < stop->id ||
-        (keeps_returns(outlines) && !outline_trace(outlines, walker->ring, outline, step_index(stop))))
+        (needs_each_step && !outline_trace(outlines, walker->ring, outline, step_index(stop))))
         return walk->may_skip = false, go_on(walker, walk, window);
     walk->outline = outline;
     walk->rest = (outline->tip_step & VALUE_BITS) + 1 - step_index(&walk->stops[walk->anchor]);
@@ -172,7 +184,7 @@ static inline bool go_beyond(Walker *walker, Walk *walk, const Window *window) {
     const Stop *last = newest_stop(walk);
     bool has_ended = last->link & LAST;
     if (window->full && walk->length < window->after) return fail_ahead(walk, window, NEVER);
-    if (window->needs_following && has_ended && !(last->step & TERMINAL)) return fail(walk, NEVER);
+    if (window->skips_truncated && has_ended && !(last->step & TERMINAL)) return fail(walk, NEVER);
     walk->stage = window->to_end ? GOING_TO_END : DONE;
     if (window->to_end)
         return (has_ended || !is_known_open(walker, walk, window)) && approach_end(walker, walk, window);
@@ -296,23 +308,34 @@ static inline void begin(Walker *walker, Walk *walk, const Window *window, Row *
     }
 }
 
+static void check_annotations(const Ring *ring, const Window *window, Walk *walk) {
+    size_t end = !window->to_end ? walk->last + 1 : walk->outline ? walk->end : walk->end - ring->has_next;
+    for (size_t index = walk->first; walk->verdict == COMPLETE && index < end; index++)
+        if (!(walk->stops[index].step & TAIL) && !has_needed(ring, window, walk->stops[index].id))
+            walk->verdict = UNWRITTEN, walk->sought = index;
+}
+
 void walk_together(Walker *walker, const Window *window, Row *const *rows, const u64 *ids, size_t count) {
     for (Walk *walk; walker->prepared < count; walker->prepared++) {
         walk = &walker->walks[walker->prepared];
         walk->stops = walk->few;
         walk->room = FEW_STOPS;
     }
-    if (window->is_outlined) outlines_tidy(walker->outlines, walker->ring);
+    const Ring *ring = walker->ring;
+    if (window->is_outlined) outlines_tidy(walker->outlines, ring);
     bool looks_back = window->before || window->frames > 1 || window->from_start;
     for (size_t at = 0; at < count; at++) {
         walker->walks[at].stage = looks_back ? GOING_BACK : STEPPING;
         begin(walker, &walker->walks[at], window, rows[at], ids[at]);
     }
-    if (!walker->ring->episodic) return;
+    if (!ring->episodic) return;
     if (looks_back) hop_together(walker, window, count, choose_earlier);
     step_together(walker, window, count);
     hop_together(walker, window, count, choose_later);
-    for (Walk *walk = walker->walks; walk < walker->walks + count; walk++) walk->end = walk->count;
+    for (Walk *walk = walker->walks; walk < walker->walks + count; walk++) {
+        walk->end = walk->count;
+        if (window->needed_count && walk->verdict == COMPLETE) check_annotations(ring, window, walk);
+    }
 }
 
 /* An outline that has let a walk down is made anew. */

@@ -14,9 +14,10 @@ typedef struct {
 
 typedef enum {
     COMPLETE,
-    NEVER, /* it lacks rows that are gone, or that its episode does not have */
-    EARLY, /* it lacks only rows that are still to be written */
-    LOST,  /* something changed under us, which says nothing of the next try */
+    NEVER,     /* it lacks rows that are gone, or that its episode does not have */
+    EARLY,     /* it lacks only rows that are still to be written */
+    UNWRITTEN, /* it lacks only an annotation, first at the stop `sought` */
+    LOST,      /* something changed under us, which says nothing of the next try */
 } Verdict;
 
 typedef struct {
@@ -34,6 +35,7 @@ typedef struct {
     u64 alike_before; /* so do this many steps before the first, as far as its episode has them */
     bool tip_is_last;
     bool may_skip;
+    u64 version; /* of its anchor, when that passed a filter */
 
     enum { GOING_BACK, STACKING, STEPPING, AT_TAIL, AT_NEXT_EPISODE, GOING_TO_END, DONE } stage;
     u64 anchor_id, previous, episode; /* the last two are of the row last visited */

@@ -44,7 +44,8 @@ static bool has_bad_stamp(const Ring *ring, Suspect *suspect) {
     /* Pairs with slot_take and slot_publish, before which the seat and the head were changed. */
     u64 stamp = suspect->witness = LOAD(row_at(ring, suspect->index)->stamp, acquire);
     if (stamp & BUSY) return LOAD(seat_of(ring, stamp)->working, relaxed) != suspect->index + 1;
-    return stamp && (slot_of(ring, stamp) != suspect->index || !is_issued(ring, stamp));
+    if (!is_id(stamp) && !is_removed(stamp)) return stamp;
+    return slot_of(ring, last_id_in(stamp)) != suspect->index || !is_issued(ring, last_id_in(stamp));
 }
 
 static bool has_bad_header(const Ring *ring, Row *row, u64 id) {
@@ -111,8 +112,8 @@ static bool has_bad_leaf(const Ring *ring, Suspect *suspect) {
         if (id & BUSY || is_marked(ring, 0, slot)) return false;
         word = LOAD(priorities_of(ring, row)[suspect->tree], relaxed);
         u64 step = ring->episodic ? LOAD(links_of(row)->step, relaxed) : 0;
-        if (id && (!still_holds(row, id) || !is_priority(word, tag_of(ring, id)))) return false;
-        if (id && is_on_stride(step, tree->stride)) expected = tree_mass(tree, priority_in(word));
+        if (is_id(id) && (!still_holds(row, id) || !is_priority(word, tag_of(ring, id)))) return false;
+        if (is_id(id) && is_on_stride(step, tree->stride)) expected = tree_mass(tree, priority_in(word));
     }
     suspect->witness = id * 0x9e3779b97f4a7c15 + word;
     const Node *leaf = tree_leaf(tree, slot);

@@ -7,9 +7,12 @@
 #include "ring/slot.h"
 #include "ring/stream.h"
 
+/* A mutable field's new value is saved in its row. */
+static int saved_annotations(const Ring *ring) { return ring->annotation_count - ring->mutable_count; }
+
 size_t block_annotation_size(const Ring *ring) {
     size_t size = 0;
-    for (int index = 0; index < ring->annotation_count; index++) size += ring->annotations[index].size + 1;
+    for (int index = 0; index < saved_annotations(ring); index++) size += ring->annotations[index].size + 1;
     return size;
 }
 
@@ -36,8 +39,12 @@ static bool copy_packed(const Ring *ring, char *copy, Block *block) {
 }
 
 /* False if one was outrun. */
-static bool copy_annotations(const Ring *ring, u64 id, char *to) {
-    for (int index = 0; index < ring->annotation_count; to += ring->annotations[index++].size + 1) {
+static bool copy_annotations(const Ring *ring, u64 id, char *row, char *to) {
+    for (const Column *column = ring->columns; ring->mutable_count && column < ring->columns + ring->column_count;
+         column++)
+        if (column->annotation && annotation_read(ring, column->annotation, id, row + column->offset) == OUTRUN)
+            return false;
+    for (int index = 0; index < saved_annotations(ring); to += ring->annotations[index++].size + 1) {
         const Column *annotation = &ring->annotations[index];
         Reading reading = annotation_read(ring, annotation, id, to);
         if (reading == OUTRUN) return false;
@@ -62,7 +69,9 @@ u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block) {
             ((u64 *)copy)[word] &= ~INHERITED;
         copy_value(copy + header, (const char *)row + header, ring->row_size - header);
         /* The next call tries that row again. */
-        if (annotation_size && !copy_annotations(ring, id, block->annotations + block->count * annotation_size)) break;
+        if (ring->annotation_count &&
+            !copy_annotations(ring, id, copy, block->annotations + block->count * annotation_size))
+            break;
         FAULT_POINT("save");
         if (!still_holds(row, id) || (reserve && !copy_packed(ring, copy, block))) continue;
         if (ring->episodic) {
@@ -132,7 +141,7 @@ static void count_strays(Control *control, u64 id) {
 
 /* Of rows that were read into their slots, how many of the first need nothing done. This only reads them. */
 static size_t count_ready(const Ring *ring, const Past *past, const Block *block) {
-    if (ring->episodic || ring->annotation_count || !block->count) return 0;
+    if (ring->episodic || saved_annotations(ring) || !block->count) return 0;
     u64 first = LOAD(((Row *)block->rows)->stamp, relaxed), tag = tag_of(ring, first);
     if (first < past->head - past->span || first >= past->head || (char *)row_of(ring, first) != block->rows) return 0;
     size_t ready = 0;
@@ -173,7 +182,7 @@ Status restore_block(Handle *handle, const Past *past, const Block *block) {
             return DAMAGED;
         count_strays(ring->control, id);
         if (ring->episodic) restore_links(handle, row, id);
-        for (const Column *annotation = ring->annotations; annotation < ring->annotations + ring->annotation_count;
+        for (const Column *annotation = ring->annotations; annotation < ring->annotations + saved_annotations(ring);
              annotations += annotation++->size + 1)
             if (annotations[annotation->size]) annotation_write(ring, annotation, id, annotations);
         FAULT_POINT("restore");

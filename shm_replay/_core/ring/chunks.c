@@ -11,7 +11,8 @@ static Chunk *following(const Ring *ring, Chunk *chunk) {
 static void evict(Handle *handle, u64 id) {
     u64 slot = slot_of(handle->ring, id);
     /* Sequentially consistent, with chunks_intact: we see the row, or its writer sees that we took the chunk. */
-    if (is_id(id) && atomic_load(&row_at(handle->ring, slot)->stamp) == id) slot_vacate(handle, slot, id);
+    if (!is_id(id) || last_id_in(atomic_load(&row_at(handle->ring, slot)->stamp)) != id) return;
+    if (!slot_vacate(handle, slot, id)) record_wrap(handle->ring, id); /* it was removed, or went just now */
 }
 
 bool chunks_write(Handle *handle, u64 id, const char *bytes, Packed *place) {

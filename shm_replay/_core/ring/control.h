@@ -4,6 +4,15 @@
 #include "index/nodes.h"
 #include "ring/bell.h"
 
+/* See edits.h. */
+enum { LOGGED_EDITS = 512, EDIT_KINDS = 14 };
+typedef struct {
+    alignas(128) Word begun; /* entries, ... */
+    Word done;               /* ... and those of them whose edits are made */
+    Word latest[EDIT_KINDS]; /* `begun`, as of the last edit of each kind */
+    _Atomic u32 entries[LOGGED_EDITS];
+} EditLog;
+
 typedef struct {
     alignas(128) Word head;   /* the next ticket */
     Word offers, last_winner; /* see write/reservoir.c */
@@ -18,7 +27,11 @@ typedef struct {
     alignas(128) Word origin;                    /* the ticket of the first slot that was used */
     Word first_ticket;                           /* the first that a writer got: above the origin if rows were loaded */
     Word seed;
-    _Atomic u32 closed, wrapped, seats_used;
+    _Atomic u32 closed, seats_used;
+    Word cleared_at;                          /* the head when the ring was last cleared, or 1 */
+    Word evicted_id;                          /* the ring has wrapped if this is not below that */
+    Word removed_before, offers_before;       /* what `removed` and `offers` were then, ... */
+    Word held_from;                           /* ... and the least `held_in` since */
     Word highest_loaded, strays, most_strays; /* see count_strays in recover/snapshot.c */
     alignas(128) Word serials;
     _Atomic u32 writers, streams;
@@ -27,7 +40,11 @@ typedef struct {
     Word takes, returns;                     /* how often rows were marked as taken, and how often given back */
     Word starved_at;                         /* the head when a learner last found too little to take */
     Word held_in;                            /* see write/room.h */
+    _Atomic u32 leaves_rows;                 /* a taker's filter has passed a row by; only for messages */
+    alignas(128) Word removed;               /* see removals.h */
+    Word removing;
     Bell bells[BELL_COUNT];
+    EditLog edits;
 } Control;
 
 /* For a change that any waiting learner may care about. */

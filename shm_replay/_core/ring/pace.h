@@ -21,6 +21,12 @@ static inline void pace_count_used(Ring *ring, u64 rows) {
     if (is_paced(ring)) atomic_fetch_add_explicit(&ring->control->paced_used, rows, memory_order_relaxed);
 }
 
+static inline void pace_restart(Ring *ring) {
+    STORE(ring->control->asked_for, 0, relaxed);
+    STORE(ring->control->paced_added, 0, relaxed);
+    STORE(ring->control->paced_used, 0, relaxed);
+}
+
 /* OK, TOO_EARLY or TOO_LARGE. */
 Status pace_writer(const Ring *ring, u64 steps);
 Status pace_reader(const Handle *handle, u64 rows);

@@ -30,6 +30,7 @@ static void lay_out_row(Ring *ring) {
     ring->annotation_size = 0;
     for (Column *annotation = ring->annotations; annotation < ring->annotations + ring->annotation_count;
          annotation++) {
+        annotation->annotation = annotation;
         annotation->offset = ring->annotation_size;
         ring->annotation_size += sizeof(Word) + groups(2 * annotation->size, 8) * 8;
     }
@@ -77,6 +78,8 @@ void ring_format(Ring *ring) {
     STORE(control->origin, ring->capacity, relaxed);
     STORE(control->first_ticket, ring->capacity, relaxed);
     STORE(control->head, ring->capacity, relaxed);
+    STORE(control->cleared_at, 1, relaxed);
+    STORE(control->held_from, 1, relaxed);
     STORE(control->chunk_head, ring->chunk_count, relaxed);
     for (int tree = 0; tree < ring->tree_count; tree++) STORE(control->highest[tree], bits_of(1), relaxed);
 }

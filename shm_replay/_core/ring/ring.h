@@ -30,9 +30,11 @@ typedef struct {
     u64 first, length;
 } Packed;
 
-typedef struct {
+typedef struct Column {
     size_t size, offset; /* for an annotation, the offset is within its row's record */
     bool has_next, packed;
+    /* Where learners write its values: an annotation's is itself, and a mutable field has one for the purpose. */
+    const struct Column *annotation;
 } Column;
 
 /* One process's view of a buffer. Nothing in it is read from the segment, so no damage there can widen it. */
@@ -44,6 +46,7 @@ typedef struct {
     BackPressure back_pressure;
     bool keeps_newest; /* never evict the newest row */
     int column_count, annotation_count, tree_count;
+    int mutable_count; /* so many of the annotations, the last, are the new values of mutable fields */
     Column *columns, *annotations;
     Tree trees[MAX_TREES];
     int (*compress)(const char *from, char *to, int size, int room);

@@ -3,9 +3,12 @@
 
 #include "ring/base.h"
 
-/* A stamp is 0 (empty), the id of the row in the slot, or BUSY with the number of the handle writing it. */
+/* A stamp is 0 (empty), the id of the row in the slot, BUSY with the number of the handle writing it, or REMOVED with
+ * the id of the row that was there. */
 #define BUSY ((u64)1 << 63)
 #define COUNTED ((u64)1 << 62) /* see slot.h */
+#define ODD ((u64)1 << 62)     /* see removals.h */
+#define REMOVED ((u64)1 << 61)
 #define VALUE_BITS (((u64)1 << 61) - 1)
 
 /* The head of every row. Links (if episodic), one priority word per tree and the fields follow.
@@ -32,7 +35,10 @@ typedef struct {
 } Links;
 
 static inline u64 tagged(u32 tag, u32 value) { return (u64)tag << 32 | value; }
-static inline bool is_id(u64 stamp) { return (int64_t)stamp > 0; }
+static inline bool is_id(u64 stamp) { return stamp - 1 < VALUE_BITS; }
+static inline bool is_removed(u64 stamp) { return (stamp & (BUSY | REMOVED)) == REMOVED; }
+/* The row that last came to a slot, whether or not it was removed since; 0 if the slot is empty or busy. */
+static inline u64 last_id_in(u64 stamp) { return stamp & BUSY ? 0 : stamp & VALUE_BITS; }
 static inline Links *links_of(Row *row) { return (Links *)(row + 1); }
 static inline float priority_in(u64 word) { return float_of((u32)(word & (INHERITED - 1))); }
 

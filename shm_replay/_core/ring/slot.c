@@ -6,7 +6,7 @@ bool slot_vacate(Handle *handle, u64 slot, u64 stamp) {
     bool counted;
     if (!slot_take(handle, slot, stamp, &counted)) return false;
     FAULT_POINT("vacate");
-    if (is_id(stamp)) record_eviction(handle, row_at(handle->ring, slot), stamp + handle->ring->capacity);
+    if (is_id(stamp)) record_eviction(handle, row_at(handle->ring, slot), stamp, stamp + handle->ring->capacity);
     slot_publish(handle, row_at(handle->ring, slot), 0, counted, false);
     dirty_mark(handle->ring, slot, 1);
     return true;
@@ -30,8 +30,8 @@ u64 newest_id(const Ring *ring) {
     }
 }
 
-u64 steps_stored(const Ring *ring) {
-    int64_t steps = 0;
+static u64 steps_less(const Ring *ring, u64 removed) {
+    int64_t steps = (int64_t)-removed;
     for (Seat *seat = ring->seats, *end = seat + seats_used(ring); seat < end; seat++) {
         u64 own = LOAD(seat->steps, acquire), working = LOAD(seat->working, relaxed); /* see slot_publish */
         if (working) {
@@ -45,8 +45,13 @@ u64 steps_stored(const Ring *ring) {
     return steps < 0 ? 0 : MIN((u64)steps, ring->capacity);
 }
 
+u64 steps_stored(const Ring *ring) { return steps_less(ring, steps_removed(ring)); }
+
 bool is_full(const Ring *ring) {
-    if (LOAD(ring->control->wrapped, relaxed)) return true; /* relaxed, like the head: both only ever grow */
-    if (ring_span(ring, LOAD(ring->control->head, relaxed)) < ring->capacity) return false;
-    return ring->has_next || steps_stored(ring) == ring->capacity; /* tails fill slots too, and are not counted */
+    if (has_wrapped(ring)) return true;
+    Control *control = ring->control; /* relaxed: these only ever grow */
+    u64 cleared_at = LOAD(control->cleared_at, relaxed), head = LOAD(control->head, relaxed);
+    if (ring_span(ring, head) < ring->capacity || head < cleared_at + ring->capacity) return false;
+    /* Tails fill slots too, and are not counted. */
+    return ring->has_next || steps_less(ring, LOAD(control->removed_before, relaxed)) == ring->capacity;
 }

@@ -30,11 +30,11 @@ static inline u64 tickets_settled(const Ring *ring) {
 static inline u64 stamp_under(const Ring *ring, u64 ticket, u64 *settled, bool *may_come) {
     Word *place = &row_of(ring, ticket)->stamp;
     u64 stamp = LOAD(*place, acquire); /* both pair with slot_publish */
-    if (!(is_id(stamp) && stamp >= ticket) && !*settled) {
+    if (last_id_in(stamp) < ticket && !*settled) {
         *settled = tickets_settled(ring);
         stamp = LOAD(*place, acquire);
     }
-    *may_come = !(is_id(stamp) && stamp >= ticket) && ticket >= *settled;
+    *may_come = last_id_in(stamp) < ticket && ticket >= *settled;
     return stamp;
 }
 

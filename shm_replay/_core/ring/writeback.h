@@ -5,6 +5,7 @@
 #include "ring/handle.h"
 
 enum { ROWS_A_LOCK = 4096 };
+#define NO_ROW UINT64_MAX /* the id -1, as in a window's padding */
 
 typedef struct {
     const u64 *ids;

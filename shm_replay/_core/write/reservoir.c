@@ -20,22 +20,27 @@ u64 reservoir_claim(Handle *handle, bool *counted) {
     Control *control = ring->control;
     /* Relaxed: offers and laps only have to be unique, and the seed and the origin never change. */
     u64 offer = atomic_fetch_add_explicit(&control->offers, 1, memory_order_relaxed);
-    u64 origin = LOAD(control->origin, relaxed), id = origin + offer;
+    u64 origin = LOAD(control->origin, relaxed), id = origin + offer, before = LOAD(control->offers_before, relaxed);
+    /* After a clear, the slots are filled in turn again. But their first ids are used up. */
+    bool is_after_clear = before && offer >= before;
+    if (is_after_clear) offer -= before;
     FAULT_POINT("offer");
-    raise_head(control, origin + MIN(offer + 1, ring->capacity));
-    if (offer >= ring->capacity) {
-        u64 place = lottery(control, offer), upcoming = lottery(control, offer + OFFERS_AHEAD);
+    raise_head(control, origin + (is_after_clear ? ring->capacity : MIN(offer + 1, ring->capacity)));
+    if (offer >= ring->capacity || is_after_clear) {
+        u64 place = offer < ring->capacity ? offer : lottery(control, offer);
+        u64 upcoming = lottery(control, offer + OFFERS_AHEAD);
         if (upcoming < ring->capacity) prefetch_row(ring, row_at(ring, upcoming));
         if (place >= ring->capacity) return count(handle, DECLINED, 1), 0;
-        /* A lap of its own for each winner: its id then names its slot, and is above all earlier ones. */
-        id = atomic_fetch_add_explicit(&control->head, ring->capacity, memory_order_relaxed) + place;
+        /* A lap of its own for each winner: its id then names its slot, and is above all earlier ones.
+         * Pairs with tickets_settled. */
+        id = atomic_fetch_add_explicit(&control->head, ring->capacity, memory_order_release) + place;
     }
     Row *row = row_of(ring, id);
     u64 stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
     /* No second try: that would be a second lottery. */
-    if (!may_replace(ring, stamp, id) || !slot_take(handle, slot_of(ring, id), stamp, counted))
+    if (!may_replace(ring, stamp, id) || !slot_take_even_so(handle, slot_of(ring, id), &stamp, counted))
         return count(handle, COLLIDED, 1), 0;
-    if (is_id(stamp)) record_eviction(handle, row, lap_of(ring, id));
+    if (last_id_in(stamp)) record_eviction(handle, row, stamp, lap_of(ring, id));
     STORE(control->last_winner, id, relaxed); /* a hint for include_newest, which checks it */
     return id;
 }

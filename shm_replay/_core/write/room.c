@@ -46,6 +46,12 @@ static bool empty_if_dead(Handle *handle, u64 slot, u64 stamp) {
     return work_done(handle), is_emptied;
 }
 
+/* An episode that has lost its next step is as good as ended: a learner will pass it over. */
+static bool goes_no_further(const Ring *ring, Row *row) {
+    u64 link = LOAD(links_of(row)->next, acquire), next = successor_in(link); /* pairs with stream_link */
+    return link & LAST || (next && may_have_holes(ring) && !holds(row_of(ring, next), next));
+}
+
 static bool is_free(Search *search, u64 ticket) {
     const Ring *ring = search->ring;
     Row *row = row_of(ring, ticket);
@@ -53,10 +59,10 @@ static bool is_free(Search *search, u64 ticket) {
     u64 stamp = stamp_under(ring, ticket - ring->capacity, &search->settled, &may_come);
     search->saw_a_write |= may_come;
     if (may_come) return false;
-    if (!is_id(stamp)) return !stamp || empty_if_dead(search->handle, slot_of(ring, ticket), stamp);
-    if (!is_needed(search, row)) return true;
+    if (stamp & BUSY) return empty_if_dead(search->handle, slot_of(ring, ticket), stamp);
+    if (!is_id(stamp) || !is_needed(search, row)) return true;
     if (ring->back_pressure == FOR_STEPS && !is_untaken_step(ring, row)) idmap_put(&search->kept, stamp, 1);
-    search->saw_an_end |= ring->episodic && LOAD(links_of(row)->next, relaxed) & LAST;
+    search->saw_an_end |= ring->episodic && goes_no_further(ring, row);
     return false;
 }
 
@@ -127,7 +133,7 @@ static Status find_room(Handle *handle, Room *room, bool may_take_long, u64 stat
 
 Status reserve_room(Handle *handle, Room *room, Effort *effort) {
     u64 state = room_state(handle->ring);
-    FENCE(acquire); /* pairs with announce_marks: we see the marks of every take that the state counts */
+    FENCE(acquire); /* pairs with announce_room: we see the marks of every take that the state counts */
     bool is_in_vain = room->in_vain.state == state && room->in_vain.slots <= room->rows + room->spare &&
                       milliseconds() < room->in_vain.until;
     Status status = is_in_vain ? NO_ROOM : find_room(handle, room, effort->may_take_long, state);

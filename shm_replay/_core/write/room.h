@@ -22,20 +22,27 @@ bool is_awaited(const Ring *ring, Row *row);
 /* Whether the search passed over this ticket's slot as another writer's, who had reserved it a lap earlier. */
 static inline bool is_spoken_for(const Ring *ring, const Room *room, u64 ticket, u64 stamp) {
     u64 earlier = ticket - ring->capacity;
-    return room->settled && ticket < room->end && earlier >= room->settled && !(is_id(stamp) && stamp >= earlier);
+    return room->settled && ticket < room->end && earlier >= room->settled && last_id_in(stamp) < earlier;
 }
 
 /* Takes the tickets. Otherwise NO_ROOM, which is worth waiting out, or NEVER_FITS, which is not. AGAIN only if the
  * effort may not take long. */
 Status reserve_room(Handle *handle, Room *room, Effort *effort);
 
-/* Changes with every write and every take. Relaxed, like the two below: these only decide who tries next. */
+/* After rows were taken, given back or removed. Release: pairs with the fence in reserve_room. */
+static inline void announce_room(Ring *ring) {
+    if (ring->back_pressure) atomic_fetch_add_explicit(&ring->control->takes, 1, memory_order_release);
+}
+
+/* Changes with every write, take and removal. Relaxed, like the two below: these only decide who tries next. */
 static inline u64 room_state(const Ring *ring) {
     return LOAD(ring->control->head, relaxed) + LOAD(ring->control->takes, relaxed);
 }
 
-/* Whether a writer has ever found no room, and whether nothing has changed since one did. */
-static inline bool was_writer_held(const Ring *ring) { return LOAD(ring->control->held_in, relaxed); }
+/* Whether a writer has found no room since the ring was made or cleared, and whether nothing has changed since. */
+static inline bool was_writer_held(const Ring *ring) {
+    return LOAD(ring->control->held_in, relaxed) >= LOAD(ring->control->held_from, relaxed);
+}
 static inline bool is_writer_held(const Ring *ring) {
     return LOAD(ring->control->held_in, relaxed) == room_state(ring);
 }

@@ -157,11 +157,11 @@ static inline u64 claim(Writer *writer, bool *counted) {
             stamp = LOAD(row->stamp, acquire); /* making room may have evicted this very row */
             free = free && may_replace(ring, stamp, id);
         }
-        if (free && slot_take(&writer->handle, slot, stamp, counted)) {
-            if (is_id(stamp))
-                record_eviction(&writer->handle, row, id);
+        if (free && slot_take_even_so(&writer->handle, slot, &stamp, counted)) {
+            if (stamp & BUSY)
+                record_wrap(ring, id - ring->capacity);
             else if (stamp)
-                record_wrap(ring);
+                record_eviction(&writer->handle, row, stamp, id);
             return id;
         }
         if (tries % ring->capacity == 0) yield_the_core(); /* more writers than slots: let one finish */
@@ -226,11 +226,17 @@ static u64 append(Writer *writer, Header *header, u64 flags) {
     return stream->newest = id;
 }
 
+/* Relaxed: if we miss it, the step only gets a tail that nothing needs. */
+static bool was_removed(const Ring *ring, u64 id) {
+    u64 stamp = LOAD(row_of(ring, id)->stamp, relaxed);
+    return is_removed(stamp) && last_id_in(stamp) == id;
+}
+
 /* Closes the open episode. `flags` is 0 if its newest step already says that it is the last. */
 static bool end_episode(Writer *writer, u32 index, u64 flags) {
     const Ring *ring = writer->handle.ring;
     Stream *stream = &writer->streams[index];
-    if (ring->has_next) {
+    if (ring->has_next && !(flags && was_removed(ring, stream->newest))) {
         const char *expected = stream->expected;
         for (int column = 0; column < ring->column_count; column++) {
             writer->values[column] = ring->columns[column].has_next ? expected : NULL;
@@ -302,12 +308,12 @@ static size_t store_run(Writer *writer, const Rows *rows, size_t at, u32 *priori
     for (Row *row = row_at(ring, slot); done < most; done++, at++, row = (Row *)((char *)row + row_size)) {
         u64 id = first + done, stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
         bool counted;
-        if (stamp >= id || !slot_take(&handle, slot + done, stamp, &counted)) break;
+        if ((stamp & (BUSY | VALUE_BITS)) >= id || !slot_take(&handle, slot + done, stamp, &counted)) break;
         FAULT_POINT("claim");
         /* The next swap waits until these stores are done, so their lines had better be here by then. */
         for (size_t line = 0; row_size <= PREFETCHED_ROW && line < row_size; line += 64)
             __builtin_prefetch((char *)row + ahead + line, 1);
-        if (stamp) record_eviction(&handle, row, id);
+        if (stamp) record_eviction(&handle, row, stamp, id);
         for (int tree = 0; tree < ring->tree_count; tree++)
             if (rows->priorities[tree]) priorities[tree] = bits_of(rows->priorities[tree][at]);
         write_header(writer, row, tag, 0, priorities);
@@ -364,6 +370,7 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effo
     if (admitted == OK && need.rows) admitted = take_room(writer, need.rows, need.spare, false, effort);
     if (admitted != OK) return hold_back(writer, admitted, steps, effort);
     writer->rows_left = steps;
+    if (ring->reservoir) tickets_expect(&writer->handle, LOAD(ring->control->head, relaxed)); /* a lower bound */
 
     u32 priorities[MAX_TREES];
     for (int tree = 0; tree < ring->tree_count; tree++) priorities[tree] = default_bits(ring, tree);

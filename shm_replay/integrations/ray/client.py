@@ -13,7 +13,7 @@ import ray
 from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError
 
 from shm_replay.errors import Closed, InvalidInput, ReplayError
-from shm_replay.integrations.ray.messages import News, Report, Version
+from shm_replay.integrations.ray.messages import News, Removal, Report, Version
 from shm_replay.integrations.ray.outbox import USUAL_DELAY, Outbox
 from shm_replay.integrations.ray.remote_writer import RemoteBuffer
 from shm_replay.replay import options
@@ -75,7 +75,9 @@ class GatewayClient:
         deliver = functools.partial(self._call, "store", self._sampler, name)
         outbox = Outbox(identity.address, spec, deliver, lambda: self.news.held.get(name), rows=rows, seconds=seconds)
         self._outboxes[name] = outbox
-        self.buffers[name] = RemoteBuffer(identity, spec, outbox, lambda: self.news.sizes[name])
+        self.buffers[name] = RemoteBuffer(
+            identity, spec, outbox, lambda: self.news.sizes[name], functools.partial(self._remove, name)
+        )
 
     def _call(self, method: str, *arguments: Any, waiter: Waiter | None = None) -> Any:
         try:
@@ -83,6 +85,13 @@ class GatewayClient:
         except Closed:
             self._stop()  # before the next heartbeat would, so that whoever catches this already sees it
             raise
+
+    def _remove(self, name: str, removal: Removal) -> int:
+        removed, size = self._call(
+            "remove", self._sampler, name, removal, waiter=Waiter(f'remove() on "{name}"', None, lambda: None)
+        )
+        self.news.sizes[name] = size
+        return int(removed)
 
     def fetch(self, name: str, at_least: int, waiter: Waiter) -> Version:
         while True:

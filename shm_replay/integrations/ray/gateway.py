@@ -18,7 +18,7 @@ import ray
 from shm_replay.errors import Closed, NotFound
 from shm_replay.integrations.ray.inbox import Inbox
 from shm_replay.integrations.ray.ledger import Ledger
-from shm_replay.integrations.ray.messages import News, Parcel, Report, Version, keep_freed_memory
+from shm_replay.integrations.ray.messages import News, Parcel, Removal, Report, Version, keep_freed_memory
 from shm_replay.replay.buffer import Buffer, attach
 from shm_replay.replay.store import AWAITED
 from shm_replay.replay.weights import Weights, attach_weights
@@ -115,6 +115,16 @@ class Gateway:
                     pause = min(2 * pause, _LONGEST_PAUSE)
                     self._guest(sampler)
             guest.held.pop(name, None)
+
+    async def remove(self, sampler: int, name: str, removal: Removal) -> tuple[int, tuple[int, bool]]:
+        """Returns how many steps went, and the buffer's size. In a thread, as it may go over every row."""
+        await self._briefed.wait()
+        buffer, inbox = self._buffers[name], self._guest(sampler).inboxes.get(name)
+        if inbox:
+            removal = inbox.with_real_ids(removal)
+        removed = await asyncio.to_thread(removal.carry_out, buffer)
+        size = self._news.sizes[name] = len(buffer), buffer.full
+        return removed, size
 
     async def exchange(self, sampler: int, report: Report) -> News:
         await self._briefed.wait()

@@ -4,7 +4,9 @@ The ledger is moved past a piece before the piece is stored. A parcel that comes
 is taken up where the ledger stands. So a kill can lose the piece under way, but nothing is ever stored twice.
 """
 
+from collections import deque
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from shm_replay.integrations.ray.messages import (
     Cut,
     Parcel,
     Priorities,
+    Removal,
     Steps,
     WriterTag,
     expanded,
@@ -28,7 +31,24 @@ from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
 from shm_replay.replay.write.relaying import Declined, DecliningWriter
 
+_CLOSED_WRITERS = 4  # whose ids are still known, as an episode is often judged once its writer has closed
 Hold = int  # the status that a writer would wait with
+
+
+class _RealIds:
+    """What a remote writer's latest rows were stored as."""
+
+    def __init__(self) -> None:
+        self._real_ids = np.zeros(REMEMBERED_IDS, np.int64)  # 0 is not known
+        self._end = 0
+
+    def remember(self, first: int, ids: Array) -> None:
+        self._end, ids = first + ids.size, ids.reshape(-1)[-REMEMBERED_IDS:]
+        self._real_ids[np.arange(self._end - ids.size, self._end) % REMEMBERED_IDS] = ids
+
+    def of(self, ids: Array, otherwise: Array | int = -1) -> Array:
+        real = self._real_ids[ids % REMEMBERED_IDS]
+        return np.where((real > 0) & (ids >= self._end - REMEMBERED_IDS) & (ids < self._end), real, otherwise)
 
 
 class _Proxy(DecliningWriter):
@@ -37,17 +57,7 @@ class _Proxy(DecliningWriter):
     def __init__(self, store: Store, tag: WriterTag) -> None:
         # The remote writer has refused the gaps that it should. Those left are wanted, or are lost pieces.
         super().__init__(store, streams=tag.streams, on_gap="cut")
-        self._real_ids = np.zeros(REMEMBERED_IDS if store.spec.trees else 0, np.int64)  # 0 is not known
-        self._end = 0
-
-    def remember(self, first: int, ids: Array) -> None:
-        if len(self._real_ids):
-            self._end, ids = first + ids.size, ids.reshape(-1)[-REMEMBERED_IDS:]
-            self._real_ids[np.arange(self._end - ids.size, self._end) % REMEMBERED_IDS] = ids
-
-    def real(self, ids: Array) -> Array:
-        real = self._real_ids[ids % REMEMBERED_IDS]
-        return np.where((real > 0) & (ids >= self._end - REMEMBERED_IDS) & (ids < self._end), real, -1)
+        self.real_ids = _RealIds()
 
 
 class Inbox:
@@ -55,6 +65,7 @@ class Inbox:
         self._store, self._ledger, self._entry = store_of(buffer), ledger, entry
         self._position, self._stored = ledger.read(entry)
         self._proxies: dict[WriterTag, _Proxy] = {}
+        self._of_closed: deque[_RealIds] = deque(maxlen=_CLOSED_WRITERS)
 
     def store(self, parcel: Parcel) -> Generator[Hold, None, None]:
         """Yields whenever the buffer holds it back. The caller may then wait and go on, or give up."""
@@ -72,6 +83,14 @@ class Inbox:
                     self._close(order)
                 self._move_to(end)
             start = end
+
+    def with_real_ids(self, removal: Removal) -> Removal:
+        """Ids that it does not know stay as they are: they are the buffer's own, or name no row."""
+        if (ids := removal.ids) is None:
+            return removal
+        for known in [*self._of_closed, *(proxy.real_ids for proxy in self._proxies.values())]:
+            ids = known.of(ids, ids)
+        return replace(removal, ids=ids)
 
     def close(self) -> None:
         """Cuts the open episodes."""
@@ -114,7 +133,7 @@ class Inbox:
             active=None if count == active.size else active,
         )
         self._stored += count
-        proxy.remember(steps.first_id + piece.start * steps.tag.streams, ids)
+        proxy.real_ids.remember(steps.first_id + piece.start * steps.tag.streams, ids)
 
     def _by_tree(self, priorities: list[Array], piece: slice) -> dict[str, Array] | None:
         given = {
@@ -135,7 +154,7 @@ class Inbox:
 
     def _prioritize(self, update: Priorities) -> None:
         if proxy := self._proxies.get(update.tag):
-            ids, at = proxy.real(update.ids), 0
+            ids, at = proxy.real_ids.of(update.ids), 0
             for end in _ends_of_like_rows(update.priorities, len(ids)):
                 proxy.update_priorities(ids[at:end], self._by_tree(update.priorities, slice(at, end)) or {})
                 at = end
@@ -143,6 +162,7 @@ class Inbox:
     def _close(self, close: Close) -> None:
         if proxy := self._proxies.pop(close.tag, None):
             proxy.close()
+            self._of_closed.append(proxy.real_ids)
 
 
 def _ends_of_like_rows(priorities: list[Array], count: int) -> list[int]:

@@ -8,11 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shm_replay.replay import codec, recycled
+from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.schema.values import Array
 
 MOST_BYTES = 8 << 20  # in a parcel, unless one step of a writer's streams is larger
 # A remote writer's ids number its own rows, inactive ones too. The gateway knows the real ids of the latest.
 REMEMBERED_IDS = 1 << 17
+_REMOTE = 1 << 62  # far above a buffer's own ids, so that neither kind is taken for the other
+_ROW_BITS, _WRITER_BITS = 42, 20
+
+
+def first_id_of(writer_number: int) -> int:
+    return _REMOTE + (writer_number % (1 << _WRITER_BITS) << _ROW_BITS)
 
 
 def keep_freed_memory() -> None:
@@ -111,6 +118,22 @@ class Parcel:
 
     position: int
     orders: list[Order]
+
+
+@dataclass
+class Removal:
+    """The arguments of `remove`, checked, or with neither ids nor a filter those of `clear`."""
+
+    ids: NDArray[np.int64] | None
+    where: dict[str, Any] | None
+    episodes: bool
+    timeout: float | None
+
+    def carry_out(self, buffer: Buffer) -> int:
+        if self.ids is not None or self.where is not None:
+            return buffer.remove(self.ids, where=self.where, episodes=self.episodes, timeout=self.timeout)
+        buffer.clear(timeout=self.timeout)
+        return 0
 
 
 @dataclass

@@ -44,6 +44,7 @@ class Outbox:
         self._rows = 0
         self._due = 0.0
         self._finishing = False
+        self._begun = self._stored = 0  # calls
         self._failure: BaseException | None = None
         self.is_open = True  # whether a call can be put without a word with `make_room`
         self.accepted = 0  # steps
@@ -57,10 +58,7 @@ class Outbox:
         while self._failure is None and not self.is_open:
             if self._finishing:  # or a thread that goes on writing would keep the sender busy for ever
                 raise self._finished()
-            if self._held() or time.monotonic() - started > USUAL_DELAY:
-                waiter.pause(lambda: self._held() or "the gateway to store its earlier steps", rest=False)
-            remaining = waiter.remaining()
-            self._changed.wait(min(_POLL, remaining) if remaining else _POLL)
+            self._await_sender(waiter, started)
         if self._failure is not None:
             raise self._failure.with_traceback(None)
 
@@ -75,6 +73,24 @@ class Outbox:
         if self._rows >= self.most_rows:
             self.is_open = False
             self._changed.notify_all()
+
+    def flush(self, timeout: float | None) -> None:
+        """Returns once all that was put before is stored."""
+        with self.lock:
+            waiter, started = Waiter(f"a sampler of {self._address}", timeout, lambda: None), time.monotonic()
+            goal = self._begun + len(self._calls)
+            while self._failure is None and self._stored < goal:
+                self._due = 0
+                self._changed.notify_all()
+                self._await_sender(waiter, started)
+            if self._failure is not None:
+                raise self._failure.with_traceback(None)
+
+    def _await_sender(self, waiter: Waiter, started: float) -> None:
+        if self._held() or time.monotonic() - started > USUAL_DELAY:
+            waiter.pause(lambda: self._held() or "the gateway to store its earlier steps", rest=False)
+        remaining = waiter.remaining()
+        self._changed.wait(min(_POLL, remaining) if remaining else _POLL)
 
     def finish(self) -> None:
         """Send what is left at once. Later calls are refused."""
@@ -103,6 +119,8 @@ class Outbox:
 
     def _take(self) -> list[Call]:
         with self.lock:
+            self._stored = self._begun
+            self._changed.notify_all()
             while self.is_open:
                 # A signal or the collector can come between a call and its notice, so this looks now and then.
                 left = self._due - time.monotonic() if self._calls else max(self._seconds, _POLL)
@@ -118,6 +136,7 @@ class Outbox:
                 call, size = self._calls.popleft()
                 taken.append(call)
                 rows += size
+            self._begun += len(taken)
             self._rows = self._rows - rows if self._calls else 0  # which forgets a put that a signal cut short
             self.is_open = self._rows < self.most_rows and not self._finishing
             self._changed.notify_all()

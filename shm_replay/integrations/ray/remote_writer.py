@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shm_replay.errors import InvalidInput, ReplayError
-from shm_replay.integrations.ray.messages import REMEMBERED_IDS, Close, Cut, Priorities, WriterTag
+from shm_replay.integrations.ray.messages import REMEMBERED_IDS, Close, Cut, Priorities, Removal, WriterTag, first_id_of
 from shm_replay.integrations.ray.outbox import Outbox
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
+from shm_replay.replay.read.filters import Where, plain_where
+from shm_replay.replay.removing import check_choice
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
@@ -18,9 +20,6 @@ from shm_replay.replay.write.form import Prepared
 from shm_replay.replay.write.relaying import rehearsal
 from shm_replay.replay.write.writer import Writer
 from shm_replay.shm.names import Identity
-
-_REMOTE = 1 << 62  # far above a buffer's own ids, so that neither kind is taken for the other
-_ROW_BITS, _WRITER_BITS = 42, 20
 
 
 class RemoteWriter(Writer):
@@ -35,7 +34,7 @@ class RemoteWriter(Writer):
 
     def _begin(self, streams: int) -> None:
         self._tag = WriterTag(next(self._outbox.writer_numbers), streams)
-        self._first_id = self._next_id = _REMOTE + (self._tag.number % (1 << _WRITER_BITS) << _ROW_BITS)
+        self._first_id = self._next_id = first_id_of(self._tag.number)
 
     def _recover(self, error: BaseException) -> None:
         """A signal's handler may raise when a call is rehearsed but not yet put. The gateway would then join episodes
@@ -111,17 +110,23 @@ class RemoteWriter(Writer):
 
 
 class RemoteBuffer(Buffer):
-    """`size` returns the buffer's len and full, as last heard."""
+    """`size` returns the buffer's len and full, as last heard. `remove` has the gateway do that."""
 
     def __init__(
-        self, identity: Identity, spec: BufferSpec, outbox: Outbox, size: Callable[[], tuple[int, bool]]
+        self,
+        identity: Identity,
+        spec: BufferSpec,
+        outbox: Outbox,
+        size: Callable[[], tuple[int, bool]],
+        remove: Callable[[Removal], int],
     ) -> None:
         self._identity, self._spec, self._outbox, self._size = identity, spec, outbox, size
+        self._remove = remove
 
     @property
     def _store(self) -> NoReturn:
         raise InvalidInput(
-            f"{self.address} is on the launching machine, so a sampler on Ray can only write to it. "
+            f"{self.address} is on the launching machine, so a sampler on Ray can only add and remove rows. "
             "Read or save it in a learner, or in a sampler group without ray."
         )
 
@@ -136,6 +141,19 @@ class RemoteBuffer(Buffer):
         self, *, streams: int | None = None, on_gap: Literal["refuse", "cut"] = "refuse", timeout: float | None = None
     ) -> Writer:
         return RemoteWriter(rehearsal(self._identity, self._spec), self._outbox, streams, on_gap, timeout)
+
+    def remove(
+        self, ids: Any = None, *, where: Where | None = None, episodes: bool = False, timeout: float | None = None
+    ) -> int:
+        ids = check_choice(self._identity, self._spec, ids, where, episodes)
+        return self._after_own_steps(Removal(ids, plain_where(where), bool(episodes), options.seconds(timeout)))
+
+    def clear(self, *, timeout: float | None = None) -> None:
+        self._after_own_steps(Removal(None, None, False, options.seconds(timeout)))
+
+    def _after_own_steps(self, removal: Removal) -> int:
+        self._outbox.flush(removal.timeout)
+        return self._remove(removal)
 
     def __reduce__(self) -> NoReturn:
         raise InvalidInput(f"on Ray, {self.address} cannot be pickled. Write to it from the sampler's own process.")

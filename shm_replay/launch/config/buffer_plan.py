@@ -150,6 +150,8 @@ def _field(value: object, root: Node, path: KeyPath) -> Any:
 
 
 def _is_option(key: str, value: object) -> bool:
+    if key == "mutable":  # a nest may have a field of that name, as it could before there was the option
+        return isinstance(value, bool)
     return key in FieldSettings.model_fields and not isinstance(value, dict)
 
 

@@ -107,11 +107,12 @@ def _differences(ours: BufferSpec, saved: BufferSpec) -> Iterator[tuple[str, str
     for key in ("episodic", "eviction", "back_pressure"):
         if (here := getattr(ours, key)) != (there := getattr(saved, key)):
             yield key, f"is {str(here).lower()} here, but {str(there).lower()} in the checkpoint."
-    if set(ours.trees) != set(saved.trees):
+    if not ours.trees.keys() >= saved.trees.keys():
         yield "priority", f"the trees are {quoted(ours.trees)} here, but {quoted(saved.trees)} in the checkpoint."
     if ours.episodic == saved.episodic:  # else the two flags of an episode's end would be named as well
         yield from _changed_fields("fields", _leaves(ours), _leaves(saved))
-    yield from _changed_fields("annotations", ours.annotations, saved.annotations)
+    kept = {name: field for name, field in ours.annotations.items() if name in saved.annotations}  # more may be added
+    yield from _changed_fields("annotations", kept, saved.annotations)
 
 
 def _leaves(spec: BufferSpec) -> dict[str, Field]:

@@ -60,6 +60,8 @@ class FieldSettings(Section):
     """The value of a window's positions outside an episode."""
     compress: Literal["lz4"] | None = None
     """Store the values compressed, within the buffer's compressed_bytes."""
+    mutable: Flag = False
+    """Learners can rewrite it in stored rows, with annotate. Not with next or compress."""
 
 
 class PrioritySettings(Section):

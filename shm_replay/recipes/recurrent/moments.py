@@ -53,25 +53,26 @@ class RewardMoments:
             nodes = -(-nodes // _FAN)
             self._levels.append(np.zeros((nodes, _FAN, len(self._policies), 3)))
         self._stats = dict.fromkeys(self._policies, (0.0, 0.0))
-        self._unsettled = 0
+        self._unsettled = self._removed = 0
         self._lock = threading.Lock()
 
     def current(self) -> dict[str, tuple[float, float]]:
         with self._lock:
             store = store_read_by(self._reader)
-            unsettled = store.ring.settled()
+            unsettled, removed = store.ring.settled(), store.ring.steps_removed()
             head, span, _, _ = store.ring.extent()
             # A reservoir replaces rows anywhere.
             first = self._unsettled if store.spec.eviction == "fifo" else 0
-            self._compare(store, max(first, head - span), head)
-            self._unsettled = unsettled
+            # So does a removal, and a clear leaves some outside the span.
+            self._compare(store, max(first, head - span) if removed == self._removed else head - len(self._ids), head)
+            self._unsettled, self._removed = unsettled, removed
             return dict(self._stats)
 
     def _compare(self, store: Store, first: int, end: int) -> None:
         """Brings the slots of these tickets up to date."""
         for start in range(first, end, listing.PIECE_SLOTS):
             tickets = np.arange(start, min(start + listing.PIECE_SLOTS, end))
-            slots, ids = tickets % len(self._ids), listing.in_slots(store, tickets)
+            slots, ids = tickets % len(self._ids), listing.in_slots(store, tickets).clip(min=0)
             if len(changed := (ids != self._ids[slots]).nonzero()[0]):
                 self._replace(slots[changed], ids[changed])
 

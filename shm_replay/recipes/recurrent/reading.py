@@ -35,7 +35,7 @@ class RecurrentReader(Closing):
     policies: return, and copy, only these.
     normalize_rewards: real steps get (reward - mean) / std, by `reward_stats`; 0 if the std is 0.
     contiguous: make the arrays C-contiguous, by a second copy. Otherwise they are transposed views of the first.
-    seed, priority, uniform, replace, normalize, threads: as for `Buffer.reader`.
+    seed, priority, uniform, replace, normalize, threads, newest, where: as for `Buffer.reader`.
     """
 
     def __init__(
@@ -51,6 +51,8 @@ class RecurrentReader(Closing):
         replace: bool = True,
         normalize: Literal["tree", "batch"] = "tree",
         threads: int = 1,
+        newest: int | None = None,
+        where: Mapping[str, Any] | None = None,
     ) -> None:
         self._steps, known = layout_of(buffer, "RecurrentReader")
         names = tuple(known) if policies is None else options.name_list(policies, "policies")
@@ -70,6 +72,8 @@ class RecurrentReader(Closing):
             replace=replace,
             normalize=normalize,
             threads=threads,
+            newest=newest,
+            where=where,
         )
         self._moments = RewardMoments(buffer, names)
         self._format: BatchFormat | None = None

@@ -44,6 +44,8 @@ class SavedBuffer:
     steps: int
     offers: int  # to a reservoir
     seed: int
+    removed: int
+    vacated: int  # those of them that went since the last clear
 
     @classmethod
     def from_json(cls, entry: Any) -> Self:
@@ -62,8 +64,14 @@ class SavedBuffer:
             options.whole(entry["steps"], "steps", 0, span),
             options.whole(state.get("offers", 0), "offers", 0, 2**62),
             options.whole(state.get("seed", 0), "seed", 0, 2**64 - 1),
+            options.whole(state.get("removed", 0), "removed", 0, 2**62),
+            options.whole(state.get("vacated", 0), "vacated", 0, 2**62),
         )
-        if not saved.steps <= sum(saved.blocks) <= span or len(saved.highest) != len(spec.trees):
+        if (
+            not saved.steps <= sum(saved.blocks) <= span
+            or len(saved.highest) != len(spec.trees)
+            or saved.vacated > saved.removed
+        ):
             raise InvalidInput("its counts disagree")
         return saved
 
@@ -129,7 +137,7 @@ class Archive(Closing):
         try:
             manifest = json.loads(text.tobytes())
             is_ours, version = manifest["format"] == format.FORMAT, manifest["version"]
-            if is_ours and version == format.VERSION:
+            if is_ours and type(version) is int and 1 <= version <= format.VERSION:
                 return (
                     {check_name(name): SavedBuffer.from_json(entry) for name, entry in manifest["buffers"].items()},
                     {check_name(name): SavedWeights.from_json(entry) for name, entry in manifest["weights"].items()},
@@ -139,7 +147,7 @@ class Archive(Closing):
         if not is_ours:
             raise Damaged(f"{self.path} is no shm_replay checkpoint.")
         raise Damaged(
-            f"{self.path} has format version {version!r}, but this shm_replay reads version {format.VERSION}. "
+            f"{self.path} has format version {version!r}, but this shm_replay reads up to version {format.VERSION}. "
             "Upgrade shm_replay."
         )
 

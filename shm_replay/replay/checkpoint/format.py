@@ -1,8 +1,9 @@
-"""What format version 1 consists of: its manifest, its members' names, and the types of its arrays.
+"""What a checkpoint consists of: its manifest, its members' names, and the types of its arrays.
 
 Files outlive the core that wrote them, so nothing here follows the core.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from shm_replay.replay.layout import Bits, RowLayout, record
 from shm_replay.replay.schema.spec import BufferSpec
 
 FORMAT = "shm_replay checkpoint"
-VERSION = 1
+VERSION = 2  # the newest. A file has the oldest that can hold what it does.
 MANIFEST = "manifest.json"
 BLOCK_BYTES = 8 << 20  # small enough to be checksummed and copied while it is in the cache
 
@@ -28,6 +29,11 @@ _BITS = {
 }
 _SMALL_COLUMN = 64  # bytes
 _PACKED = np.dtype([("start", "<u8"), ("length", "<u8")])
+
+
+def version_for(spec: BufferSpec, state: Mapping[str, Any]) -> int:
+    fields = [*(leaf.field for leaf in spec.schema.columns), *spec.annotations.values()]
+    return 2 if "removed" in state or any(field.mutable for field in fields) else 1
 
 
 def block_member(buffer: str, block: int, part: str) -> str:

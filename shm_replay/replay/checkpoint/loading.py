@@ -28,7 +28,7 @@ log = logging.getLogger("shm_replay")
 
 _READERS = 2
 _Block = tuple[Array, Array, Array]
-OVERRIDES = ("capacity", "min_size", "priority", "compressed_bytes", "rate_limit")
+OVERRIDES = ("capacity", "min_size", "priority", "compressed_bytes", "rate_limit", "annotations")
 
 
 def spec_with(saved: BufferSpec, overrides: Mapping[str, Any]) -> BufferSpec:
@@ -39,12 +39,19 @@ def spec_with(saved: BufferSpec, overrides: Mapping[str, Any]) -> BufferSpec:
     if "min_size" not in overrides:
         settings["min_size"] = min(saved.min_size, options.whole(settings["capacity"], "capacity", 1))
     spec = BufferSpec(**settings)
-    if set(spec.trees) != set(saved.trees):
+    for name, field in saved.annotations.items():
+        if spec.annotations.get(name, field) != field:
+            raise InvalidInput(
+                f'the checkpoint\'s annotation "{name}" is {field}, but load() got {spec.annotations[name]}. '
+                "Annotations can be added, but not changed."
+            )
+    if not spec.trees.keys() >= saved.trees.keys():
         raise InvalidInput(
             f"the checkpoint has the priority trees {quoted(saved.trees)}, but load() got {quoted(spec.trees)}. "
-            "Their settings can change, but not their names."
+            "Their settings can change and trees can be added, but each must keep its name."
         )
-    settings["priority"] = {name: spec.trees[name] for name in saved.trees}  # rows hold them in this order
+    settings["priority"] = saved.trees | spec.trees  # rows hold the saved ones in their order
+    settings["annotations"] = saved.annotations | spec.annotations
     return BufferSpec(**settings)
 
 
@@ -96,18 +103,32 @@ def _places(archive: Archive, source: str, store: Store, layout: RowLayout) -> l
     return places
 
 
+def _widened(
+    rows: Array, annotations: Array, saved: BufferSpec, layout: RowLayout, spec: BufferSpec, live: RowLayout
+) -> tuple[Array, Array]:
+    """As the ring takes them, which may have more trees and annotations."""
+    rows = convert(rows, layout, live)
+    for tree in range(len(saved.trees), len(spec.trees)):
+        rows[f"priority_{tree}"] = 1
+    if len(spec.annotations) > len(saved.annotations):
+        earlier, annotations = annotations, np.zeros(len(rows), format.annotation_dtype(spec))
+        for name in earlier.dtype.names or ():
+            annotations[name] = earlier[name]
+    return rows, annotations
+
+
 def restore(archive: Archive, source: str, store: Store, progress: bool) -> None:
     saved, ring = archive.buffers[source], store.ring
     past = saved.head, saved.span, _fresh_ids(saved.head)
-    layout, live, annotation_type = format.row_layout(store.spec), store.layout(), format.annotation_dtype(store.spec)
-    places = _places(archive, source, store, layout)
+    layout, annotation_type = format.row_layout(saved.spec), format.annotation_dtype(saved.spec)
+    live, places = store.layout(), _places(archive, source, store, layout)
 
     def read(block: int) -> tuple[Array, Array, Array]:
         member, shape = functools.partial(format.block_member, source, block), (saved.blocks[block],)
         nothing = np.empty(0, np.uint64)
         return (
             archive.array(member("rows"), layout.dtype, shape, places[block]),
-            archive.array(member("annotations"), annotation_type, shape) if store.spec.annotations else nothing,
+            archive.array(member("annotations"), annotation_type, shape) if saved.spec.annotations else nothing,
             archive.byte_array(member("packed")) if store.spec.compressed_bytes else nothing,
         )
 
@@ -124,7 +145,9 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
             if resizer:
                 kept_rows = resizer.renumber(rows)
                 rows, annotations = rows[kept_rows], annotations[kept_rows] if len(annotations) else annotations
-            if not native.restore_block(ring, past, convert(rows, layout, live), annotations, packed):
+            if not native.restore_block(
+                ring, past, *_widened(rows, annotations, saved.spec, layout, store.spec, live), packed
+            ):
                 raise archive.damaged(f'block {block} of "{source}" holds a row that no buffer could have held')
 
     has_more_room = store.spec.capacity > saved.spec.capacity or (
@@ -134,7 +157,19 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
     # A reservoir with room to spare can only go on as if it had been offered just the rows that it has.
     span = past[1]
     offers = max(saved.offers, span) if span == store.spec.capacity else span
+    # One that was being filled again after a clear goes on with that. See write/reservoir.c in the core.
+    is_refilling = store.spec.eviction == "reservoir" and saved.removed and not resizer and saved.offers < span
     counts = [saved.counts.get(name, 0) for name in native.COUNTERS]
-    native.finish_restoring(ring, wrapped, saved.writers, saved.streams, saved.highest, counts, offers, saved.seed)
+    native.finish_restoring(
+        ring,
+        wrapped,
+        saved.writers,
+        saved.streams,
+        saved.highest,
+        counts,
+        (saved.offers, capacity) if is_refilling else (offers, 0),
+        saved.seed,
+        (saved.removed, 0 if resizer else saved.vacated),
+    )
     if (kept := ring.steps()) < saved.steps:
         log.warning("%s has room for %d of the %d steps in %s", store.address, kept, saved.steps, archive.path)

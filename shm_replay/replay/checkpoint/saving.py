@@ -74,6 +74,7 @@ class _BlockCopier:
         # Writers can lap a small ring while we are off the processor. Nothing is written yet, so start again.
         for _ in range(_STARTS):
             first, _ = tickets_in_use(store)
+            self.removed = ring.steps_removed()
             self.counts, self.stored, self.state = store.counts(), ring.steps(), store.state()
             self._ticket = first = max(first, self.state["head"] - self.state["span"])
             self._end = self.state["head"]
@@ -128,7 +129,9 @@ def _save_buffer(members: _Members, store: Store, advance: Callable[[float], Non
             steps -= int(np.count_nonzero(copier.layout.has_flag("step", rows["step"], "tail")))
     counts, stored = {name: copier.counts[name] for name in format.COUNTERS}, copier.stored
     state = {name: value for name, value in copier.state.items() if name in format.STATE}
-    overwritten = max(stored - steps, 0)
+    if (now := store.state())["removed"]:  # as of the end, since those that went meanwhile may have left holes
+        state |= {"removed": now["removed"], "vacated": now["vacated"]}
+    overwritten = max(stored - steps - (now["removed"] - copier.removed), 0)
     if overwritten > max(stored // 100, 1):
         log.warning(
             "writers overwrote %d of the %d steps of %s before they were saved", overwritten, stored, store.address
@@ -154,10 +157,12 @@ def save(path: PathLike, stores: Sequence[Store], weights: Mapping[str, Weights]
     with replacing(path) as file, progress_bar("saving", total, progress) as advance:
         with zipfile.ZipFile(file, "w") as archive:
             members = _Members(archive, file)
+            buffers = {store.identity.name: _save_buffer(members, store, advance) for store in stores}
+            versions = [format.version_for(store.spec, buffers[store.identity.name]["state"]) for store in stores]
             manifest: dict[str, Any] = {
                 "format": format.FORMAT,
-                "version": format.VERSION,
-                "buffers": {store.identity.name: _save_buffer(members, store, advance) for store in stores},
+                "version": max(versions, default=1),
+                "buffers": buffers,
                 "weights": {name: _save_weights(members, name, each._copy_to_save()) for name, each in weights.items()},
             }
             archive.writestr(zipfile.ZipInfo(format.MANIFEST), json.dumps(manifest))
@@ -172,8 +177,7 @@ def save_run(name: str, path: PathLike, *, progress: bool = False) -> Saved:
     token = run.token_of(names.check_name(name))
     stores, weights = [], {}
     for kind in ("buffer", "weights"):
-        for member in names.members(name, token, kind):
-            identity = names.Identity(name, token, kind, member)
+        for member, identity in names.members(name, token, kind).items():
             try:
                 if kind == "buffer":
                     stores.append(open_store(identity, writable=False))

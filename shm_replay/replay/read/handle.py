@@ -10,21 +10,30 @@ from numpy.typing import NDArray
 
 from shm_replay._core import native
 from shm_replay.closing import Closing
-from shm_replay.errors import Closed, InvalidInput
+from shm_replay.errors import Closed, InvalidInput, quoted
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import concatenate, select
 from shm_replay.replay.origin import which_tree
 from shm_replay.replay.out import blanks_like, conform_out
 from shm_replay.replay.priorities import unknown_tree
+from shm_replay.replay.read.filters import Filters, Where
 from shm_replay.replay.read.listing import all_ids
 from shm_replay.replay.read.pipeline import MAX_BATCH_ROWS, EpisodePipeline, Pipeline, make_pipeline
 from shm_replay.replay.schema.values import conform_ids
-from shm_replay.replay.store import Store
+from shm_replay.replay.store import LEFT_ROWS, Store
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.windows import Transitions, Window
-from shm_replay.shm.liveness import is_stopped
 from shm_replay.shm.shortages import shortage
+
+
+def check_newest(store: Store, newest: int | None) -> int:
+    """For the core, to which 0 is all rows."""
+    if newest is None:
+        return 0
+    if store.spec.eviction == "reservoir":
+        raise InvalidInput(f"{store.address} is a reservoir, whose rows have no order. Leave newest= out.")
+    return min(options.whole(newest, "newest", 1), store.spec.capacity)
 
 
 class ReadHandle(native.Reader, Closing):
@@ -43,6 +52,8 @@ class ReadHandle(native.Reader, Closing):
         include_newest: bool,
         normalize: Literal["tree", "batch"],
         threads: int = 1,
+        newest: int | None = None,
+        where: Where | None = None,
     ) -> None:
         self._address, self._spec = store.address, store.spec
         episode_first = isinstance(window, Transitions) and window.episode_first
@@ -58,10 +69,12 @@ class ReadHandle(native.Reader, Closing):
         threads = options.whole(threads, "threads", 1, native.MAX_THREADS)
         pipeline = make_pipeline(store, window, fields, tree=self._tree, threads=threads)
         self._parts: tuple[Store, Pipeline] | None = store, pipeline
+        self._filters: Filters | None = Filters(store, where, pipeline.walk.get("needed", ()))
+        self._newest = check_newest(store, newest)
         self._cannot_take = self._why_not_take(pipeline)
         self._most_rows = pipeline.most_rows
         if self._distinct:
-            self._most_rows = min(self._most_rows, store.spec.capacity)
+            self._most_rows = min(self._most_rows, self._newest or store.spec.capacity)
         super().__init__(
             store.ring,
             options.random_state(seed),
@@ -71,6 +84,7 @@ class ReadHandle(native.Reader, Closing):
             self._includes_newest,
             episode_first,
             options.one_of(normalize, "normalize", ["tree", "batch"]) == "batch",
+            self._newest,
         )
 
     def _choose_tree(self, name: str | None, uniform: bool) -> int:
@@ -84,14 +98,24 @@ class ReadHandle(native.Reader, Closing):
         return 0 if len(trees) == 1 else -1
 
     def sample(
-        self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None, out: Mapping[str, Any] | None = None
+        self,
+        batch_size: int,
+        *,
+        beta: float = 0.4,
+        timeout: float | None = None,
+        out: Mapping[str, Any] | None = None,
+        where: Where | None = None,
     ) -> Batch:
         """Draw a batch, waiting until the buffer has `min_size` steps and something can be drawn.
 
         beta: the exponent of the importance weights. timeout: seconds until Timeout; 0 polls.
         out: arrays or CPU tensors to fill, nested as the batch is. The batch then shares their memory.
+        where: draw only steps whose scalar fields, annotations and `has_*` flags all match. Each name maps to a
+            value, or to an inclusive range (low, high) with None for an open end.
         """
         _, pipeline = self._parts or self._closed()
+        filters = self._filters or self._closed()
+        passing = filters.usual if where is None else filters.with_also(where)
         if type(batch_size) is not int or not 0 < batch_size <= self._most_rows:
             batch_size = options.whole(batch_size, self._batch_size_name(), 1, self._most_rows)
         if type(beta) is not float or not 0 <= beta < math.inf:
@@ -100,7 +124,7 @@ class ReadHandle(native.Reader, Closing):
             timeout = options.seconds(timeout)
         given = None if out is None else pipeline.arrays_to_fill(out)
         try:
-            if (arrays := self._sample(pipeline.plan, batch_size, beta, timeout, given)) is None:
+            if (arrays := self._sample(pipeline.plan, batch_size, beta, timeout, given, passing)) is None:
                 conform_out(out, blanks_like(self.read([]), batch_size) or [])  # says why the core would not have it
             assert arrays is not None
             return pipeline.batch(arrays)
@@ -110,15 +134,21 @@ class ReadHandle(native.Reader, Closing):
     def _batch_size_name(self) -> str:
         if self._most_rows == MAX_BATCH_ROWS:
             return "batch_size"
-        limit = "the capacity, as replace=False" if self._most_rows == self._spec.capacity else "this machine's memory"
+        limits = {self._newest: "newest, as replace=False", self._spec.capacity: "the capacity, as replace=False"}
+        limit = limits.get(self._most_rows, "this machine's memory")
         return f"batch_size, which is limited by {limit},"
 
-    def take(self, count: int, *, at_least: int | None = None, timeout: float | None = None) -> Batch:
+    def take(
+        self, count: int, *, at_least: int | None = None, timeout: float | None = None, where: Where | None = None
+    ) -> Batch:
         """The `count` oldest windows that no learner has taken. They stay stored, and min_size is ignored.
 
         at_least: return as soon as this many are there, with up to `count`. 0 never waits for rows.
+        where: as for `sample`. The others stay untaken.
         """
         _, pipeline = self._parts or self._closed()
+        filters = self._filters or self._closed()
+        passing = filters.usual if where is None else filters.with_also(where)
         count = options.whole(
             count, "count, which cannot exceed the capacity,", 1, min(self._most_rows, self._spec.capacity)
         )
@@ -131,8 +161,10 @@ class ReadHandle(native.Reader, Closing):
         try:
             while True:
                 wanted = count - have
-                found = self._find(pipeline.plan, wanted + head_start, max(least - have, 0), waiter.remaining())
-                batch = pipeline.read(found := found[-wanted:] if head_start else found)
+                found = self._find(
+                    pipeline.plan, wanted + head_start, max(least - have, 0), waiter.remaining(), passing
+                )
+                batch = pipeline.read(found := found[-wanted:] if head_start else found, passing)
                 # Under back-pressure, rows go only once they are taken, so a short batch means a rival.
                 is_contested = self._spec.back_pressure and batch.size < len(found)
                 won = not is_contested and self._mark(pipeline.plan, batch.ids, waiter.remaining())
@@ -156,7 +188,7 @@ class ReadHandle(native.Reader, Closing):
     def _await_untaken(self, timeout: float | None) -> None:
         """Wait until there is a row to take, and leave it."""
         _, pipeline = self._parts or self._closed()
-        self._find(pipeline.plan, 1, 1, timeout)
+        self._find(pipeline.plan, 1, 1, timeout, (self._filters or self._closed()).usual)
 
     def _why_not_take(self, pipeline: Pipeline) -> str | None:
         spec, walk = self._spec, pipeline.walk
@@ -179,18 +211,25 @@ class ReadHandle(native.Reader, Closing):
 
         It is no draw: it never waits, counts no hits, and its weights are 1.
         """
-        _, pipeline = self._parts or self._closed()
+        _, pipeline = self._open_parts()
         return pipeline.read(conform_ids(ids, self._address, "read").reshape(-1))
 
-    def ids(self) -> NDArray[np.int64]:
-        """The ids of all stored steps, oldest first."""
-        store, _ = self._parts or self._closed()
-        return all_ids(store)
+    def ids(self, *, where: Where | None = None) -> NDArray[np.int64]:
+        """The ids of all stored steps, or of those that match, oldest first."""
+        store, _ = self._open_parts()
+        return all_ids(store, (self._filters or self._closed()).for_listing(where))
+
+    def _open_parts(self) -> tuple[Store, Pipeline]:
+        """For the calls that go on working after the run has ended."""
+        store, pipeline = self._parts or self._closed()
+        if store.ring.was_freed():
+            raise store.failure(native.CLOSED, 0)
+        return store, pipeline
 
     def close(self) -> None:
         """Give up the handle. A call that another thread is waiting in ends in Closed."""
         self._close()
-        self._parts = None
+        self._parts = self._filters = None
 
     def __reduce__(self) -> NoReturn:
         raise InvalidInput("a Reader cannot be pickled. Send the Buffer, and call its reader() in the other process.")
@@ -205,35 +244,37 @@ class ReadHandle(native.Reader, Closing):
         store, _ = self._parts or self._closed()
         return Waiter(f"a reader of {self._address}", timeout, store.manager_is_gone)
 
-    def _awaited(self, status: int) -> str:
-        store, _ = self._parts or self._closed()
-        ring = store.ring
-        if status == native.ALL_TAKEN:
-            advice = " (if writers wait too, take fewer or raise the capacity)" if self._spec.back_pressure else ""
-            return f"enough complete windows that are not yet taken, among {ring.steps():,} stored steps{advice}"
+    def _awaited(self, status: int, passing: native.Filter | None) -> str:
+        store, pipeline = self._parts or self._closed()
         if status == native.TOO_EARLY:
             return f"samplers, under {store.pace()}"
         if status == native.LOCKED:
-            pid = ring.lock_holder()
-            return f"the index lock, which process {pid} holds" + (" and is stopped" if is_stopped(pid) else "")
+            return store.lock_holder()
+        steps = store.ring.steps()
         if status == native.TOO_FEW:
-            return f"min_size: {ring.steps():,} of {self._spec.min_size:,} steps are stored"
-        return (
-            f"{'enough different rows' if self._distinct else 'a row'} with a complete window and a positive "
-            f"mass, among {ring.steps():,} stored steps"
-        )
+            return f"min_size: {steps:,} of {self._spec.min_size:,} steps are stored"
+        asked, among = passing.text if passing else "", f"among {steps:,} stored steps"
+        needed = [leaf.name for leaf in self._spec.annotation_leaves if leaf.column in pipeline.walk.get("needed", ())]
+        among += f" (a window needs the annotation {quoted(needed)} for each step)" if needed else ""
+        if status == native.ALL_TAKEN:
+            if self._spec.back_pressure:
+                among += f" ({LEFT_ROWS if asked else 'if writers wait too, take fewer or raise the capacity'})"
+            return f"enough complete windows that are not yet taken{asked and f' and match where={asked}'}, {among}"
+        rows = "enough different rows" if self._distinct else "a row"
+        rows += f" of the newest {self._newest:,}" * bool(self._newest) + f" matching where={asked}" * bool(asked)
+        return f"{rows} with a complete window and a positive mass, {among}"
 
     # The core calls the rest.
 
-    def _waiter(self, timeout: float | None) -> Callable[[int, int, int], None]:
+    def _waiter(self, timeout: float | None, passing: native.Filter | None = None) -> Callable[[int, int, int], None]:
         store, _ = self._parts or self._closed()
         waiter = self._new_waiter(timeout)
 
         def wait(status: int, counted: int, amount: int) -> None:
             if status == native.LOCKED:  # the core has already slept on the semaphore
-                waiter.pause(lambda: self._awaited(status), rest=False)
+                waiter.pause(lambda: self._awaited(status, passing), rest=False)
             else:
-                waiter.listen(lambda: self._awaited(status), store.ring, counted, amount)
+                waiter.listen(lambda: self._awaited(status, passing), store.ring, counted, amount)
 
         return wait
 

@@ -23,24 +23,26 @@ def piece_rows(pipeline: Pipeline) -> int:
     return max(PIECE_BYTES // pipeline.row_bytes, 1)
 
 
-def read_in_pieces(pipeline: Pipeline, ids: Ids, rows: int | None = None) -> Iterator[Batch]:
+def read_in_pieces(
+    pipeline: Pipeline, ids: Ids, rows: int | None = None, passing: native.Filter | None = None
+) -> Iterator[Batch]:
     """Batches of up to so many rows, by default few enough for the cache. None is empty."""
     rows = rows or piece_rows(pipeline)
     for start in range(0, len(ids), rows):
-        if (batch := pipeline.read(ids[start : start + rows])).size:
+        if (batch := pipeline.read(ids[start : start + rows], passing)).size:
             yield batch
 
 
 def in_slots(store: Store, tickets: Ids) -> Ids:
-    """The id in each ticket's slot: negated if the row only holds last `next_*` values, and 0 if there is none."""
+    """The id in each ticket's slot, or 0. It is negated if the row was removed, or only holds last `next_*` values."""
     return native.scan_slots(store.ring, tickets)
 
 
-def steps_between(store: Store, first: int, end: int) -> Iterator[Ids]:
-    """The steps in the slots of these tickets."""
+def steps_between(store: Store, first: int, end: int, passing: native.Filter | None = None) -> Iterator[Ids]:
+    """The steps in the slots of these tickets, or those of them that pass a filter."""
     for start in range(first, end, PIECE_SLOTS):
         ids = np.empty(min(end - start, PIECE_SLOTS), np.int64)
-        yield ids[len(ids) - native.scan_steps(store.ring, start, ids) :]
+        yield ids[len(ids) - native.scan_steps(store.ring, start, ids, passing) :]
 
 
 def tickets_in_use(store: Store) -> tuple[int, int]:
@@ -60,19 +62,19 @@ def tickets_in_use(store: Store) -> tuple[int, int]:
     return head - span, head
 
 
-def id_pieces(store: Store) -> Iterator[Ids]:
+def id_pieces(store: Store, passing: native.Filter | None = None) -> Iterator[Ids]:
     """The stored steps, slot by slot from the oldest."""
-    return steps_between(store, *tickets_in_use(store))
+    return steps_between(store, *tickets_in_use(store), passing)
 
 
-def all_ids(store: Store) -> Ids:
+def all_ids(store: Store, passing: native.Filter | None = None) -> Ids:
     """The stored steps, oldest first."""
     first, head = tickets_in_use(store)
     ids, start, is_sorted = np.empty(head - first, np.int64), head - first, head - first > PIECE_SLOTS
     # From the head back, so that no stream that is being written shows a gap.
     for end in range(head, first, -PIECE_SLOTS):
         slots, later = min(end - first, PIECE_SLOTS), start
-        start -= native.scan_steps(store.ring, end - slots, ids[start - slots : start])
+        start -= native.scan_steps(store.ring, end - slots, ids[start - slots : start], passing)
         if is_sorted:
             piece = ids[start : later + 1]
             is_sorted = bool((piece[:-1] < piece[1:]).all())
@@ -130,7 +132,7 @@ def _backwards(store: Store, size: int) -> Iterator[tuple[Ids, int]]:
 
 
 def episode_of(store: Store, step: int) -> Ids:
-    """The stored steps of the episode that has this one, in order. Empty, if it is no stored step."""
+    """The steps of its episode that links lead to from this one, in order. Empty, if it is no stored step."""
     own = np.array([step])
     if step <= 0 or in_slots(store, own)[0] != step:
         return NO_IDS

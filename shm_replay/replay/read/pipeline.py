@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -12,11 +13,12 @@ from shm_replay._core import native
 from shm_replay.replay.batch import Batch, BatchFormat
 from shm_replay.replay.origin import origin_in
 from shm_replay.replay.out import arrays_in, shape_unknown
+from shm_replay.replay.read.hindsight import Relabeller
 from shm_replay.replay.read.interrupting import interruptibly
 from shm_replay.replay.read.plan import Draft, Output, draft_plan
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.paths import name_of, nest
-from shm_replay.replay.schema.values import Array, Target, conform
+from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import Store
 from shm_replay.replay.windows import Episodes, Transitions, Window
 from shm_replay.shm.shortages import shortage
@@ -34,7 +36,8 @@ class Pipeline:
         outputs = [output.for_core() for output in (*draft.outputs, *draft.helpers, header)]
         self.plan = native.Plan(store.ring, outputs, **draft.walk, threads=threads)
         pads = {name_of(output.path): output.field.pad for output in draft.outputs if output.where >= native.AT_EACH}
-        self._batch_format = BatchFormat(pads, draft.walk.get("time_major", False))
+        has_step_ids = any(output.what == native.ID for output in draft.outputs)
+        self._batch_format = BatchFormat(pads, draft.walk.get("time_major", False), has_step_ids=has_step_ids)
         self._paths = [output.path for output in draft.outputs]
         self._names = [str(path[0]) for path in self._paths] if all(len(path) == 1 for path in self._paths) else None
         positions = draft.walk.get("before", 0) + draft.walk.get("after", 1)
@@ -62,17 +65,17 @@ class Pipeline:
     def _leaf_names(self) -> list[str]:
         return list(map(name_of, self._paths))
 
-    def read(self, ids: NDArray[np.int64]) -> Batch:
-        """The windows of these ids that are complete, with weights of 1."""
+    def read(self, ids: NDArray[np.int64], passing: native.Filter | None = None) -> Batch:
+        """The windows of these ids that are complete and pass the filter, with weights of 1."""
         try:
-            return self.batch(self.plan.read(ids))
+            return self.batch(self.plan.read(ids, passing))
         except MemoryError as error:
             raise shortage(f"read {len(ids):,} rows of {self._origin.address}") from error
 
     def read_row(self, row_id: int) -> dict[str, Any] | None:
         """One row's fields, without an axis for the batch, or None if it is gone. It may be huge, as weights are."""
         try:
-            arrays = interruptibly(lambda: self.plan.read(row_id), self.row_bytes // 256)
+            arrays = interruptibly(lambda: self.plan.read(row_id, None), self.row_bytes // 256)
         except MemoryError as error:
             raise shortage(f"read {self._origin.address}") from error
         if not len(arrays[-1]):
@@ -82,41 +85,14 @@ class Pipeline:
 
 
 class HindsightPipeline(Pipeline):
-    """The core chooses the rows and their goals. This puts the goals in, and recomputes all that follows from them."""
+    """The core chooses the rows and their goals, and this has them put in."""
 
     def __init__(self, store: Store, draft: Draft, tree: int, threads: int, window: Transitions) -> None:
         super().__init__(store, draft, tree, threads)
-        assert window.hindsight is not None
-        self._reward_function, self._gamma = window.hindsight.reward, window.gamma
-        (self._desired,) = store.spec.schema.select([window.hindsight.desired], "")
-        (self._reward,) = store.spec.schema.select(window.reward, "")
-
-    def _returns(self, achieved: Array, goals: Array, lengths: Array) -> Array:
-        """Of stretches of steps that lie end to end, each with one goal."""
-        shape = self._reward.field.shape
-        target = Target(f'"{self._reward.name}"', "Hindsight.reward", np.dtype("float64"), shape, achieved.shape[:1])
-        rewards = conform(self._reward_function(achieved, goals.repeat(lengths, axis=0)), target)
-        if len(rewards) == len(lengths):
-            return rewards
-        starts = lengths.cumsum() - lengths
-        discounts = (self._gamma ** np.arange(lengths.max()))[np.arange(len(rewards)) - starts.repeat(lengths)]
-        return np.add.reduceat(rewards * discounts.reshape(-1, *[1] * len(shape)), starts)
+        self._relabel = Relabeller(store.spec, draft, window).relabel
 
     def batch(self, arrays: list[Array]) -> Batch:
-        is_chosen = arrays[self._paths.index(("relabelled",))]
-        goals, achieved, is_real, *to_end = arrays[len(self._outputs) : -3]
-        chosen = is_chosen.nonzero()[0]
-        goals, is_real = goals[chosen], is_real[chosen]
-        for output, array in zip(self._outputs, arrays if len(chosen) else (), strict=False):
-            if output.what == native.TO_GO:
-                rest, lengths = to_end
-                array[chosen] = self._returns(rest[is_chosen.repeat(lengths)], goals, lengths[chosen])
-            elif output.source is None or output.what not in (native.FIELD, native.REWARD_SUM):
-                continue
-            elif output.source.column == self._desired.column:
-                array[chosen] = goals if output.frames is None else goals[:, None]
-            elif output.source.column == self._reward.column:
-                array[chosen] = self._returns(achieved[chosen][is_real], goals, is_real.sum(axis=1))
+        self._relabel(arrays)
         return super().batch(arrays)
 
 
@@ -126,7 +102,9 @@ class EpisodePipeline(Pipeline):
     def __init__(self, store: Store, draft: Draft, tree: int, threads: int, window: Episodes) -> None:
         super().__init__(store, draft, tree, threads)
         self._window = window
-        self._batch_format = BatchFormat(self._batch_format.pads, window.time_major, True, window.concatenate)
+        self._batch_format = replace(
+            self._batch_format, time_major=window.time_major, episodes=True, concatenated=window.concatenate
+        )
 
     def batch(self, arrays: list[Array]) -> Batch:
         if not self._window.concatenate:
@@ -167,3 +145,8 @@ def make_pipeline(
     if isinstance(window, Transitions) and window.hindsight:
         return HindsightPipeline(store, draft, tree, threads, window)
     return Pipeline(store, draft, tree, threads)
+
+
+def header_pipeline(store: Store) -> Pipeline:
+    """Reads any stored step, for its `info` alone."""
+    return make_pipeline(store, None, (), only_complete=False)

@@ -1,6 +1,7 @@
 """From a window and a schema to what the core should walk and copy."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from dataclasses import field as dataclass_field
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from shm_replay._core import native
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay import options
+from shm_replay.replay.batch import STEP_IDS
 from shm_replay.replay.schema.fields import ENDINGS, Field, Leaf
 from shm_replay.replay.schema.paths import Path, is_within, name_of
 from shm_replay.replay.schema.spec import EPISODE_STRIDE, BufferSpec
@@ -30,6 +32,7 @@ class Output:
     source: Leaf | None = None  # None for what the window makes up
     frames: int | None = None
     zero_frames: bool = False
+    following: bool = False  # the value of the episode's step after
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,6 +45,7 @@ class Output:
             self.where,
             source.column,
             source.is_next,
+            self.following,
             self.frames or 1,
             self.zero_frames,
             source.field.dtype.kind,
@@ -52,7 +56,7 @@ class Output:
         )
 
 
-_LENGTHS = Output((), native.LENGTH, native.AT_ANCHOR, _INDEX)
+_LENGTHS = Output(("lengths",), native.LENGTH, native.AT_ANCHOR, _INDEX)
 
 
 @dataclass
@@ -62,6 +66,15 @@ class Draft:
     outputs: list[Output] = dataclass_field(default_factory=list)
     helpers: list[Output] = dataclass_field(default_factory=list)
     walk: dict[str, Any] = dataclass_field(default_factory=dict)
+
+
+def takes_fields(function: Callable[..., Any] | None) -> bool:
+    """Whether one of hindsight's functions cannot do without a third argument."""
+    try:
+        parameters = inspect.signature(function).parameters.values() if function else ()
+    except (TypeError, ValueError):  # as for some built-in ones
+        return False
+    return sum(each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters) > 2
 
 
 class _Planner:
@@ -78,9 +91,15 @@ class _Planner:
             }
         )
 
-    def select(self, names: str | Sequence[str], option: str) -> list[Leaf]:
-        named = options.name_list(names, option)
-        return self.schema.select(named, f"{self.name}({option}=...) on {self.subject}", self.schema.columns)
+    def select(self, names: str | Sequence[str], option: str, others: Sequence[Leaf] = ()) -> list[Leaf]:
+        named, among = options.name_list(names, option), [*self.schema.columns, *others]
+        return self.schema.select(named, f"{self.name}({option}=...) on {self.subject}", among)
+
+    def rewards(self) -> list[Leaf]:
+        """The window then needs those that are annotations."""
+        leaves = self.select(self.window.reward, "reward", self.spec.annotation_leaves)
+        self.draft.walk["needed"] = tuple(leaf.column for leaf in leaves if leaf in self.spec.annotation_leaves)
+        return leaves
 
     def _stacked_columns(self) -> set[int]:
         if self.window.frame_stack is None:
@@ -119,14 +138,14 @@ class _Planner:
         return Output(path, what, where, Field(dtype, field.shape), leaf)
 
     def add_steps(self, where: int, *, first_only: str | Sequence[str] = (), prefix: Path = ()) -> None:
-        once = {leaf.column for leaf in self.select(first_only, "first_only")}
+        once = {leaf.column for leaf in self.select(first_only, "first_only", self.spec.annotation_leaves)}
         # A field's next value comes straight after it, so that a compressed frame is unpacked once for both.
         for leaf in sorted(self.schema.leaves, key=lambda leaf: leaf.column):
             self.draft.outputs.append(self.copy(leaf, native.AT_FIRST if leaf.column in once else where, prefix))
-        for column, (name, field) in enumerate(self.spec.annotations.items()):
-            annotation = Leaf((name,), field, column)
-            self.draft.outputs.append(Output((*prefix, name), native.ANNOTATION, where, field, annotation))
-            self.draft.outputs.append(Output((*prefix, f"has_{name}"), native.HAS_ANNOTATION, where, _BOOL, annotation))
+        for leaf in self.spec.annotation_leaves:
+            own = native.AT_FIRST if leaf.column in once else where
+            self.draft.outputs.append(Output((*prefix, leaf.name), native.ANNOTATION, own, leaf.field, leaf))
+            self.draft.outputs.append(Output((*prefix, f"has_{leaf.name}"), native.HAS_ANNOTATION, own, _BOOL, leaf))
 
     def add(self, name: str, what: int, where: int, field: Field) -> None:
         self.draft.outputs.append(Output((name,), what, where, field))
@@ -135,17 +154,37 @@ class _Planner:
         if self.window.position:
             self.add("episode", native.EPISODE, where, _INDEX)
             self.add("step", native.STEP, where, _INDEX)
-        for leaf in self.select(self.window.reward, "reward") if self.window.to_go else ():
+        if self.window.reward != ("reward",) and self.spec.annotations.keys() & set(self.window.reward):
+            self.rewards()  # though nothing may be summed
+        for leaf in self.rewards() if self.window.to_go else ():
             path = (f"{leaf.path[0]}_to_go", *leaf.path[1:])
             self.draft.outputs.append(self.summed(leaf, native.TO_GO, where, path))
 
+    def add_next_action(self, named: bool | str, where: int) -> None:
+        if not named:
+            return
+        leaves = self.select("action" if named is True else named, "next_action")
+        for leaf in leaves:
+            path, field = (f"next_{leaf.path[0]}", *leaf.path[1:]), Field(leaf.field.dtype, leaf.field.shape)
+            self.draft.outputs.append(Output(path, native.FIELD, where, field, leaf, following=True))
+        is_one_step = where == native.AT_LAST
+        self.draft.walk.update(needs_following=True, skips_truncated=is_one_step)
+        if not is_one_step:
+            self.add(f"has_next_{leaves[0].path[0]}", native.HAS_FOLLOWING, where, _BOOL)
+
+    def add_step_options(self, window: Sequences | Episodes, where: int) -> None:
+        self.add_shared_options(where)
+        self.add_next_action(window.next_action, where)
+        if window.step_ids:
+            self.add(STEP_IDS, native.ID, where, _INDEX)
+
     def transitions(self, window: Transitions) -> None:
         needs_reward = window.n_step > 1 or window.reward != ("reward",)
-        rewards = self.select(window.reward, "reward") if needs_reward else []
+        rewards = self.rewards() if needs_reward else []
         self.add_steps(native.AT_ANCHOR)
         for place, output in enumerate(self.draft.outputs):
             leaf = output.source
-            if leaf is None or output.what not in (native.FIELD, native.TRUNCATED):
+            if leaf is None or output.what not in (native.FIELD, native.TRUNCATED, native.ANNOTATION):
                 continue
             if leaf.is_next or leaf.name in ENDINGS:
                 self.draft.outputs[place] = replace(output, where=native.AT_LAST)
@@ -153,12 +192,8 @@ class _Planner:
                 self.draft.outputs[place] = self.summed(leaf, native.REWARD_SUM, native.AT_ANCHOR, leaf.path)
         self.add("discount", native.DISCOUNT, native.AT_LAST, Field("float32"))
         self.add_shared_options(native.AT_ANCHOR)
-        self.draft.walk.update(after=window.n_step, needs_following=bool(window.next_action))
-        if window.next_action:
-            for leaf in self.select("action" if window.next_action is True else window.next_action, "next_action"):
-                path = (f"next_{leaf.path[0]}", *leaf.path[1:])
-                field = Field(leaf.field.dtype, leaf.field.shape)
-                self.draft.outputs.append(Output(path, native.FIELD, native.AT_FOLLOWING, field, leaf))
+        self.draft.walk["after"] = window.n_step
+        self.add_next_action(window.next_action, native.AT_LAST)
         if window.hindsight:
             self._hindsight(window.hindsight)
 
@@ -167,7 +202,7 @@ class _Planner:
             self.select(hindsight.achieved, "achieved"),
             self.select(hindsight.desired, "desired"),
         )
-        rewards = self.select(self.window.reward, "reward")
+        rewards = self.rewards()
         if len(achieved) != 1 or len(desired) != 1 or len(rewards) != 1 or rewards[0].field.dtype.kind != "f":
             raise InvalidInput(
                 f"Hindsight on {self.subject} needs one array each as achieved, desired and reward, "
@@ -181,23 +216,33 @@ class _Planner:
             )
         self.add("relabelled", native.IS_CHOSEN, native.AT_ANCHOR, _BOOL)
         self.draft.helpers = [
-            Output((), native.FIELD, native.AT_GOAL, source.field, source),
-            Output((), native.FIELD, native.AT_EACH, source.field, source),
-            Output((), native.IS_REAL, native.AT_EACH, _BOOL),
+            Output(("goal",), native.FIELD, native.AT_GOAL, source.field, source),
+            Output(("is_real",), native.IS_REAL, native.AT_EACH, _BOOL),
+            *([_LENGTHS] if self.window.to_go else []),
         ]
-        if self.window.to_go:
-            self.draft.helpers += [Output((), native.FIELD, native.AT_REST, source.field, source), _LENGTHS]
+        fields = self.schema.leaves if takes_fields(hindsight.reward) or takes_fields(hindsight.terminated) else []
+        for stretch, where in [("near", native.AT_EACH), *([("rest", native.AT_REST)] if self.window.to_go else [])]:
+            self.draft.helpers.append(Output((stretch, "achieved"), native.FIELD, where, source.field, source))
+            self.draft.helpers += [replace(self.copy(leaf, where, (stretch, "fields")), frames=None) for leaf in fields]
         strategy = hindsight.strategy
         self.draft.walk.update(
             to_end=True, goal=_GOALS[strategy], share=hindsight.share, from_start=strategy == "episode"
         )
+
+    def prepare_for_new_endings(self, window: Transitions) -> None:
+        """Any of the n steps may become the last. Once fields are selected, as next values can be large."""
+        (terminated,) = self.select("terminated", "")
+        self.draft.helpers.append(Output(("was_terminal",), native.FIELD, native.AT_LAST, _BOOL, terminated))
+        for output in self.draft.outputs if window.n_step > 1 else ():
+            if output.where == native.AT_LAST and output.source not in (None, terminated) and not output.following:
+                self.draft.helpers.append(replace(output, path=("each", *output.path), where=native.AT_EACH))
 
     def sequences(self, window: Sequences) -> None:
         self.add_steps(native.AT_EACH, first_only=window.first_only)
         self.add("mask", native.IS_REAL, native.AT_EACH, _BOOL)
         if window.cross_episodes:
             self.add("is_first", native.IS_FIRST, native.AT_EACH, _BOOL)
-        self.add_shared_options(native.AT_EACH)
+        self.add_step_options(window, native.AT_EACH)
         self.draft.walk.update(
             before=window.burn_in,
             after=window.length,
@@ -213,7 +258,7 @@ class _Planner:
             self.add("lengths", native.LENGTH, native.AT_ANCHOR, _INDEX)
         else:
             self.add("mask", native.IS_REAL, native.AT_REST, _BOOL)
-        self.add_shared_options(native.AT_REST)
+        self.add_step_options(window, native.AT_REST)
         self.draft.helpers = [_LENGTHS]
         self.draft.walk.update(stride=EPISODE_STRIDE, to_end=True, skips_cut=not window.include_cut)
 
@@ -272,7 +317,7 @@ class _Planner:
             for output in self.draft.outputs
             if output.source is None
             or output.what == native.TO_GO
-            or output.where == native.AT_FOLLOWING
+            or output.following
             or any(is_named(output, name) for name in names)
         ]
 
@@ -303,4 +348,6 @@ def draft_plan(spec: BufferSpec, window: Window | None, fields: str | Sequence[s
     planner.check_fit()
     if fields is not None:
         planner.keep_only(fields)
+    if isinstance(window, Transitions) and window.hindsight and window.hindsight.terminated:
+        planner.prepare_for_new_endings(window)
     return planner.draft

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
-from shm_replay.replay.batch import Batch, batch_behind
+from shm_replay.replay.batch import STEP_IDS
+from shm_replay.replay.batch_ids import are_for_steps, ids_in, is_for_steps
 from shm_replay.replay.origin import Origin, origin_in
 from shm_replay.replay.read.handle import ReadHandle
-from shm_replay.replay.schema.values import conform_ids
+from shm_replay.replay.schema.paths import flat_names
+from shm_replay.replay.schema.values import conform_ids, snapshot
 from shm_replay.replay.store import Store
 from shm_replay.replay.windows import Window
 
@@ -20,7 +21,8 @@ class Reader(ReadHandle):
 
     def __init__(self, store: Store, window: Window | None, *, seed: int | None, **settings: Any) -> None:
         super().__init__(store, window, seed=seed, **settings)
-        self._opened_with = window, settings
+        self._identity = store.identity
+        self._opened_with = window, settings | {"where": snapshot(where) if (where := settings.get("where")) else None}
 
     @cached_property
     def _origin(self) -> Origin:
@@ -35,35 +37,32 @@ class Reader(ReadHandle):
     def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
         """Set priorities, and return how many ids still named their row. If an id repeats, the last wins.
 
-        ids: a batch of this buffer, or ids.
+        ids: a batch of this buffer, or ids of any shape, of which -1 is passed over. With a batch that has
+            `step_ids`, there may be a priority for each of those.
         """
         if timeout is not None:
             timeout = options.seconds(timeout)
         applied = self._update(ids, priorities, timeout)
         if applied is None:
-            ids = conform_ids(self._ids_in(ids, "update_priorities"), self._address, "update_priorities")
+            own = ids_in(ids, self._identity, "update_priorities")
+            own = ids[STEP_IDS] if own is not ids and is_for_steps(ids, priorities) else own
+            ids = conform_ids(own, self._address, "update_priorities")
             applied = self._update(ids, priorities, timeout)
         if applied is None:
-            priorities = self._origin.conform_priorities(priorities, ids.shape)
+            priorities = self._origin.conform_priorities(priorities, ids.shape, np.asarray(ids != -1))
             applied = self._update(ids.reshape(-1), priorities.reshape(-1), timeout)
             assert applied is not None
         return applied
 
     def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
-        """Write annotations, one value for each id or row of a batch, and return how many still named their row."""
-        ids = conform_ids(ids if type(ids) is np.ndarray else self._ids_in(ids, "annotate"), self._address, "annotate")
-        arrays = self._origin.conform_annotations(values, np.asarray(ids != -1))
-        return self._annotate(ids.ravel(), tuple(map(arrays.get, self._spec.annotations)), options.seconds(timeout))
+        """Write annotations and mutable fields, one value for each id, and return how many still named their row.
 
-    def _ids_in(self, given: Any, verb: str) -> Any:
-        if (batch := given if type(given) is Batch and hasattr(given, "ids") else batch_behind(given)) is None:
-            return given
-        own = self._origin.buffer
-        for _, origin in batch._headers:
-            if origin.buffer is not own and origin.buffer not in (None, own):
-                other = f"another run's {origin.address}" if origin.address == self._address else origin.address
-                raise InvalidInput(
-                    f"{verb}() on {self._address} got a batch with rows of {other}, whose ids would name other rows "
-                    "here. Give a batch to the source that drew it, or give each reader its own of batch.parts."
-                )
-        return given.ids
+        ids: as for `update_priorities`.
+        """
+        values = dict(flat_names(values))
+        if type(ids) is not np.ndarray:
+            own = ids_in(ids, self._identity, "annotate")
+            ids = ids[STEP_IDS] if own is not ids and are_for_steps(ids, self._origin, values) else own
+        ids = conform_ids(ids, self._address, "annotate")
+        arrays = self._origin.conform_annotations(values, np.asarray(ids != -1))
+        return self._annotate(ids.ravel(), tuple(map(arrays.get, self._spec.rewritable)), options.seconds(timeout))

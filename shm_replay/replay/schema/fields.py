@@ -28,6 +28,7 @@ class Field:
     finite: refuse NaN and infinities.
     pad: the value of positions outside an episode.
     compress: "lz4" stores it compressed, within the buffer's `compressed_bytes`.
+    mutable: `Reader.annotate` can rewrite it. That takes room for three copies, where an annotation takes two.
     """
 
     dtype: np.dtype[Any]
@@ -36,6 +37,7 @@ class Field:
     finite: bool
     pad: float
     compress: Literal["lz4"] | None
+    mutable: bool = False  # also for those that version 0.1.0 pickled
 
     def __init__(
         self,
@@ -46,6 +48,7 @@ class Field:
         finite: bool = False,
         pad: float = 0,
         compress: Literal["lz4"] | None = None,
+        mutable: bool = False,
     ) -> None:
         exact = _numeric_dtype(dtype)
         sizes = tuple(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else (shape,)
@@ -61,7 +64,13 @@ class Field:
             finite=options.flag(finite, "finite"),
             pad=padding.item(),
             compress=None if compress is None else options.one_of(compress, "compress", ["lz4"]),
+            mutable=options.flag(mutable, "mutable"),
         )
+        if self.mutable and (self.next or self.compress):
+            raise InvalidInput(
+                f"a mutable field cannot {'have next=True' if self.next else 'be compressed'}, as its values are "
+                "rewritten one step at a time, in room of a fixed size. Drop one of the two."
+            )
 
     @property
     def nbytes(self) -> int:
@@ -69,7 +78,7 @@ class Field:
 
     def _options(self) -> dict[str, Any]:
         chosen = {"next": self.next, "finite": self.finite, "pad": self.pad, "compress": self.compress}
-        return {name: value for name, value in chosen.items() if value}
+        return {name: value for name, value in (chosen | {"mutable": self.mutable}).items() if value}
 
     def __repr__(self) -> str:
         parts = [repr(self.dtype.name), *([repr(self.shape)] if self.shape else [])]

@@ -55,3 +55,12 @@ def nest(leaves: Iterable[tuple[Path, Any]]) -> dict[str, Any]:
 def is_within(path: Path, name: str) -> bool:
     """Whether `name` names this leaf, or a dict or tuple around it."""
     return any(name_of(path[:end]) == name for end in range(1, len(path) + 1))
+
+
+def flat_names(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested mappings as names such as "obs/goal". Unlike `walk`, it takes a tuple for a value."""
+    for name, value in values.items():
+        if isinstance(value, Mapping) and value:
+            yield from flat_names(value, f"{prefix}{name}/")
+        else:
+            yield f"{prefix}{name}", value

@@ -10,7 +10,7 @@ from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
 from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import Prioritized, highest_priority
-from shm_replay.replay.schema.fields import MAX_ARRAYS, MAX_FIELDS, Field, Fields, Schema
+from shm_replay.replay.schema.fields import MAX_ARRAYS, MAX_FIELDS, Field, Fields, Leaf, Schema
 from shm_replay.shm.segment import MAX_DESCRIPTION, size_with_header
 
 MAX_BUFFER_BYTES = 1 << 56
@@ -57,6 +57,12 @@ class BufferSpec:
         self.min_size = options.whole(min_size, "min_size, which cannot exceed the capacity,", 0, self.capacity)
         self.trees = self._check_trees(priority)
         self.annotations = self._check_annotations(annotations)
+        self.annotation_leaves = [  # the core numbers them after the fields
+            Leaf((name,), field, column)
+            for column, (name, field) in enumerate(self.annotations.items(), len(self.schema.columns))
+        ]
+        self._mutable = [leaf for leaf in self.schema.columns if leaf.field.mutable]
+        self.rewritable = self._check_rewritable()
         self.compressed_bytes = self._check_budget(compressed_bytes)
         self.back_pressure = (
             None if back_pressure is None else options.one_of(back_pressure, "back_pressure", list(_BACK_PRESSURES))
@@ -105,6 +111,15 @@ class BufferSpec:
             taken |= {name, f"has_{name}"}
         return dict(annotations)
 
+    def _check_rewritable(self) -> dict[str, Field]:
+        """All that `annotate` takes, in the core's order."""
+        for leaf in self._mutable:
+            if leaf.path[0] == "timeout" or leaf.name in self.annotations:
+                raise InvalidInput(
+                    f'field "{leaf.name}" cannot be mutable, as annotate() has another use for that name. Rename it.'
+                )
+        return self.annotations | {leaf.name: leaf.field for leaf in self._mutable}
+
     def _check_budget(self, budget: object) -> int | None:
         packed = [leaf for leaf in self.schema.columns if leaf.field.compress]
         if not packed:
@@ -138,7 +153,8 @@ class BufferSpec:
             episodic=self.episodic,
             keeps_newest=keeps_newest,
             columns=[(leaf.field.nbytes, leaf.field.next, bool(leaf.field.compress)) for leaf in self.schema.columns],
-            annotations=[(field.nbytes, False, False) for field in self.annotations.values()],
+            annotations=[(field.nbytes, False, False) for field in self.rewritable.values()],
+            mutable=[leaf.column for leaf in self._mutable],
             trees=[
                 (
                     tree.alpha,

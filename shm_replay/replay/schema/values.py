@@ -175,6 +175,19 @@ def conform(value: Any, target: Target, active: Array | None = None) -> Array:
     return (_to_integers if target.dtype.kind in "biu" else _to_floats)(array, target)
 
 
+def as_it_is(value: Any, dtype: np.dtype[Any], shape: Shape, finite: bool) -> Array | None:
+    """The value, copied only to be contiguous, if `conform` would find nothing to change or refuse."""
+    if not hasattr(value, "shape"):
+        return None
+    try:
+        array = as_array(value)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    if array.dtype != dtype or array.shape != shape or (finite and not np.isfinite(array).all()):
+        return None
+    return array if array.flags.c_contiguous else array.copy()
+
+
 def conform_ids(ids: Any, subject: str, verb: str) -> NDArray[np.int64]:
     """Ids in whichever shape they came. Floats are refused: they may already have been rounded to other ids."""
     try:

@@ -11,7 +11,7 @@ from shm_replay.errors import Closed, InvalidInput, NoSpace
 from shm_replay.replay import options
 from shm_replay.replay.priorities import conform_for_trees
 from shm_replay.replay.schema.values import Array, Shape, conform_ids
-from shm_replay.replay.store import Store
+from shm_replay.replay.store import LEFT_ROWS, Store
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.write.form import Form, Prepared
 
@@ -112,7 +112,8 @@ class Writer(native.Writer, Closing):
 
         def awaited(status: int) -> str:
             if status == native.NO_ROOM:
-                return f"learners to take the oldest {self._spec.back_pressure} (back-pressure)"
+                hint = f"; {LEFT_ROWS}" if store.ring.leaves_rows() else ""
+                return f"learners to take the oldest {self._spec.back_pressure} (back-pressure{hint})"
             return f"learners, under {store.pace()}"
 
         return lambda status, counted, amount: waiter.listen(lambda: awaited(status), store.ring, counted, amount)

@@ -62,7 +62,6 @@ def test_what_may_change(check, checkpoint, old, new):
         (", y: float32", "", 5, '"y" is absent here'),
         ("priority: {}", "priority:", 6, "the trees are none here"),
         ("priority: {}", "priority: {}\n    episodic: true", 7, "is true here, but false"),
-        ("priority: {}", "priority: {}\n    annotations: {v: float32}", 7, "but absent in the checkpoint"),
         ("  main:", "  other:", 3, 'whose buffers are: "main"'),
         ("  main:", "  other:", 2, 'the buffer "main", which would be lost'),
         ("[critic]", "[]", 7, 'the weights "critic", which would be lost'),

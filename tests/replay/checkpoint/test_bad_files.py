@@ -108,7 +108,7 @@ def with_version(path, version):
         (lambda path: os.truncate(path, 200_000), "cut short"),
         (lambda path: path.write_bytes(b""), "no shm_replay checkpoint"),
         (lambda path: np.savez(path, obs=np.zeros(3)), "shm-replay import"),
-        (lambda path: with_version(path, 2), "version 2.*Upgrade"),
+        (lambda path: with_version(path, 3), "version 3.*Upgrade"),
         (lambda path: with_version(path, 1), "is missing"),
     ],
 )

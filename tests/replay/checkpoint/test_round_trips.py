@@ -122,7 +122,7 @@ def test_other_settings(manager, path):
     loaded = manager.load("c", path, priority=sr.Prioritized(2, 0), compressed_bytes=512, min_size=64)
     assert_frequencies(loaded.reader(seed=0).sample(5000, timeout=0)["x"], [0] * 6 + [36, 49, 64, 81])
     for overrides, said in [
-        ({"priority": None}, "names"),
+        ({"priority": None}, "keep its name"),
         ({"episodic": True}, "cannot change"),
         ({"capacity": 0}, "capacity"),
     ]:
