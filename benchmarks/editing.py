@@ -25,7 +25,7 @@ def writing_back(steps: int, **timing: float) -> list[str]:
         buffer = manager.create("b", fields, capacity=steps, episodic=True)
         store, never = np.ones((steps, LATENT), np.float32), np.zeros(steps, bool)
         first = buffer.writer().extend(latent=store, terminated=never, truncated=never)[0]
-        reader = buffer.reader(sr.Sequences(LENGTH, step_ids=True), fields=[], seed=0)
+        reader = buffer.reader(sr.Sequences(LENGTH, full=True, step_ids=True), fields=[], seed=0)
         ids = [reader.sample(SEQUENCES)["step_ids"] for _ in range(256)]
         ours, theirs = itertools.cycle(ids), itertools.cycle([each - first for each in ids])
         latents = rng.random((SEQUENCES, LENGTH, LATENT), np.float32)

@@ -31,16 +31,16 @@ class Buffer:
         self._open_store: Store | None = store
         self._was_freed = False
 
-    def _store_if_open(self) -> Store | None:
-        if (store := self._open_store) and store.ring.was_freed():
-            self._open_store, self._was_freed = None, True  # or we would keep its memory from being freed
-        return self._open_store
-
     @property
     def _store(self) -> Store:
-        if (store := self._store_if_open()) is None:
-            raise Closed(f"{self.address} is closed: its manager has {closed_by(self._was_freed)}.")
-        return store
+        if (store := self._open_store) is not None and not store.ring.was_freed():
+            return store
+        self._open_store, self._was_freed = None, self._was_freed or store is not None  # or we would hold its memory
+        raise Closed(f"{self.address} is closed: its manager has {closed_by(self._was_freed)}.")
+
+    @property
+    def _is_open(self) -> bool:
+        return self._open_store is not None and not self._open_store.ring.was_freed()
 
     @property
     def name(self) -> str:
@@ -179,11 +179,11 @@ class Buffer:
         return hash(self._identity)
 
     def __repr__(self) -> str:
-        state = "closed" if self._store_if_open() is None else f"{len(self):,} steps, capacity {self.capacity:,}"
+        state = f"{len(self):,} steps, capacity {self.capacity:,}" if self._is_open else "closed"
         return f"<Buffer {self.address}: {state}>"
 
     def __str__(self) -> str:
-        return repr(self) if self._store_if_open() is None else buffer_text(self.address, self._spec, len(self))
+        return buffer_text(self.address, self._spec, len(self)) if self._is_open else repr(self)
 
 
 def _attach(identity: Identity) -> Buffer:

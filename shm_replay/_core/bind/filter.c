@@ -40,7 +40,8 @@ static PyObject *filter_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     self->fork_count = fork_count;
     int count = (int)PyTuple_Size(terms);
     self->filter = (Filter){.ring = &ring->ring, .term_count = count, .terms = calloc((size_t)count + 1, sizeof(Term))};
-    bool parsed = self->filter.terms || PyErr_NoMemory();
+    bool parsed =
+        count ? self->filter.terms || PyErr_NoMemory() : PyErr_Format(PyExc_ValueError, "expected a term") != NULL;
     for (int index = 0; parsed && index < count; index++)
         parsed = parse_term(PyTuple_GetItem(terms, index), &ring->ring, &self->filter.terms[index]);
     if (!parsed) return Py_DecRef((PyObject *)self), NULL;

@@ -13,6 +13,7 @@ enum {
     PREFETCHED_BYTES = 128 << 10,
     HITS_AHEAD = 32,
     ALLOWANCE = 3,        /* a draw may do so many times the work that is of use before any counts as waste */
+    THINNED_A_UNIT = 4,   /* so many uniform picks are thinned out for the extra cost of one through the sieve */
     SMALL_BACKLOG = 2048, /* see is_sieve_due */
     MOST_LOSSES = 32,     /* of different windows while they are copied, before the caller gets to look at the clock */
 };
@@ -111,8 +112,11 @@ static Status pick_through(Sieve *sieve, Reader *reader, Draw *draw, size_t coun
 
 static void pick_and_prefetch(const Tree *tree, Reader *reader, Draw *draw, size_t count) {
     const Ring *ring = reader->handle.ring;
-    if (!draw->filling.filter) /* else it is not known which rows are worth it */
-        draw->progress.prefetched = MIN(picks_missing(reader, draw), PREFETCHED_BYTES / prefetched_size(ring));
+    if (draw->filling.filter) {
+        Drawn first_look = filter_first_look(draw->filling.filter, MIN(count, PREFETCHED_BYTES / 64));
+        return tree_draw(tree, &reader->random, draw->picks, count, first_look);
+    }
+    draw->progress.prefetched = MIN(picks_missing(reader, draw), PREFETCHED_BYTES / prefetched_size(ring));
     tree_draw(tree, &reader->random, draw->picks, count,
               (Drawn){ring->rows, ring->row_size, prefetched_size(ring), draw->progress.prefetched});
 }
@@ -135,17 +139,14 @@ static Status pick_from_tree(Sieve *sieve, Reader *reader, Draw *draw, size_t co
     return status;
 }
 
-static inline void prefetch_pick(const Ring *ring, const Draw *draw, size_t at) {
+static ALWAYS_INLINE void prefetch_pick(const Ring *ring, const Draw *draw, size_t at) {
     if (at < draw->progress.prefetched || at >= draw->progress.pick_count) return;
     u64 slot = MIN(draw->picks[at].slot, ring->capacity - 1);
-    if (draw->filling.filter)
-        prefetch_terms(draw->filling.filter, slot);
-    else
-        prefetch_row(ring, row_at(ring, slot));
+    prefetch_row(ring, row_at(ring, slot));
+    if (draw->progress.uses_sieve && draw->filling.filter) prefetch_terms(draw->filling.filter, slot);
 }
 
 static size_t picks_ahead(const Draw *draw) {
-    if (draw->filling.filter) return GROUP;
     return draw->filling.gather.plan->is_plain ? draw->filling.group : MAX(draw->filling.group, 16);
 }
 
@@ -155,7 +156,7 @@ static size_t picks_wanted(const Reader *reader, const Draw *draw) {
     size_t missing = picks_missing(reader, draw), kept = draw->filling.filled - draw->progress.filled_before_pass;
     size_t count = missing << MIN(2 * draw->progress.rounds, 10);
     if (draw->filling.filter && kept)
-        count = MIN(count, (missing + missing / 8 + 4) * draw->progress.picks_made / kept);
+        count = MIN(count, (missing + missing / 16 + 3) * draw->progress.picks_made / kept);
     return MIN(MAX(count, missing), draw->pick_room);
 }
 
@@ -188,6 +189,12 @@ static Status pick(Reader *reader, Draw *draw, Effort *effort) {
     draw->progress.picks_made += count;
     draw->progress.judged = 0;
     draw->progress.pick_count = count;
+    if (picked_filter(reader, draw) && !sieve) { /* which would want to hear of each */
+        draw->progress.pick_count = filter_thin_out(draw->filling.filter, draw->picks, count);
+        effort->work += count - draw->progress.pick_count;
+        draw->experience->waste +=
+            (count - draw->progress.pick_count) / (reader->tree < 0 ? THINNED_A_UNIT : THINNED_A_UNIT / 2);
+    }
     for (size_t at = 0; at < picks_ahead(draw); at++) prefetch_pick(ring, draw, at);
     return OK;
 }
@@ -227,7 +234,6 @@ static inline u64 find_anchors(Reader *reader, Draw *draw, Sieve *sieve, Anchors
             continue;
         }
         if (reader->distinct) idmap_put(&draw->progress.chosen, id, 1);
-        if (filter) prefetch_row(ring, row);
         anchors->rows[count] = row;
         anchors->ids[count] = id;
         anchors->picks[count++] = &draw->picks[at];

@@ -161,7 +161,7 @@ static void test_again(const Filter *filter, Walk *walks, size_t count) {
 }
 
 static bool is_unchanged(const Filter *filter, const Walk *walk) {
-    FENCE(acquire); /* pairs with the fence in annotation_write, as in annotation_read */
+    FENCE(acquire); /* pairs with the fence in write_value, as in annotation_read_once */
     return filter_version(filter, walk->anchor_id) == walk->version && (!filter->tests_cuts || passes(filter, walk));
 }
 

@@ -1,6 +1,7 @@
 /* Choosing rows by their values. A filter is some terms, each a range for one number, and a row must meet them all. */
 #pragma once
 
+#include "index/tree.h"
 #include "read/plan.h"
 
 typedef struct {
@@ -32,7 +33,8 @@ static ALWAYS_INLINE u64 rank_of(char kind, const char *value, size_t size) {
     case 4: memcpy(&bits, value, 4); break;
     default: memcpy(&bits, value, 8);
     }
-    if (kind == 'f') return bits & sign ? sign - bits : bits;
+    u64 if_negative = -(u64) !!(bits & sign); /* a mask, as a branch would be a coin's toss */
+    if (kind == 'f') return ((bits & ~sign) ^ if_negative) - if_negative;
     return kind == 'i' ? (bits ^ sign) - sign : bits;
 }
 
@@ -58,7 +60,15 @@ u64 filter_version(const Filter *filter, u64 id);
 /* Whether the step fails, and will until the log of edits names its slot. */
 bool fails_until_edited(const Filter *filter, Row *row, u64 id);
 
-static inline void prefetch_terms(const Filter *filter, u64 slot) {
+/* Drops most of the picks whose rows fail, at one cache miss each and without a branch. Returns how many are left,
+ * which are in their order, and have yet to be tested. */
+size_t filter_thin_out(const Filter *filter, Pick *picks, size_t count);
+
+/* Where it looks first, for so many picks. */
+Drawn filter_first_look(const Filter *filter, size_t count);
+
+/* Unless it is inlined at once, GCC finds that it has no effect, and drops the call. */
+static ALWAYS_INLINE void prefetch_terms(const Filter *filter, u64 slot) {
     const char *row = (const char *)row_at(filter->ring, slot);
     prefetch(row);
     for (const Term *term = filter->terms, *end = term + filter->term_count; term < end; term++) {

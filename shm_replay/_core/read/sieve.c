@@ -4,7 +4,7 @@
 #include "ring/edits.h"
 #include "ring/random.h"
 
-enum { LEAVES_AT_ONCE = 256, MOST_NEIGHBOURS = 32768, SLOTS_AHEAD = 12, TESTS_A_TREE_PICK = 4 };
+enum { LEAVES_AT_ONCE = 256, MOST_NEIGHBOURS = 32768, SLOTS_AHEAD = 12, TESTS_A_UNIT = 8 };
 
 static u64 nodes_for(u64 children) { return (children + FAN - 1) / FAN; }
 
@@ -124,7 +124,7 @@ u64 sieve_backlog(const Sieve *sieve, const Ring *ring, Eligible eligible, int t
     if (is_open(sieve) && tree >= 0) changes = LOAD(*ring->trees[tree].changes, relaxed) - sieve->changes_seen;
     if (eligible.filter) {
         rows = MIN(rows + edits_unheard(ring, sieve->edits_heard, eligible.filter->kinds), span);
-        tests = tree >= 0 ? rows / TESTS_A_TREE_PICK : rows;
+        tests = rows / TESTS_A_UNIT;
     }
     return MIN(rows / FAN + changes, span / FAN) + tests + (sieve->early.count ? sieve->early.count + rows / 4 : 0);
 }

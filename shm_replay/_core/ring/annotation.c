@@ -3,19 +3,48 @@
 #include "index/lock.h"
 #include "ring/edits.h"
 
-enum { MOST_BYTES_IN_VAIN = 16 << 20 };
+enum { MOST_BYTES_IN_VAIN = 16 << 20, ROWS_AHEAD = 8, LEAST_FETCHED = 256, MOST_FETCHED = 32 << 10 };
 
 static char *copy_of(Word *word, const Column *annotation, u64 version) {
     return (char *)(word + 1) + version % 2 * annotation->size;
 }
 
-void annotation_write(const Ring *ring, const Column *annotation, u64 id, const char *value) {
+/* Values lie two copies apart, where the processor cannot see for itself what comes next. */
+static inline void copy_and_fetch(char *to, const char *from, size_t size, const char *upcoming) {
+    size_t at = 0;
+    for (; at + 64 <= size; at += 64) {
+        prefetch(upcoming + at);
+        memcpy(to + at, from + at, 64);
+    }
+    memcpy(to + at, from + at, size - at);
+}
+
+/* `next_id` is that of the row to be written after this one, or 0. */
+static inline void write_value(const Ring *ring, const Column *annotation, u64 id, const char *value, u64 next_id) {
     Word *word = annotation_word(ring, annotation, slot_of(ring, id));
     u32 version = (u32)LOAD(*word, relaxed) + 1;
-    FENCE(release); /* pairs with annotation_read: who sees these bytes sees that their version is gone */
-    copy_value(copy_of(word, annotation, version), value, annotation->size);
+    FENCE(release); /* pairs with annotation_read_once: who sees these bytes sees that their version is gone */
+    if (next_id && annotation->size >= LEAST_FETCHED && annotation->size <= MOST_FETCHED) {
+        Word *next = annotation_word(ring, annotation, slot_of(ring, next_id)); /* relaxed: only a hint */
+        copy_and_fetch(copy_of(word, annotation, version), value, annotation->size,
+                       copy_of(next, annotation, LOAD(*next, relaxed) + 1));
+    } else {
+        copy_value(copy_of(word, annotation, version), value, annotation->size);
+    }
     FAULT_POINT("annotate");
-    STORE(*word, tagged(tag_of(ring, id), version), release); /* pairs with annotation_read */
+    STORE(*word, tagged(tag_of(ring, id), version), release); /* pairs with annotation_read_once */
+}
+
+void annotation_write(const Ring *ring, const Column *annotation, u64 id, const char *value) {
+    write_value(ring, annotation, id, value, 0);
+}
+
+/* A copy cannot begin until its row is checked and its version known. */
+static ALWAYS_INLINE void prefetch_write(const Ring *ring, const char *const *values, u64 id) {
+    u64 slot = slot_of(ring, id);
+    prefetch_bytes(row_at(ring, slot), ring->priority_offset);
+    for (int index = 0; index < ring->annotation_count; index++)
+        if (values[index]) prefetch(annotation_word(ring, &ring->annotations[index], slot));
 }
 
 static void write_some(Ring *ring, WriteBack *back, Effort *effort) {
@@ -26,13 +55,16 @@ static void write_some(Ring *ring, WriteBack *back, Effort *effort) {
         if (values[index]) kinds |= kind_of(ring, &ring->annotations[index]), size += ring->annotations[index].size;
     edits_begin(ring, kinds, back->ids + back->done, end - back->done);
     for (size_t at = back->done; at < end && !is_spent(effort, 0); at = ++back->done) {
+        if (at + ROWS_AHEAD < end) prefetch_write(ring, values, back->ids[at + ROWS_AHEAD]);
         effort->work += 1 + size / BYTES_A_UNIT;
         /* If the row goes after this check, the value keeps its tag, and the next row has no annotation. */
         Row *row = row_of(ring, back->ids[at]);
         if (!holds(row, back->ids[at]) || !is_step(ring, row)) continue;
         for (int index = 0; index < ring->annotation_count; index++) {
             const Column *annotation = &ring->annotations[index];
-            if (values[index]) annotation_write(ring, annotation, back->ids[at], values[index] + at * annotation->size);
+            if (values[index])
+                write_value(ring, annotation, back->ids[at], values[index] + at * annotation->size,
+                            at + 1 < end ? back->ids[at + 1] : 0);
         }
         back->applied++;
     }
@@ -51,14 +83,9 @@ Status annotations_write(Handle *handle, WriteBack *back, Effort *effort) {
 }
 
 Reading annotation_read(const Ring *ring, const Column *annotation, u64 id, char *value) {
-    Word *word = annotation_word(ring, annotation, slot_of(ring, id));
-    for (size_t tries = 0; tries < 2 || tries * (annotation->size + BYTES_A_UNIT) < MOST_BYTES_IN_VAIN; tries++) {
-        u64 seen = LOAD(*word, acquire); /* pairs with the store in annotation_write */
-        if (seen >> 32 != tag_of(ring, id)) return ABSENT;
-        if (!value) return PRESENT;
-        copy_value(value, copy_of(word, annotation, seen), annotation->size);
-        FENCE(acquire); /* pairs with the fence in annotation_write */
-        if (LOAD(*word, relaxed) == seen) return PRESENT;
-    }
-    return OUTRUN;
+    Reading reading = OUTRUN;
+    for (size_t tries = 0;
+         reading == OUTRUN && (tries < 2 || tries * (annotation->size + BYTES_A_UNIT) < MOST_BYTES_IN_VAIN); tries++)
+        reading = annotation_read_once(ring, annotation, id, value, annotation->size);
+    return reading;
 }

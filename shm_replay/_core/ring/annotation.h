@@ -20,6 +20,18 @@ static inline Word *annotation_word(const Ring *ring, const Column *annotation, 
     return (Word *)(ring->annotation_records + slot * ring->annotation_size + annotation->offset);
 }
 
+/* One try. The size is the annotation's, and may be a constant. */
+static ALWAYS_INLINE Reading annotation_read_once(const Ring *ring, const Column *annotation, u64 id, char *value,
+                                                  size_t size) {
+    Word *word = annotation_word(ring, annotation, slot_of(ring, id));
+    u64 seen = LOAD(*word, acquire); /* pairs with the store in write_value */
+    if (seen >> 32 != tag_of(ring, id)) return ABSENT;
+    if (!value) return PRESENT;
+    copy_value(value, (const char *)(word + 1) + seen % 2 * size, size);
+    FENCE(acquire); /* pairs with the fence in write_value */
+    return LOAD(*word, relaxed) == seen ? PRESENT : OUTRUN;
+}
+
 /* The present value of an annotation, or of a field that is not compressed. Only right if the row still holds. */
 static inline Reading value_read(const Ring *ring, const Column *column, const Row *row, u64 id, char *value) {
     Reading reading = column->annotation ? annotation_read(ring, column->annotation, id, value) : ABSENT;
