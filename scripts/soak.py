@@ -1,4 +1,4 @@
-"""Kill and stop samplers, learners and inspectors at random, and report any harm. See docs/guarantees.md.
+"""Kill and stop samplers, learners, editors and inspectors at random, and report any harm. See docs/guarantees.md.
 
 Run it with the Python that shm_replay is installed in: .venv/bin/python scripts/soak.py
 """
@@ -36,8 +36,8 @@ def show(report: Report, seconds: float) -> None:
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--kills", type=COUNT, default=1000, help="Kills of samplers and inspectors.")
 @click.option("--stops", type=COUNT, default=200, help="Stops of samplers and inspectors.")
-@click.option("--learner-kills", type=COUNT, default=1000, help="Kills of learners.")
-@click.option("--learner-stops", type=COUNT, default=100, help="Stops of learners.")
+@click.option("--learner-kills", type=COUNT, default=1000, help="Kills of learners and editors.")
+@click.option("--learner-stops", type=COUNT, default=100, help="Stops of learners and editors.")
 @click.option("--capacity", type=click.IntRange(64), default=1_000_000, help="Rows in the buffer.")
 @click.option("--width", type=click.IntRange(1), default=2, help="The int64 values in an observation.")
 @click.option("--episodic/--flat", default=True, help="Write episodes and draw n-step windows, or single rows.")

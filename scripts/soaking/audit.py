@@ -1,4 +1,4 @@
-"""Looking for lost rows and lost slots. This knows what users may not rely on: an id is a ticket, naming a slot."""
+"""Looking for lost rows and slots. This knows what users may not rely on: an id is a ticket, naming a slot."""
 
 from collections.abc import Iterator
 
@@ -31,9 +31,19 @@ class Auditor:
         missing = ids[~np.isin(ids, self.view.rows(ids=ids, fields="number").ids, kind="sort")]
         oldest = max(self.head() - self._capacity, 0)  # taken afterwards, as the samplers have gone on
         self.rows_sought += int((ids > oldest).sum())
-        lost = missing[missing > oldest]
+        lost = missing[(missing > oldest) & (missing != self._arena.doomed[missing % self._capacity])]
         self._arena.ledger[lost % self._capacity] = 0  # so that each counts once
         return len(lost)
+
+    def revived_rows(self) -> int:
+        """Rows whose removal returned, and that are stored."""
+        found = self.view.rows(ids=self._arena.removed[self._arena.removed > 0], fields="number").ids
+        self._arena.removed[found % self._capacity] = 0  # so that each counts once
+        return len(found)
+
+    def miscounted_rows(self) -> int:
+        """The error in len(). For when no worker is alive."""
+        return abs(len(self._arena.buffer) - self.view.rows(fields="number").size)
 
     def torn_rows(self) -> int:
         return count_wrong(self.view.rows())
@@ -48,9 +58,8 @@ class Auditor:
             yield numbers, ids
 
     def lost_slots(self) -> int:
-        """Slots that a lap passes over, and any error in len(). For when no other writer is at work."""
-        miscounted = abs(len(self._arena.buffer) - self.view.rows(fields="number").size)
+        """Slots that a lap passes over. For when no other writer is at work."""
         numbers, ids = map(np.concatenate, zip(*self.lap(), strict=True))
         tails = (selfchecking.step_of(numbers[:-1])[1] == 0) & self._arena.buffer.episodic
         skipped = np.diff(ids) - 1 - tails
-        return miscounted + int(skipped[ids[:-1] < ids[0] + self._capacity].sum())
+        return int(skipped[ids[:-1] < ids[0] + self._capacity].sum())

@@ -12,11 +12,11 @@ import numpy as np
 
 from shm_replay.shm.liveness import is_stopped
 from soaking.audit import Auditor
-from soaking.workers import CHECKED, ROUNDS, TORN, Arena, Job, Worker, inspector, learner, sampler
+from soaking.workers import CHECKED, RECENT_ROWS, ROUNDS, TORN, Arena, Job, Worker, editor, inspector, learner, sampler
 
-CREW = (sampler, sampler, learner, learner, inspector)
-RECENT_ROWS = 20_000  # sought after each fault; every FULL_AUDIT_EVERY faults, all rows are
-FULL_AUDIT_EVERY = 100
+CREW = (sampler, sampler, learner, learner, editor, inspector)
+LOCKING = (learner, editor)  # whose faults count as learners'
+FULL_AUDIT_EVERY = 50  # faults
 
 
 class Halt(Exception):
@@ -32,18 +32,22 @@ class Report:
     learner_stops: int = 0
     lock_takeovers: int = 0
     rows_added: int = 0
+    rows_removed: int = 0
     rows_checked: int = 0
     rows_sought: int = 0
     torn_rows: int = 0
     hangs: int = 0
     crashes: int = 0
     lost_rows: int = 0
+    revived_rows: int = 0
+    miscounted_rows: int = 0
     lost_slots: int = 0
     recoveries: list[float] = field(default_factory=list)
     halted: str = ""
 
     def is_clean(self, max_recovery: float) -> bool:
         harm = self.torn_rows or self.hangs or self.crashes or self.lost_rows or self.lost_slots
+        harm = harm or self.revived_rows or self.miscounted_rows
         return not (harm or self.halted) and max(self.recoveries, default=0) <= max_recovery
 
 
@@ -105,7 +109,7 @@ class Director:
         os.kill(victim.pid, signal.SIGSTOP)
         self._wait(lambda: is_stopped(victim.pid), "a worker to stop")
         # A stopped learner may hold the index lock, for which other learners rightly wait.
-        excused = [worker for worker in self.workers if worker is victim or worker.job is victim.job is learner]
+        excused = [worker for worker in self.workers if worker is victim or {worker.job, victim.job} <= {*LOCKING}]
         self._see_progress([worker for worker in self.workers if worker not in excused])
         time.sleep(self._random.uniform(0, 0.05))
         os.kill(victim.pid, signal.SIGCONT)
@@ -113,13 +117,22 @@ class Director:
 
     def strike(self, fault: str) -> None:
         """`fault` is the name of its count in the report."""
-        victim = self._choose([learner] if fault.startswith("learner") else [sampler, inspector])
+        victim = self._choose(LOCKING if fault.startswith("learner") else [sampler, inspector])
         head = self.auditor.head()
         (self._kill if fault.endswith("kills") else self._stop)(victim)
         setattr(self.report, fault, getattr(self.report, fault) + 1)
         self.report.lost_rows += self.auditor.lost_rows(head + RECENT_ROWS // 4, RECENT_ROWS)
 
-    def _seek_all_rows(self) -> None:
+    def _start_all(self) -> None:
+        for worker in self.workers:
+            self._start(worker)
+        self._see_recovery()
+
+    def _kill_all_and_audit(self) -> None:
+        for worker in self.workers:
+            worker.kill()
+        self.report.miscounted_rows += self.auditor.miscounted_rows()  # before anyone has cleared up
+        self.report.revived_rows += self.auditor.revived_rows()
         self.report.lost_rows += self.auditor.lost_rows(self.auditor.head(), self._arena.buffer.capacity)
 
     def run(self, faults: dict[str, int], seconds: float) -> Report:
@@ -129,15 +142,14 @@ class Director:
         try:
             for _ in self.auditor.lap():  # a full ring is the slowest to recover
                 continue
-            for worker in self.workers:
-                self._start(worker)
-            self._see_recovery()
+            self._start_all()
             for done, fault in enumerate(schedule):
                 if time.monotonic() > deadline:
                     raise Halt(f"out of time after {done} of {len(schedule)} faults")
                 self.strike(fault)
                 if (done + 1) % FULL_AUDIT_EVERY == 0:
-                    self._seek_all_rows()
+                    self._kill_all_and_audit()
+                    self._start_all()
         except Halt as halt:
             self.report.halted = str(halt)
         finally:
@@ -148,9 +160,10 @@ class Director:
     def _conclude(self) -> Report:
         report, stats = self.report, self.auditor.view.stats()
         counts = sum(worker.counts for worker in self.workers)
-        self._seek_all_rows()
+        self._kill_all_and_audit()
         report.torn_rows = int(counts[TORN]) + self.auditor.torn_rows()
         report.lost_slots = self.auditor.lost_slots()
         report.rows_checked, report.rows_sought = int(counts[CHECKED]), self.auditor.rows_sought
-        report.rows_added, report.lock_takeovers = stats["added"], stats["takeovers"]
+        report.rows_added, report.rows_removed = stats["added"], stats["removed"]
+        report.lock_takeovers = stats["takeovers"]
         return report

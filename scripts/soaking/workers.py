@@ -1,6 +1,7 @@
 """The processes that the soak kills and stops. Each loops for ever, and counts its rounds in shared memory."""
 
 import ctypes
+import itertools
 import mmap
 import os
 import signal
@@ -15,6 +16,8 @@ import shm_replay as sr
 from tests import selfchecking
 
 _PR_SET_PDEATHSIG = 1
+_VERSIONS = 16
+RECENT_ROWS = 20_000  # these are edited, and sought after each fault
 ROUNDS, CHECKED, TORN = range(3)
 
 
@@ -27,16 +30,23 @@ class Arena:
     buffer: sr.Buffer
     width: int
     ledger: NDArray[np.int64]  # by slot, the id of the latest add that returned
+    doomed: NDArray[np.int64]  # likewise, of the latest removal that began
+    removed: NDArray[np.int64]  # and of the latest that returned
 
     @classmethod
     def create(cls, manager: sr.Manager, capacity: int, width: int, episodic: bool) -> "Arena":
         fields, priority = selfchecking.fields(width, episodic=episodic), sr.Prioritized(alpha=1, epsilon=0)
+        fields |= {"note": sr.Field("int64", width, mutable=True), "is_edited": sr.Field("bool", mutable=True)}
         buffer = manager.create("soak", fields, capacity=capacity, priority=priority, episodic=episodic)
-        return cls(buffer, width, shared_zeros(capacity))
+        return cls(buffer, width, *(shared_zeros(capacity) for _ in range(3)))
 
     def rows(self, numbers: NDArray[np.int64]) -> dict[str, NDArray[np.generic]]:
         rows = selfchecking.rows(numbers, self.width, episodic=self.buffer.episodic)
+        rows |= {"note": self.notes(numbers, 0), "is_edited": np.zeros(len(numbers), bool)}
         return {**rows, "priority": selfchecking.priority_of(numbers).astype(np.float32)}
+
+    def notes(self, numbers: NDArray[np.int64], version: int) -> NDArray[np.int64]:
+        return np.repeat(numbers[:, None] * _VERSIONS + version % _VERSIONS, self.width, axis=1)
 
     def record(self, ids: int | NDArray[np.int64]) -> None:
         self.ledger[ids % len(self.ledger)] = ids
@@ -46,7 +56,10 @@ def count_wrong(batch: sr.Batch) -> int:
     if not batch.size:
         return 0
     torn = selfchecking.count_torn_windows(batch) if "discount" in batch else selfchecking.count_torn(batch)
-    return max(torn, int((batch.info["priority"] != selfchecking.priority_of(batch["number"])).sum()))
+    numbers, notes = batch["number"], batch["note"]
+    is_wrong = batch.info["priority"] != selfchecking.priority_of(numbers)
+    is_wrong |= (notes != notes[:, :1]).any(axis=1) | (notes[:, 0] // _VERSIONS != numbers)
+    return max(torn, int(is_wrong.sum()))
 
 
 # A job yields, after each round, how many rows it checked and how many of those were wrong.
@@ -70,11 +83,25 @@ def sampler(arena: Arena, serial: int) -> Iterator[tuple[int, int]]:
 
 def learner(arena: Arena, serial: int) -> Iterator[tuple[int, int]]:
     reader = arena.buffer.reader(selfchecking.WINDOW if arena.buffer.episodic else None, seed=serial)
-    while True:
-        batch = reader.sample(256)
+    for where in itertools.cycle([None, {"is_edited": False}]):
+        batch = reader.sample(256, where=where)
         priorities = selfchecking.priority_of(batch["number"])
         reader.update_priorities(batch.ids, priorities)
-        yield batch.size, max(count_wrong(batch), int((priorities == 0).sum()))
+        is_undrawable = (priorities == 0) | (batch["is_edited"] & bool(where))
+        yield batch.size, max(count_wrong(batch), int(is_undrawable.sum()))
+
+
+def editor(arena: Arena, serial: int) -> Iterator[tuple[int, int]]:
+    reader, capacity = arena.buffer.reader(uniform=True, newest=RECENT_ROWS, seed=serial), arena.buffer.capacity
+    for version in itertools.count(serial):
+        batch = reader.sample(256)
+        some, doomed = slice(max(min(capacity // 8, 256), 1)), batch.ids[-max(min(capacity // 32, 128), 1) :]
+        ids, notes = batch.ids[some], arena.notes(batch["number"][some], version)
+        reader.annotate(ids, note=notes, is_edited=np.ones(len(ids), bool))
+        np.maximum.at(arena.doomed, doomed % capacity, doomed)
+        arena.buffer.remove(doomed)
+        np.maximum.at(arena.removed, doomed % capacity, doomed)
+        yield batch.size, count_wrong(batch)
 
 
 def inspector(arena: Arena, serial: int) -> Iterator[tuple[int, int]]:

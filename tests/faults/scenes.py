@@ -55,6 +55,25 @@ def learn(sr, address, kind):
         yield "noted", rows.ids[:2], version
 
 
+def remove_rows(sr, address, kind):
+    buffer = sr.attach(address)
+    ids = sr.Inspector(address).rows(fields="number").ids[-160::50]  # some are in the tree, and some not yet
+    yield
+    yield "doomed", ids, None
+    for some in (ids[:1], ids[1:]):
+        buffer.remove(some, timeout=PATIENCE)
+        yield "removed", some, None
+
+
+def remove_endings(sr, address, kind):
+    """Their tails go too."""
+    buffer, ids = sr.attach(address), sr.Inspector(address).rows(last=2, where={"terminated": True}).ids
+    yield
+    yield "doomed", ids, None
+    buffer.remove(ids, where={"terminated": True}, timeout=PATIENCE)
+    yield "removed", ids, None
+
+
 def draw_windows(sr, address, kind):
     reader = sr.attach(address).reader(sr.Transitions(n_step=3, gamma=0.5, frame_stack=2), seed=0)
     yield
@@ -91,7 +110,7 @@ class Scene:
 
     @property
     def takes_the_lock(self):
-        return self.script in (learn, draw_windows, draw_in_vain, recover)
+        return self.script in (learn, remove_rows, remove_endings, draw_windows, draw_in_vain, recover)
 
 
 def after(kind, script, point, nth):
@@ -106,6 +125,9 @@ SCENES = {
     "episodes without next": Scene(EPISODES_WITHOUT_NEXT, write_episodes),
     "compressed episodes": Scene(COMPRESSED_EPISODES, write_episodes),
     "learning": Scene(PLAIN, learn, first_passes=2),
+    "removal": Scene(PLAIN, remove_rows, first_passes=2),
+    "removal of endings": Scene(COMPRESSED_EPISODES, remove_endings, first_passes=2),
+    "removal after one that was not counted": Scene(PLAIN, remove_rows, earlier_death=(remove_rows, ("uncount", 2))),
     "windows": Scene(EPISODES, draw_windows),
     "sieving": Scene(EPISODES, draw_in_vain),
     "inspecting": Scene(EPISODES, inspect),

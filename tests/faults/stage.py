@@ -73,7 +73,7 @@ class Stage:
         self.view = sr.Inspector(self.buffer.address)
         self._next_number = 0
         self._added, self._raised, self._noted = {}, set(), {}
-        self._untouchable = set()
+        self._untouchable, self._doomed, self._removed = set(), set(), set()
         self.write(rows - 100)
         self.reader.sample(1, timeout=PATIENCE)
         self.write(100)  # these are not in the tree yet
@@ -85,6 +85,8 @@ class Stage:
                 self._added.update(zip(ids.tolist(), values.tolist(), strict=True))
             elif what == "raised":
                 self._raised.update(ids.tolist())
+            elif what in ("doomed", "removed"):  # before a call of remove, and after
+                (self._doomed if what == "doomed" else self._removed).update(ids.tolist())
             else:
                 self._noted.update(dict.fromkeys(ids.tolist(), values))
 
@@ -108,10 +110,11 @@ class Stage:
             return self.kind.write(writer, 9 * selfchecking.WRITER_SPAN + np.arange(CAPACITY + 50))
 
     def check_rows(self):
+        """Nothing is torn, what was removed stays away, and what was written back stays, on its own row."""
         assert not [finding for finding in check_structure(self.view._viewed) if finding["level"] == "damage"]
-        """Nothing is torn, and what was written back stays, on its own row."""
         rows = self.view.rows()
         assert_whole(rows)
+        assert self._removed.isdisjoint(rows.ids.tolist())
         raised, noted = rows.info["priority"] == RAISED, rows["has_note"]
         assert raised[np.isin(rows.ids, list(self._raised))].all()
         assert not (raised | noted)[np.isin(rows.ids, list(self._untouchable))].any()
@@ -128,7 +131,7 @@ class Stage:
         added, span = list(self._added.items()), CAPACITY - 1  # less one, for a tail after the newest
         if self.kind.compressed:  # chunks are reused in the order of writing, which after a stop is not that of ids
             added, span = added[-CAPACITY // 4 :], CAPACITY // 4
-        due = {row_id: number for row_id, number in added if row_id > newest - span}
+        due = {row_id: number for row_id, number in added if row_id > newest - span and row_id not in self._doomed}
         assert self.view.rows(ids=list(due), fields=["number"])["number"].tolist() == list(due.values())
 
     def _draw(self, count):

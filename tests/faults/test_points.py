@@ -18,8 +18,13 @@ from tests.processes import PATIENCE, Children, eventually
 IN_CHECKPOINTS = {"save", "restore"}  # test_checkpoints.py asserts that it reaches these
 IN_SCHEMES = {"offer", "reserve", "take"}  # and test_schemes.py, these
 IN_BELLS = {"ring"}  # and test_bells.py, this
+IN_CLEARING = {"clear"}  # and test_clearing.py, this
 HOLDING_A_SLOT = {"claim", "copy", "count", "vacate", "chunk"}
-UNDER_THE_LOCK = {"takeover", "drain", "fold", "refresh", "draw", "priority", "update", "annotate"}
+REMOVING = {"remove", "uncount"}
+UNDER_THE_LOCK = {"takeover", "drain", "fold", "refresh", "draw", "priority", "update", "annotate", "edit", *REMOVING}
+MARKING_UNDER_THE_LOCK = [
+    scene for name, scene in SCENES.items() if name.startswith(("recovery of the lock", "removal"))
+]
 
 
 @contextlib.contextmanager
@@ -49,7 +54,7 @@ def test_every_point_in_the_sources_is_in_some_scene():
     sources = "".join(path.read_text() for path in CORE.rglob("*.[ch]"))
     declared = set(re.findall(r'FAULT_POINT\("([^"]*)"\)', sources))
     covered = {point for scene in SCENES.values() for point in passes_in(scene)}
-    assert declared == covered | IN_CHECKPOINTS | IN_SCHEMES | IN_BELLS
+    assert declared == covered | IN_CHECKPOINTS | IN_SCHEMES | IN_BELLS | IN_CLEARING
 
 
 def test_the_shipped_core_has_no_fault_points():
@@ -62,7 +67,7 @@ def test_kill(scene):
     for place in places(passes_in(scene), scene.first_passes):
         with struck(scene, "kill", place) as (stage, _, _):
             stage.check_all()
-        if place[0] in HOLDING_A_SLOT:
+        if place[0] in HOLDING_A_SLOT | REMOVING:
             with struck(scene, "kill", place) as (stage, _, _):
                 stage.check_slots()  # a writer gets to what the victim held before anyone has cleared up
                 stage.check_all(lapped=True)
@@ -82,7 +87,7 @@ def check_other_learners(stage, victim, holds_the_lock):
 def test_stop(scene):
     for place in places(passes_in(scene), scene.first_passes):
         holds_the_lock = scene.takes_the_lock and place[0] in UNDER_THE_LOCK
-        holds_the_lock |= scene is SCENES["recovery of the lock"] and place[0] == "mark"
+        holds_the_lock |= scene in MARKING_UNDER_THE_LOCK and place[0] == "mark"
         for lapped in (True, False) if place[1] == 1 or MORE_PASSES else (True,):
             with struck(scene, "stop", place) as (stage, children, victim), named("lapped", lapped):
                 if lapped:

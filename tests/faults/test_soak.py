@@ -15,7 +15,7 @@ from tests.faults.victim import Victim
 from tests.processes import PATIENCE
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-HARM = ("torn_rows", "hangs", "crashes", "lost_rows", "lost_slots")
+HARM = ("torn_rows", "hangs", "crashes", "lost_rows", "revived_rows", "miscounted_rows", "lost_slots")
 
 
 def soak(options):
@@ -28,7 +28,7 @@ def test_a_short_soak(options):
     done = soak(f"--kills=8 --learner-kills=8 --stops=2 --learner-stops=2 {options}")
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"^learner kills +8$", done.stdout, re.MULTILINE)
-    assert not re.search(r"^rows checked +0$", done.stdout, re.MULTILINE)
+    assert not re.search(r"^rows (checked|removed) +0$", done.stdout, re.MULTILINE)
 
 
 def test_a_soak_that_runs_out_of_time_fails():
@@ -55,14 +55,15 @@ def run_with(director, mischief):
     return harm
 
 
-def test_it_notices_torn_rows(director):
+@pytest.mark.parametrize("wrong", [("reward",), ("note", slice(None), 0)], ids=["field", "mutable field"])
+def test_it_notices_torn_rows(director, wrong):
     from soaking.workers import TORN
 
     def write_wrong_rows():
         rows = director._arena.rows(np.arange(selfchecking.PERIOD))
-        rows["reward"] += 1
+        rows[wrong[0]][wrong[1:]] += 1
         with director._arena.buffer.writer() as writer:
-            checkers = director.workers[2:]  # the learners and the inspector
+            checkers = director.workers[2:]  # all but the samplers
             director._wait(lambda: writer.extend(**rows).size and all(w.counts[TORN] for w in checkers), "a tear")
 
     assert run_with(director, write_wrong_rows) == {"torn_rows"}
@@ -103,6 +104,28 @@ def test_it_notices_a_lost_row(director, children):
     assert run_with(director, claim_a_row_that_was_never_stored) == {"lost_rows"}
 
 
+def test_it_notices_a_removed_row_that_is_stored(director):
+    def claim_a_removal_that_never_was():
+        for worker in director.workers:
+            worker.kill()
+        row_id = director.auditor.head() - 1
+        director._arena.removed[row_id % 512] = row_id
+
+    assert run_with(director, claim_a_removal_that_never_was) == {"revived_rows"}
+
+
+def test_it_notices_a_wrong_length(director, children):
+    def leave_a_row_counted_but_unpublished():
+        for worker in director.workers:
+            worker.kill()
+        list(director.auditor.lap())
+        director._arena.buffer.clear()
+        director._arena.ledger[:] = 0
+        Victim(children, "stop", ("count", 1), add_a_row, director._arena)
+
+    assert "miscounted_rows" in run_with(director, leave_a_row_counted_but_unpublished)
+
+
 def test_it_notices_a_lost_slot(director, children):
     def hold_a_slot_for_ever():
         for worker in director.workers:
@@ -110,7 +133,7 @@ def test_it_notices_a_lost_slot(director, children):
         list(director.auditor.lap())
         Victim(children, "stop", ("claim", 1), add_a_row, director._arena)
 
-    assert run_with(director, hold_a_slot_for_ever) == {"lost_slots"}
+    assert run_with(director, hold_a_slot_for_ever) - {"miscounted_rows"} == {"lost_slots"}
 
 
 def test_it_fails_a_slow_recovery(director):

@@ -40,25 +40,28 @@ proctype editor(byte me; byte slot; byte last) {
 }
 
 proctype reader() {
-    byte hidden, heard, first, at, stop, due;
+    byte concealed, heard, first, at, stop, due;
 end:
     do
     :: d_step { due = passes; first = heard; heard = (KEEPS(HEARS_AGAIN) -> done : begun) } /* sieve_begin_pass */
         if
         :: latest > first ->
-            d_step { stop = begun; at = (stop - first > ROOM -> stop : first); hidden = (stop - first > ROOM -> 0 : hidden) }
+            d_step {
+                stop = begun; at = (stop - first > ROOM -> stop : first);
+                concealed = (stop - first > ROOM -> 0 : concealed)
+            }
             do
-            :: d_step { at < stop -> hidden = hidden & ~(1 << entries[at % ROOM]); at++ }
+            :: d_step { at < stop -> concealed = concealed & ~(1 << entries[at % ROOM]); at++ }
             :: at == stop -> break
             od;
-            hidden = (begun - first > ROOM && KEEPS(OVERRUN) -> 0 : hidden)
+            concealed = (begun - first > ROOM && KEEPS(OVERRUN) -> 0 : concealed)
         :: else
         fi;
         d_step {
-            PROMISE(no_row_hidden, !(hidden & due));
+            PROMISE(no_row_hidden, !(concealed & due));
             heard = (KEEPS(DONE_FIRST) -> heard : done); due = 0; first = 0; at = 0; stop = 0
         }
-        hidden = hidden | 7 & ~passes /* sieve_reject */
+        concealed = concealed | 7 & ~passes /* sieve_reject */
     od
 }
 

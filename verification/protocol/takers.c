@@ -44,8 +44,10 @@ static size_t mark(Actor *actor, Handle *handle, const Batch *batch, size_t coun
     size_t got = 0;
     for (size_t at = 0; at < count; at++) {
         bool is_won = status == OK && !contested && steps[at];
+        /* Another taker, who needs no lock for that, may just have passed over a window that a removal has broken. */
+        bool may_be_broken = actor->scenario->has_removers && handle->ring->episodic;
         bool is_all_or_none = is_won || status != OK || contested || !handle->ring->back_pressure;
-        CHECK(is_all_or_none);
+        CHECK(is_all_or_none || may_be_broken);
         if (is_won) won[got++] = batch->ids[at];
         if (is_won && gives_back) continue; /* writers may evict it first, so it stays in our hands */
         if (is_won) for_each_step(batch, at, ledger_deliver);

@@ -1,0 +1,88 @@
+"""Kills and stops in clear, and in the edits that other readers must hear of."""
+
+import numpy as np
+import pytest
+
+import shm_replay as sr
+from tests import selfchecking
+from tests.faults.victim import Victim, named, places, trace
+from tests.processes import PATIENCE, Children
+from tests.rows import EXACT
+
+KINDS = {
+    "plain": {},
+    "prioritized": {"priority": EXACT, "min_size": 5},
+    "reservoir": {"eviction": "reservoir"},
+    "back-pressure": {"back_pressure": "steps"},
+}
+CAPACITY = 20
+
+
+def numbers_of(buffer):
+    rows = sr.Inspector(buffer.address).rows()
+    assert (selfchecking.count_torn(rows) if rows.size else 0, rows.size) == (0, len(buffer))
+    return sorted(rows["number"].tolist())
+
+
+def filled(manager, settings):
+    buffer = manager.create("b", selfchecking.fields(3), capacity=CAPACITY, **settings)
+    writer = buffer.writer(timeout=0)
+    writer.extend(selfchecking.rows(np.arange(CAPACITY), 3))
+    return buffer, writer
+
+
+def clear(sr, address):
+    buffer = sr.attach(address)
+    yield
+    buffer.clear(timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("how", ["kill", "stop"])
+@pytest.mark.parametrize("settings", KINDS.values(), ids=KINDS)
+def test_a_clear_that_was_struck_can_be_finished(how, settings):
+    with sr.Manager() as manager, Children() as children:
+        passes = trace(children, clear, filled(manager, settings)[0].address)
+    assert {"edit", "remove", "uncount", "clear"} <= set(passes)
+    for place in places(passes, 2):
+        with named(how, *place), sr.Manager() as manager, Children() as children:
+            buffer, writer = filled(manager, settings)
+            victim = Victim(children, how, place, clear, buffer.address)
+            left = numbers_of(buffer)
+            assert left == list(range(CAPACITY - len(left), CAPACITY))
+            if how == "stop" and place[0] != "unlock":
+                with pytest.raises(sr.Timeout, match=f"process {victim.pid} holds and is stopped"):
+                    buffer.clear(timeout=0)
+            if how == "stop":
+                victim.finish()
+            else:
+                buffer.clear(timeout=PATIENCE)
+            assert (numbers_of(buffer), buffer.full) == ([], False)
+            writer.extend(selfchecking.rows(100 + np.arange(CAPACITY), 3))
+            assert (numbers_of(buffer), buffer.full) == (list(range(100, 100 + CAPACITY)), True)
+            assert set(buffer.reader(seed=0).sample(2000, timeout=PATIENCE)["number"]) == set(numbers_of(buffer))
+
+
+def rewrite(sr, address, ids):
+    reader = sr.attach(address).reader()
+    yield
+    reader.annotate(ids, kind=np.ones(len(ids), int), timeout=PATIENCE)
+
+
+@pytest.mark.parametrize(("place", "written"), [(("edit", 1), 0), (("annotate", 1), 0), (("annotate", 3), 2)])
+@pytest.mark.parametrize("how", ["kill", "stop"])
+def test_readers_that_had_rejected_a_row_hear_that_a_struck_learner_rewrote_it(manager, children, how, place, written):
+    buffer = manager.create("b", {"kind": sr.Field("int64", mutable=True)}, capacity=5000)
+    first, *others = buffer.writer().extend(kind=[1] + [0] * 4999).tolist()
+    reader, chosen = buffer.reader(seed=0, where={"kind": 1}), others[::2000]
+
+    def drawn():
+        return sorted(set(reader.sample(500, timeout=0).ids.tolist()))
+
+    assert drawn() == drawn() == reader.take(9, at_least=0).ids.tolist() == [first]
+    victim = Victim(children, how, place, rewrite, buffer.address, chosen)
+    assert drawn() == drawn() == [first, *chosen[:written]]
+    if how == "stop":
+        victim.finish()
+        written = len(chosen)
+    assert drawn() == [first, *chosen[:written]]
+    assert reader.take(9, at_least=0, timeout=PATIENCE).ids.tolist() == chosen[:written]
