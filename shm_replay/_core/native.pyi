@@ -111,7 +111,7 @@ def finish_restoring(
     streams: int,
     highest: list[float],
     counts: list[int],
-    offers: tuple[int, int],  # since the last clear, and before it
+    offers: tuple[int, bool],  # and whether they count from a clear
     seed: int,
     removed: tuple[int, int],  # in all, and since the last clear
     /,

@@ -11,7 +11,7 @@ from shm_replay.replay import options
 from shm_replay.replay.batch_ids import ids_in
 from shm_replay.replay.read.episodes import steps_of_episodes
 from shm_replay.replay.read.filters import Where, filter_for, terms_of
-from shm_replay.replay.read.listing import Ids, id_pieces, read_in_pieces
+from shm_replay.replay.read.listing import NO_IDS, Ids, id_pieces, read_in_pieces
 from shm_replay.replay.read.pipeline import header_pipeline
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import conform_ids
@@ -62,16 +62,22 @@ def _go_on(store: Store, status: int, error_number: int, waiter: Waiter) -> None
         raise store.failure(status, error_number)
 
 
+def _remove_ids(store: Store, ids: Ids, passing: native.Filter | None, waiter: Waiter) -> int:
+    status, total = native.AGAIN, 0
+    while status != native.OK:
+        status, error_number, done, removed = native.remove(store.ring, ids, passing)
+        ids, total = ids[done:], total + removed
+        _go_on(store, status, error_number, waiter)
+    return total
+
+
 def remove(store: Store, ids: Any, where: Where | None, episodes: bool, timeout: float | None) -> int:
-    choice, waiter, total = Choice(store, ids, where, episodes), _waiter(store, "remove", timeout), 0
+    choice, waiter = Choice(store, ids, where, episodes), _waiter(store, "remove", timeout)
     if store.ring.is_closed():
         raise store.failure(native.CLOSED, 0)
-    for left in choice.pieces():
-        while len(left):
-            status, error_number, done, removed = native.remove(store.ring, left, choice.last_test)
-            left, total = left[done:], total + removed
-            _go_on(store, status, error_number, waiter)
-    return total
+    if episodes:  # this clears up after dead writers, whose last steps may not be linked yet
+        _remove_ids(store, NO_IDS, None, waiter)
+    return sum(_remove_ids(store, piece, choice.last_test, waiter) for piece in choice.pieces() if len(piece))
 
 
 def clear(store: Store, timeout: float | None) -> None:

@@ -1,6 +1,7 @@
 /* The log of edits, and a reader that hides the rows which fail its filter (edits.c, sieve.c).
  *
- * Editors 2 and 3 make the rows of three slots pass, one after another, and may die. The log has room for two entries.
+ * Editors 2 and 3 make the rows of three slots pass, one after another, and may die.
+ * A reaper may then end what was begun. The log has room for two entries.
  * The reader makes pass after pass, and in each it may test and hide any rows. */
 #define CAPACITY 3
 #include "common.inc"
@@ -9,7 +10,8 @@ mtype = {
     LOG_FIRST,       /* no_row_hidden: edits_begin comes before the edit */
     HEARS_AGAIN,     /* no_row_hidden: edits_since goes on from `done`, and not from `begun` */
     DONE_FIRST,      /* no_row_hidden: edits_since reads `done` before it looks for news */
-    OVERRUN          /* no_row_hidden: edits_since reads `begun` again after the entries */
+    OVERRUN,         /* no_row_hidden: edits_since reads `begun` again after the entries */
+    OWNER_AGAIN      /* no_row_hidden: edits_end_for_the_dead reads the owner again after `begun` */
 };
 bit no_row_hidden = 1;
 
@@ -28,6 +30,7 @@ proctype editor(byte me; byte slot; byte last) {
     {
         do
         :: d_step { slot <= last && !alive[lock_owner] -> lock_owner = me }
+            done = begun; /* after a takeover; otherwise it changes nothing */
             if
             :: KEEPS(LOG_FIRST) -> log_slot(); passes = passes | 1 << slot
             :: !KEEPS(LOG_FIRST) -> passes = passes | 1 << slot; log_slot()
@@ -37,6 +40,18 @@ proctype editor(byte me; byte slot; byte last) {
         :: d_step { slot > last -> alive[me] = 0 }
         od
     } unless { d_step { !alive[me] -> first = 0; slot = 0; last = 0 } }
+}
+
+proctype reaper() {
+    byte seen, owner, last;
+    seen = done;
+end:
+    d_step { lock_owner && !alive[lock_owner] -> owner = lock_owner }
+    last = begun;
+    if
+    :: lock_owner == owner || !KEEPS(OWNER_AGAIN) -> d_step { done = (done == seen -> last : done); seen = 0; last = 0 }
+    :: else
+    fi
 }
 
 proctype reader() {
@@ -66,6 +81,6 @@ end:
 }
 
 init {
-    atomic { alive[2] = 1; alive[3] = 1; run editor(2, 0, 0); run editor(3, 1, 2); run reader() }
+    atomic { alive[2] = 1; alive[3] = 1; run editor(2, 0, 0); run editor(3, 1, 2); run reader(); run reaper() }
     kill_any(12, 2)
 }

@@ -52,10 +52,9 @@ static size_t mark(Actor *actor, Handle *handle, const Batch *batch, size_t coun
         if (is_won && gives_back) continue; /* writers may evict it first, so it stays in our hands */
         if (is_won) for_each_step(batch, at, ledger_deliver);
         /* Between our copy and our mark, another may have had it and given it back, less steps that were evicted
-         * meanwhile. Those stay on its count, and are not on ours. Or one may have been removed. */
+         * meanwhile. Those stay on its count, and are not on ours. */
         u64 copied = batch->plan.is_ragged ? batch->lengths[at] : 1;
-        bool may_lose_steps = actor->scenario->gives_back || actor->scenario->has_removers;
-        if (is_won) CHECK(may_lose_steps ? steps[at] <= copied : steps[at] == copied);
+        if (is_won) CHECK(actor->scenario->gives_back ? steps[at] <= copied : steps[at] == copied);
         for_each_step(batch, at, ledger_release);
     }
     if (gives_back) give_back(actor, handle, &batch->plan, won, got);

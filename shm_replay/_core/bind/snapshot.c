@@ -30,7 +30,7 @@ static PyObject *ring_state(PyObject *Py_UNUSED(module), PyObject *args) {
     for (int tree = 0; highest && tree < ring->tree_count; tree++)
         PyList_SetItem(highest, tree, PyFloat_FromDouble(default_priority(ring, tree)));
     unsigned long long head = LOAD(control->head, relaxed), span = ring_span(ring, head);
-    unsigned long long before = LOAD(control->offers_before, relaxed), offers = LOAD(control->offers, relaxed) - before;
+    unsigned long long offers = LOAD(control->offers, relaxed) & ~AFTER_CLEAR;
     unsigned long long seed = LOAD(control->seed, relaxed), removed = steps_removed(ring);
     unsigned long long vacated = removed - MIN(removed, LOAD(control->removed_before, relaxed));
     return Py_BuildValue("{sKsKsKsKsNsIsIsNsKsK}", "offers", offers, "seed", seed, "head", head, "span", span,
@@ -103,19 +103,18 @@ static PyObject *restore_one_block(PyObject *Py_UNUSED(module), PyObject *args) 
 
 static PyObject *finish_restoring(PyObject *Py_UNUSED(module), PyObject *args) {
     RingObject *object;
-    int wrapped;
+    int wrapped, is_refilling;
     unsigned writers, streams;
-    unsigned long long offers, offers_before, seed, removed, vacated;
+    unsigned long long offers, seed, removed, vacated;
     PyObject *highest, *counts;
     Handle handle;
-    if (!PyArg_ParseTuple(args, "O!pIIO!O!(KK)K(KK)", ring_type, &object, &wrapped, &writers, &streams, &PyList_Type,
-                          &highest, &PyList_Type, &counts, &offers, &offers_before, &seed, &removed, &vacated) ||
+    if (!PyArg_ParseTuple(args, "O!pIIO!O!(Kp)K(KK)", ring_type, &object, &wrapped, &writers, &streams, &PyList_Type,
+                          &highest, &PyList_Type, &counts, &offers, &is_refilling, &seed, &removed, &vacated) ||
         !open_seat(&handle, object))
         return NULL;
     Ring *ring = &object->ring;
     if (wrapped) record_wrap(ring, 1);
-    STORE(ring->control->offers, offers_before + offers, relaxed);
-    STORE(ring->control->offers_before, offers_before, relaxed);
+    STORE(ring->control->offers, offers | (is_refilling ? AFTER_CLEAR : 0), relaxed);
     STORE(ring->control->removed, removed, relaxed);
     STORE(ring->control->removed_before, removed - vacated, relaxed);
     STORE(handle.seat->steps, LOAD(handle.seat->steps, relaxed) + removed, relaxed); /* see ring/slot.h */

@@ -1,6 +1,7 @@
 #include "index/lock.h"
 
 #include "index/dirty.h"
+#include "ring/edits.h"
 
 /* A nap is short, because the post that would end it is lost if the releaser is killed. */
 enum { SPINS = 1500, NAPS = 25, NAP_MICROSECONDS = 2000, MICROSECONDS_TO_WAKE = 200 };
@@ -33,6 +34,7 @@ Status lock_acquire(Handle *handle, const Effort *effort) {
                 count(handle, TAKEOVERS, 1);
                 control->rebuilds++;
                 dirty_mark(ring, 0, ring->capacity);
+                edits_end(ring);
             }
             return OK;
         }

@@ -34,7 +34,7 @@ typedef struct {
     const Ring *ring;
 } Hearer;
 
-/* Relaxed: a removed row keeps its links, and if the slot has been used again the episode is going anyway. */
+/* Relaxed: a removed row keeps its links. For a slot that has been used again, see distrust_outlines. */
 static void forget_episode_in(void *context, u64 slot) {
     const Hearer *hearer = context;
     u64 episode = LOAD(links_of(row_at(hearer->ring, slot))->episode, relaxed);

@@ -31,14 +31,6 @@ static inline u64 reach_of(const Ring *ring, u64 newest, u64 head) {
     return newest ? MIN(newest, ring_span(ring, head)) : ring_span(ring, head);
 }
 
-/* Whether a row came under this ticket or a later one. A loaded row's id lies far below the ticket that it counts as.
- */
-static inline bool came_since(const Ring *ring, u64 id, u64 ticket) {
-    if (id >= ticket) return true;
-    u64 first_ticket = LOAD(ring->control->first_ticket, relaxed); /* it never changes */
-    return id < first_ticket && latest_ticket(ring, id, first_ticket) >= ticket;
-}
-
 /* All zeros is a closed one. */
 typedef struct {
     const Ring *ring;

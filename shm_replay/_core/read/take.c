@@ -3,6 +3,7 @@
 #include "index/lock.h"
 #include "ring/edits.h"
 #include "ring/pace.h"
+#include "ring/removals.h"
 #include "ring/tickets.h"
 #include "write/room.h"
 
@@ -21,7 +22,7 @@ static bool set_mark(const Ring *ring, u64 id, bool taken) {
 typedef enum { LOOK, MARK, UNMARK } Deed;
 
 /* Goes along a window's own steps after the anchor. Returns how many it has with the anchor, or 0 if it finds one taken
- * when it only looks. */
+ * or removed when it only looks. */
 static inline u64 visit_own_steps(const Ring *ring, const Window *window, u64 id, Deed deed) {
     u64 steps = 1, most = window->stride == FIRST_STEP_ONLY ? UINT64_MAX : MIN(window->after, window->stride);
     for (LinkValues links; steps < most && read_links(row_of(ring, id), id, &links); steps++) {
@@ -30,7 +31,9 @@ static inline u64 visit_own_steps(const Ring *ring, const Window *window, u64 id
         if (deed != LOOK) set_mark(ring, id, deed == MARK);
         if (deed == LOOK && is_taken(row_of(ring, id)) && still_holds(row_of(ring, id), id)) return 0;
     }
-    return steps;
+    if (deed != LOOK || most == 1) return steps;
+    u64 stamp = LOAD(row_of(ring, id)->stamp, relaxed); /* the lock orders marks and removals */
+    return is_removed(stamp) && last_id_in(stamp) == id ? 0 : steps;
 }
 
 static void count_taken(Handle *handle, u64 steps) {
@@ -92,7 +95,7 @@ typedef struct {
     Handle *handle;
     Finding *finding;
     IdMap early; /* episodes with a window that is, so that their later ones need no walk, and do not overtake it */
-    IdMap never; /* for some episodes, the last of a stretch of steps that were found to have no window */
+    IdMap never; /* for some episodes, twice the last of a stretch of steps without a window, plus 1 if they count */
     u64 settled;
     Walker walker;
 } Search;
@@ -114,14 +117,17 @@ static Verdict judge_window(Search *search, Row *row, u64 id, bool is_in_order) 
     if (!read_links(row, id, &links) || !is_on_stride(links.step, window->stride)) return NEVER;
     if (idmap_get(tips, links.episode)) return NEVER; /* reopen_finished will come back to it */
     if (idmap_get(&search->early, links.episode)) return EARLY;
-    if (is_in_order && id <= idmap_get(&search->never, links.episode)) return pass_over(search->handle, id, 1);
+    u64 never = idmap_get(&search->never, links.episode);
+    if (is_in_order && id <= never / 2) return pass_over(search->handle, id, never % 2);
     const Walk *walk = walk_alone(&search->walker, window, id);
     if (walk->verdict == EARLY && idmap_get(tips, links.episode)) return NEVER;
     if (walk->verdict != COMPLETE && walk->verdict != NEVER) return idmap_put(&search->early, links.episode, 1), EARLY;
     if (walk->verdict == COMPLETE && visit_own_steps(search->handle->ring, window, id, LOOK)) return COMPLETE;
+    const Ring *ring = search->handle->ring;
+    bool counts = !(walk->is_broken && may_have_holes(ring)); /* what a removal costs is not missed */
     if (walk->verdict == NEVER && walk->alike_to > id && is_in_order)
-        idmap_put(&search->never, links.episode, walk->alike_to);
-    return pass_over(search->handle, id, search->handle->ring->back_pressure == FOR_EPISODES ? walk->count : 1);
+        idmap_put(&search->never, links.episode, 2 * walk->alike_to + counts);
+    return pass_over(search->handle, id, counts * (ring->back_pressure == FOR_EPISODES ? walk->count : 1));
 }
 
 /* Adds the slot's window to those found if it can be taken. True if the ticket needs another look later. */
@@ -178,19 +184,22 @@ static bool follow_episode(const Ring *ring, u64 *tip) {
     return false;
 }
 
-/* Puts the anchors of the episodes that have ended among the pending tickets. */
-static bool reopen_finished(const Ring *ring, Taker *taker, const Window *window) {
+/* Puts the anchors of the episodes that have ended among the pending tickets, as far back as their links lead. */
+static bool reopen_finished(const Ring *ring, Taker *taker, const Window *window, bool *met_a_hole) {
     IdMap *tips = &taker->tips;
     size_t finished = 0;
     for (IdEntry *entry = tips->entries; tips->count && entry < tips->entries + tips->room; entry++) {
         if (!entry->id || follow_episode(ring, &entry->value)) continue;
         LinkValues links;
+        bool has_reached_start = false;
         for (u64 id = entry->value; read_links(row_of(ring, id), id, &links) && links.episode == entry->id;) {
+            has_reached_start = id == entry->id;
             if (id < taker->next && is_on_stride(links.step, window->stride) &&
                 !APPEND(taker->pending, latest_ticket(ring, id, taker->next)))
                 return false;
             id = links.previous < id ? links.previous : 0;
         }
+        *met_a_hole |= !has_reached_start && may_have_holes(ring);
         entry->value = 0;
         finished++;
     }
@@ -253,9 +262,11 @@ static bool begin_search(Handle *handle, Taker *taker, Finding *finding) {
     finding->found = 0;
     if (finding->filter && !reopen_edited(handle->ring, taker, finding->filter)) return false;
     u64 oldest_open = oldest_episode_in(&taker->tips);
-    if (!reopen_finished(handle->ring, taker, &finding->plan->window)) return false;
+    bool met_a_hole = false;
+    if (!reopen_finished(handle->ring, taker, &finding->plan->window, &met_a_hole)) return false;
     /* The way back from a tip may have been broken, before that call or during it. */
-    if (!edits_since(handle->ring, &taker->removals_heard, REMOVALS, NULL, NULL)) go_back_to(taker, oldest_open);
+    if (!edits_since(handle->ring, &taker->removals_heard, REMOVALS, NULL, NULL) || met_a_hole)
+        go_back_to(taker, oldest_open);
     return true;
 }
 

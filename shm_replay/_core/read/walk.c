@@ -1,6 +1,7 @@
 #include "read/walk.h"
 
 #include "ring/removals.h"
+#include "ring/tickets.h"
 
 /* So many hops in a group cost less than making an outline. */
 enum { SHORT_WAY = 64 };
@@ -51,7 +52,8 @@ static bool fail_ahead(Walk *walk, const Window *window, Verdict verdict) {
 
 static inline bool visit(Walker *walker, Walk *walk, Row *row, u64 id) {
     LinkValues links;
-    if (!read_links(row, id, &links)) return walk->count ? fail(walk, NEVER) : (walk->verdict = LOST, false);
+    if (!read_links(row, id, &links))
+        return walk->is_broken = true, walk->count ? fail(walk, NEVER) : (walk->verdict = LOST, false);
     if (walk->count == walk->room && !grow(walker, walk)) return fail(walk, LOST);
     walk->stops[walk->count++] = (Stop){row, id, links.next, links.step};
     walk->previous = links.previous;
@@ -293,6 +295,7 @@ static inline void begin(Walker *walker, Walk *walk, const Window *window, Row *
     walk->alike_before = 0;
     walk->anchor_id = id;
     walk->outline = NULL;
+    walk->is_broken = false;
     walk->may_skip = window->is_outlined;
     if (!walker->ring->episodic) {
         walk->stops[0] = (Stop){.row = row, .id = id};
@@ -315,6 +318,17 @@ static void check_annotations(const Ring *ring, const Window *window, Walk *walk
             walk->verdict = UNWRITTEN, walk->sought = index;
 }
 
+/* The log of edits names slots. If a row has outlived its lap, a later step of its episode may have been edited and
+ * then evicted, and its slot told nothing of that. */
+static void distrust_outlines(Walker *walker, const Window *window, size_t count) {
+    const Ring *ring = walker->ring;
+    FENCE(acquire); /* pairs with slot_take: the head is no older than a slot that outlines_tidy looked at */
+    u64 head = LOAD(ring->control->head, relaxed), oldest = head - MIN(head, ring->capacity);
+    for (Walk *walk = walker->walks; walk < walker->walks + count; walk++)
+        if (walk->verdict == COMPLETE)
+            walk->may_skip = came_since(ring, window->from_start ? walk->episode : walk->anchor_id, oldest);
+}
+
 void walk_together(Walker *walker, const Window *window, Row *const *rows, const u64 *ids, size_t count) {
     for (Walk *walk; walker->prepared < count; walker->prepared++) {
         walk = &walker->walks[walker->prepared];
@@ -329,6 +343,7 @@ void walk_together(Walker *walker, const Window *window, Row *const *rows, const
         begin(walker, &walker->walks[at], window, rows[at], ids[at]);
     }
     if (!ring->episodic) return;
+    if (window->is_outlined && LOAD(ring->control->edits.begun, relaxed)) distrust_outlines(walker, window, count);
     if (looks_back) hop_together(walker, window, count, choose_earlier);
     step_together(walker, window, count);
     hop_together(walker, window, count, choose_later);

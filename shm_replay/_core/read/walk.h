@@ -34,6 +34,7 @@ typedef struct {
     u64 alike_from, alike_to;
     u64 alike_before; /* so do this many steps before the first, as far as its episode has them */
     bool tip_is_last;
+    bool is_broken; /* it met a row that is gone */
     bool may_skip;
     u64 version; /* of its anchor, when that passed a filter */
 

@@ -1,6 +1,7 @@
 #include "recover/reap.h"
 
 #include "index/dirty.h"
+#include "ring/edits.h"
 #include "ring/slot.h"
 #include "ring/stream.h"
 #include "ring/tickets.h"
@@ -77,6 +78,7 @@ bool reap_the_dead(Ring *ring, Effort *effort) {
             handle_close(heir);
         else
             presence_drop(&ring->presence, heir->number);
+    if (count) edits_end_for_the_dead(ring);
     if (count) rouse_learners(ring->control), bell_ring(&ring->control->bells[USES]);
     return is_done;
 }

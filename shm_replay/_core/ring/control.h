@@ -13,6 +13,8 @@ typedef struct {
     _Atomic u32 entries[LOGGED_EDITS];
 } EditLog;
 
+#define AFTER_CLEAR ((u64)1 << 63) /* in Control.offers, which then counts from there */
+
 typedef struct {
     alignas(128) Word head;   /* the next ticket */
     Word offers, last_winner; /* see write/reservoir.c */
@@ -30,7 +32,7 @@ typedef struct {
     _Atomic u32 closed, seats_used;
     Word cleared_at;                          /* the head when the ring was last cleared, or 1 */
     Word evicted_id;                          /* the ring has wrapped if this is not below that */
-    Word removed_before, offers_before;       /* what `removed` and `offers` were then, ... */
+    Word removed_before;                      /* what `removed` was then, ... */
     Word held_from;                           /* ... and the least `held_in` since */
     Word highest_loaded, strays, most_strays; /* see count_strays in recover/snapshot.c */
     alignas(128) Word serials;

@@ -1,5 +1,7 @@
 #include "ring/edits.h"
 
+#include "ring/handle.h"
+
 /* An entry is a slot, or this flag with any slot of an aligned stretch. */
 #define WHOLE_STRETCH ((u32)1 << 31)
 enum { STRETCH = 64 };
@@ -24,8 +26,8 @@ void edits_begin(Ring *ring, u32 kinds, const u64 *ids, size_t count) {
     EditLog *log = &ring->control->edits;
     u32 entries[LOGGED_EDITS + 1];
     size_t made = ids ? make_entries(ring, ids, count, entries) : LOGGED_EDITS + 1;
-    u64 first = LOAD(log->begun, relaxed); /* the lock orders editors */
-    STORE(log->begun, first + made, relaxed);
+    u64 first = LOAD(log->begun, relaxed);    /* the lock orders editors */
+    STORE(log->begun, first + made, release); /* pairs with edits_end_for_the_dead */
     FENCE(release); /* pairs with the fence in edits_since: who sees an entry overwritten sees that it was */
     for (size_t at = 0; made <= LOGGED_EDITS && at < made; at++)
         STORE(log->entries[(first + at) % LOGGED_EDITS], entries[at], relaxed);
@@ -38,6 +40,14 @@ void edits_end(Ring *ring) {
     EditLog *log = &ring->control->edits;
     STORE(log->done, LOAD(log->begun, relaxed), release); /* pairs with edits_since */
     rouse_learners(ring->control);
+}
+
+void edits_end_for_the_dead(Ring *ring) {
+    EditLog *log = &ring->control->edits;
+    u64 done = LOAD(log->done, relaxed), owner = atomic_load(&ring->control->lock_owner); /* pairs with take_from */
+    if (done == LOAD(log->begun, relaxed) || !owner || is_alive(ring, owner)) return;
+    u64 begun = LOAD(log->begun, acquire); /* pairs with edits_begin: if it is a later owner's, we see that owner */
+    if (LOAD(ring->control->lock_owner, relaxed) == owner) SWAP_IF(log->done, done, begun);
 }
 
 static bool has_news(EditLog *log, u64 heard, u32 kinds) {

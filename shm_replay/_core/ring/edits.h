@@ -17,6 +17,8 @@ static inline u32 kind_of(const Ring *ring, const Column *annotation) {
 void edits_begin(Ring *ring, u32 kinds, const u64 *ids, size_t count);
 /* Also wakes the learners, for whom a row may now do. */
 void edits_end(Ring *ring);
+/* Needs no lock, which nobody may ever want again. */
+void edits_end_for_the_dead(Ring *ring);
 
 /* Roughly how many slots edits_since would name. Relaxed: it is only an estimate. */
 u64 edits_unheard(const Ring *ring, u64 heard, u32 kinds);

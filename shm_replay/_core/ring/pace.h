@@ -21,10 +21,9 @@ static inline void pace_count_used(Ring *ring, u64 rows) {
     if (is_paced(ring)) atomic_fetch_add_explicit(&ring->control->paced_used, rows, memory_order_relaxed);
 }
 
+/* Gives the lead of a new ring, in one store. Calls under way rely on the steps added never falling. */
 static inline void pace_restart(Ring *ring) {
-    STORE(ring->control->asked_for, 0, relaxed);
-    STORE(ring->control->paced_added, 0, relaxed);
-    STORE(ring->control->paced_used, 0, relaxed);
+    STORE(ring->control->paced_used, (u64)MIN((double)pace_added(ring) * ring->samples_per_insert, 0x1p62), relaxed);
 }
 
 /* OK, TOO_EARLY or TOO_LARGE. */

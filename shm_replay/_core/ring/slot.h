@@ -48,7 +48,10 @@ static inline bool may_replace(const Ring *ring, u64 stamp, u64 ticket) {
 
 /* These are relaxed: a hint that only a clear turns off. Reading first keeps the cache line shared. */
 static inline bool has_wrapped(const Ring *ring) {
-    return LOAD(ring->control->evicted_id, relaxed) >= LOAD(ring->control->cleared_at, relaxed);
+    if (LOAD(ring->control->evicted_id, relaxed) < LOAD(ring->control->cleared_at, relaxed)) return false;
+    /* A row that was offered before a clear can land after it, and is evicted as the reservoir fills again. */
+    u64 offers = ring->reservoir ? LOAD(ring->control->offers, relaxed) : 0;
+    return !(offers & AFTER_CLEAR) || offers - AFTER_CLEAR >= ring->capacity;
 }
 
 /* The room of the row `id` was needed for another. */

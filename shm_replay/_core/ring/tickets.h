@@ -42,3 +42,10 @@ static inline u64 stamp_under(const Ring *ring, u64 ticket, u64 *settled, bool *
 static inline u64 latest_ticket(const Ring *ring, u64 id, u64 head) {
     return head - 1 - slot_of(ring, head - 1 - slot_of(ring, id));
 }
+
+/* Whether a row came under this ticket or a later one. A loaded row's id is far below the ticket it counts as. */
+static inline bool came_since(const Ring *ring, u64 id, u64 ticket) {
+    if (id >= ticket) return true;
+    u64 first_ticket = LOAD(ring->control->first_ticket, relaxed); /* it never changes */
+    return id < first_ticket && latest_ticket(ring, id, first_ticket) >= ticket;
+}

@@ -104,7 +104,7 @@ static void begin_clearing(Ring *ring, Clearing *clearing) {
     clearing->settled = tickets_settled(ring);
     clearing->head = atomic_load(&control->head); /* pairs with next_ticket, as in tickets_settled */
     clearing->ticket = clearing->head - ring_span(ring, clearing->head);
-    STORE(control->offers_before, LOAD(control->offers, relaxed), relaxed);
+    if (LOAD(control->offers, relaxed)) STORE(control->offers, AFTER_CLEAR, relaxed);
 }
 
 Status clear_ring(Handle *handle, Clearing *clearing, Effort *effort) {

@@ -20,10 +20,10 @@ u64 reservoir_claim(Handle *handle, bool *counted) {
     Control *control = ring->control;
     /* Relaxed: offers and laps only have to be unique, and the seed and the origin never change. */
     u64 offer = atomic_fetch_add_explicit(&control->offers, 1, memory_order_relaxed);
-    u64 origin = LOAD(control->origin, relaxed), id = origin + offer, before = LOAD(control->offers_before, relaxed);
+    u64 origin = LOAD(control->origin, relaxed), id = origin + offer;
     /* After a clear, the slots are filled in turn again. But their first ids are used up. */
-    bool is_after_clear = before && offer >= before;
-    if (is_after_clear) offer -= before;
+    bool is_after_clear = offer & AFTER_CLEAR;
+    offer &= ~AFTER_CLEAR;
     FAULT_POINT("offer");
     raise_head(control, origin + (is_after_clear ? ring->capacity : MIN(offer + 1, ring->capacity)));
     if (offer >= ring->capacity || is_after_clear) {

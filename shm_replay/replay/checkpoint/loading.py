@@ -158,7 +158,7 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
     span = past[1]
     offers = max(saved.offers, span) if span == store.spec.capacity else span
     # One that was being filled again after a clear goes on with that. See write/reservoir.c in the core.
-    is_refilling = store.spec.eviction == "reservoir" and saved.removed and not resizer and saved.offers < span
+    is_refilling = store.spec.eviction == "reservoir" and saved.removed > 0 and not resizer and saved.offers < span
     counts = [saved.counts.get(name, 0) for name in native.COUNTERS]
     native.finish_restoring(
         ring,
@@ -167,7 +167,7 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
         saved.streams,
         saved.highest,
         counts,
-        (saved.offers, capacity) if is_refilling else (offers, 0),
+        (saved.offers, True) if is_refilling else (offers, False),
         saved.seed,
         (saved.removed, 0 if resizer else saved.vacated),
     )

@@ -52,10 +52,10 @@ def tickets_in_use(store: Store) -> tuple[int, int]:
         # A byte budget empties the oldest slots, so the steps usually lie just behind the head. Their count tells.
         reach = 2 * store.ring.steps() + 256
         while 2 * reach < span:
-            found, oldest = 0, head
+            found, oldest, removed = 0, head, store.ring.steps_removed()
             for ids in steps_between(store, head - reach, head):
                 found, oldest = found + len(ids), int(ids.min(initial=oldest))
-            stored = store.ring.steps()
+            stored = store.ring.steps() + store.ring.steps_removed() - removed  # some that were found may have gone
             if found + store.ring.extent()[0] - head >= stored:
                 return max(head - reach, oldest), head
             reach *= 4
