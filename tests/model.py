@@ -244,11 +244,19 @@ class Model:
         return step.episode.steps[{"future": step.index, "final": -1, "episode": 0}[window.hindsight.strategy] :]
 
     def relabelled(self, step, window, goal):
-        """The sums of rewards that change when hindsight gives a step this goal."""
+        """What changes when hindsight gives a step this goal, besides the goal."""
         assert goal in [each.next_obs for each in self._goal_steps(step, window)]
-        later = step.episode.steps[step.index :]
+        later, ends, changes = step.episode.steps[step.index :], window.hindsight.terminated, {}
+        if ends:
+            later = later[: next((k + 1 for k, each in enumerate(later) if ends(each.next_obs, goal)), None)]
+            run = later[: window.n_step]
+            is_over, last = ends(run[-1].next_obs, goal), self._fields(run[-1], window)
+            changes = {"terminated": is_over, "truncated": last["truncated"], "next_obs": last["next_obs"]}
+            changes["discount"] = 0 if is_over else window.gamma ** len(run)
+            changes |= {"next_action": 0} if window.next_action and is_over else {}
         terms = [window.hindsight.reward(each.next_obs, goal) * window.gamma**k for k, each in enumerate(later)]
-        return {"reward": sum(terms[: window.n_step])} | ({"reward_to_go": sum(terms)} if window.to_go else {})
+        changes["reward"] = sum(terms[: window.n_step])
+        return changes | ({"reward_to_go": sum(terms)} if window.to_go else {})
 
     def _around(self, step, before, after, crosses):
         earlier, later = self._run(step, before, -1, crosses), self._run(step, after, 1, crosses)

@@ -90,7 +90,7 @@ class _ReservoirCursor:
         self._gone += len(ids) - batch.size
         stored = self._stored_before(self._floor)
         if self._room and self._store.ring.steps_removed():  # a clear moves the head past slots that were never filled
-            stored = min(stored, self._kept() - self._kept_before)
+            stored = min(stored, self._kept() - self._kept_before - len(self._seen))
         self.missed = max(self.missed, stored - self._settled + self._gone)
         self.has_more = bool(len(self._queue)) or self._floor != self._head
         return batch

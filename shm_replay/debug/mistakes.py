@@ -165,11 +165,12 @@ def _sameness(values: _Values, *, has_episodes: bool) -> Iterator[Finding]:
 class _Lowest:
     """Weights are relative to the least positive mass, so a few rows far below the rest shrink all the others'."""
 
-    def __init__(self) -> None:
-        self._ids, self._masses, self._zeros = NO_IDS, np.empty(0), 0
+    def __init__(self, epsilon: float) -> None:
+        self._ids, self._masses, self._epsilon = NO_IDS, np.empty(0), epsilon
+        self._zeros = 0  # rows whose mass is mostly epsilon's
 
     def add(self, batch: Batch, mass: Array) -> None:
-        self._zeros += int(np.count_nonzero((mass > 0) & (batch.info["priority"] == 0)))
+        self._zeros += int(np.count_nonzero((mass > 0) & (batch.info["priority"] <= self._epsilon)))
         is_low = (mass > 0) & (mass < (self._masses[-1] if len(self._masses) > _MOST_TINY else np.inf))
         ids, both = np.append(self._ids, batch.ids[is_low]), np.append(self._masses, mass[is_low])
         kept = np.argsort(both, kind="stable")[: _MOST_TINY + 1]
@@ -194,7 +195,7 @@ def check_priorities(store: Store) -> Iterator[Finding]:
     trees = store.spec.trees
     for place, (name, tree) in enumerate(trees.items()):
         ids, top, total, rows = NO_IDS, np.empty(0), 0.0, 0
-        lowest = _Lowest()
+        lowest = _Lowest(tree.epsilon)
         for batch in batches(store, (), place):
             mass = masses(batch, tree)
             lowest.add(batch, mass)

@@ -95,6 +95,9 @@ class Combination:
     writers: list
     learners: list
     restarts: bool  # halfway, from a checkpoint
+    is_mutable: bool  # the reward is
+    removes: bool
+    where: dict | None  # every reader's
 
     @property
     def prefetches(self):
@@ -150,7 +153,15 @@ class Chooser:
         learners = self.learners(window)
         restarts = self.chance(0.3) and learners[0].verb != "prefetch"
         annotated = self.chance(0.4)
-        return Combination(self.layout, self.episodic, has_next, annotated, self.buffers, writers, learners, restarts)
+        basics = self.layout, self.episodic, has_next, annotated, self.buffers, writers, learners, restarts
+        # A prefetcher's batch could be from before an edit.
+        may_edit, is_plain = learners[0].verb != "prefetch", self.layout in ("plain", "nested")
+        # Rows that the filter leaves are removed under back-pressure, which would break nearly every window.
+        may_filter = is_plain and not (self.episodic and any(each.back_pressure for each in self.buffers))
+        move = "move/0" if self.layout == "nested" else "move"
+        where = self.one({move: (1, None)}, {move: (0, 2), "reward": (-3, None)}) if may_filter else None
+        edits = may_edit and is_plain and self.chance(0.3), may_edit and self.chance(0.35)
+        return Combination(*basics, *edits, where if may_edit and self.chance(0.3) else None)
 
     def window(self):
         if self.layout == "recurrent" or self.chance(0.15 if self.episodic else 0.95):
@@ -163,12 +174,15 @@ class Chooser:
             options |= {"n_step": self.one(1, 2, 3), **self.some(0.2, next_action=True, episode_first=True)}
             if self.layout == "nested" and self.chance(0.7):
                 options["hindsight"] = {"strategy": self.one("future", "final", "episode"), "share": self.one(0.5, 1)}
+                options["hindsight"] |= self.some(0.4, terminated=True)
         elif name == "Sequences":
             length = self.one(2, 3)
             options |= {"length": length, **self.some(0.35, stride=self.one(2, length), burn_in=1, full=True)}
             options |= self.some(0.4, cross_episodes=True, time_major=True, first_only=("action",))
+            options |= self.some(0.3, step_ids=True, next_action=True)
         elif name == "Episodes":
             options |= self.some(0.35, concatenate=True, include_cut=True, time_major=True, first_only=("action",))
+            options |= self.some(0.3, step_ids=True, next_action=True)
         else:
             options |= {"distance": self.one(1, 2), "side": self.one("both", "before", "after")}
         return name, options
@@ -216,6 +230,7 @@ class Chooser:
         if self.layout == "joint" and not window and self.chance(0.7):
             return Drawing("lockstep", {}, buffer=index)
         options = self.some(0.2, uniform=True, replace=False, normalize="batch", include_newest=True)
+        options |= self.some(0.15, newest=self.buffers[index].capacity - self.one(0, 3, 6))
         if self.layout == "recurrent":
             options.pop("include_newest", None)
             return Drawing("recurrent", options | self.some(0.5, contiguous=True), buffer=index)

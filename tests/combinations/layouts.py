@@ -19,7 +19,8 @@ def fields_of(combination, compressed):
     if combination.layout == "recurrent":
         return recurrent_fields({"team": {"agents": 2, "obs": 1, "continuous": 1}}, steps=RECURRENT_STEPS)
     obs = sr.Field("int64", next=combination.has_next, pad=PAD, compress="lz4" if compressed else None)
-    fields = {"obs": obs, "action": sr.Field("int64"), "reward": sr.Field("float32"), "move": sr.Field("uint8")}
+    reward = sr.Field("float32", mutable=combination.is_mutable)
+    fields = {"obs": obs, "action": sr.Field("int64"), "reward": reward, "move": sr.Field("uint8")}
     if combination.layout == "nested":
         fields["obs"] = {"achieved_goal": obs, "desired_goal": sr.Field("int64", next=combination.has_next, pad=PAD)}
         fields["move"] = sr.Field("uint8"), sr.Field("float64", 2)
@@ -62,7 +63,7 @@ def has_time_axis(name, window):
 
 
 def pad_of(name):
-    return PAD if name.startswith(("obs", "next_obs")) else -1 if name in ("episode", "step") else 0
+    return PAD if name.startswith(("obs", "next_obs")) else -1 if name in ("episode", "step", "step_ids") else 0
 
 
 def stacked(rows, window, least_steps):

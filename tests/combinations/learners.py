@@ -88,6 +88,7 @@ class Learner:
         twin = self.top.twin
         if batch is None or batch.size < self.plan.size:
             left = [step for step in twin.stored if not step.is_taken and twin.model.window(step, self.window)]
+            left = [step for step in left if twin.model.matches(step, self.run.combination.where)]
             assert len(left) < at_least if batch is None else not left, "take has left complete windows"
         if batch is not None:
             assert at_least <= batch.size <= self.plan.size
@@ -111,6 +112,23 @@ class Learner:
                 step.note = step.obs + turn / 4
             notes = np.reshape([row.step.obs + turn / 4 for row in rows], batch.ids.shape)
             assert self.source.annotate(batch, note=notes) == len(landed)
+        if combination.is_mutable and self.rng.random() < 0.5:
+            self._rewrite_rewards(batch, rows, turn)
+
+    def _rewrite_rewards(self, batch, rows, turn):
+        """Of every step, if the batch has their ids and no helper has joined it to another."""
+        ids, twins = np.asarray(batch.ids), np.reshape([row.twin for row in rows], batch.ids.shape)
+        if "step_ids" in batch and ids.ndim == 1:
+            ids = np.asarray(batch["step_ids"])
+            twins = twins.repeat(np.asarray(batch["lengths"])) if "lengths" in batch else twins
+            twins = np.broadcast_to(twins if ids.ndim == 1 or self.window.time_major else twins[:, None], ids.shape)
+        rewards, landed = np.zeros(ids.shape), 0
+        for place in zip(*np.nonzero(ids != -1), strict=True):
+            step = twins[place].model.steps[ids[place]]
+            rewards[place] = (step.obs + turn) % 9 - 4
+            if twins[place].model.holds(step):
+                step.reward, landed = rewards[place], landed + 1
+        assert self.source.annotate(batch, reward=rewards) == landed
 
     def read_everything(self):
         """Through each of its readers, by all ids that there have ever been."""

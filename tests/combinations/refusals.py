@@ -82,6 +82,10 @@ TABLE = {
         "compression": Refusal("cannot have compression", a_buffer(lambda _, b: b.reservoir and b.budget_rows)),
         "back-pressure": Refusal("cannot have back_pressure", a_buffer(lambda _, b: b.reservoir and b.back_pressure)),
         "taking": Refusal("no order to be taken in", lambda c: any(b.reservoir for _, b in c.takers())),
+        "`newest`": Refusal(
+            "Leave newest= out",
+            lambda c: any("newest" in leaf.options and c.buffers[leaf.buffer].reservoir for _, leaf in c.readers()),
+        ),
     },
     "Back-pressure": {
         "compression": Refusal("taken or not", a_buffer(lambda _, b: b.back_pressure and b.budget_rows)),

@@ -9,6 +9,7 @@ import random
 import time
 
 import shm_replay as sr
+from tests.combinations.editors import Editor
 from tests.combinations.learners import Learner
 from tests.combinations.samplers import SAMPLERS
 from tests.combinations.sources import make_window
@@ -28,6 +29,7 @@ class Run:
         self.manager, self.combination, self.rng = manager, combination, random.Random(seed)
         self.numbers = itertools.count(1)
         self.twins, self.samplers, self.learners = [], [], []
+        self.editor = Editor(self)
 
     def set_up(self):
         """Up to each one's first call."""
@@ -62,6 +64,8 @@ class Run:
                 self.insist(self.rng.choice(own))
                 if self.rng.random() < self.rng.choice([0.1, 0.6]):
                     self.rng.choice(self.learners + self.samplers).attempt()
+                if self.combination.removes and self.rng.random() < 0.12:
+                    self.editor.edit()
                 if self.rng.random() < 0.03:
                     self.rng.choice(self.learners).read_everything()
         for learner in self.learners * 3:
@@ -77,6 +81,7 @@ class Run:
         for rounds in itertools.count():
             if party.attempt():
                 return
+            self.editor.release_writers()
             # Ever further, since a Mixture that times out has used up samples of a rate limit.
             calls = range(1 + min(rounds // 4, 32))
             for each in helpful:
@@ -105,19 +110,22 @@ class Run:
         for index, twin in enumerate(self.twins):
             window = make_window(windows.get(index))
             if index in windows:
-                with twin.buffer.reader(window) as reader:
+                with twin.buffer.reader(window, where=self.combination.where) as reader:
                     ids = reader.take(twin.settings.capacity, at_least=0).ids.tolist()
                 assert ids == twin.follow_takes(window, *twin.counted("taken"))
-                assert not twin.model.take(window), "take has left complete windows"
+                assert not twin.model.take(window, where=self.combination.where), "take has left complete windows"
             missed = twin.inspector.stats()["missed"]
-            untaken = [step for step in twin.model.steps.values() if not step.is_taken]
+            untaken = [step for step in twin.model.steps.values() if not (step.is_taken or step.is_removed)]
             if not twin.settings.back_pressure:
                 assert missed == twin.evicted_untaken or twin.settings.reservoir
                 continue
-            assert not any(twin.model.window(step, window, ever=True) for step in untaken), (
+            matching = [step for step in untaken if twin.model.matches(step, self.combination.where)]
+            assert not any(twin.model.window(step, window, ever=True) for step in matching), (
                 "back-pressure has lost steps"
             )
-            if twin.settings.back_pressure == "episodes":
+            if twin.has_removed:  # the steps whose windows that broke are passed over, and not counted
+                assert missed <= sum(not step.is_taken for step in twin.model.steps.values())
+            elif twin.settings.back_pressure == "episodes":
                 ended = [step for step in untaken if step.episode.end]
                 assert sum(step in step.episode.steps for step in ended) <= missed <= len(ended)
             else:

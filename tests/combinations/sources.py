@@ -25,12 +25,17 @@ def goal_reward(achieved, goal):
     return (achieved - goal) % 5
 
 
+def goal_ends(achieved, goal):
+    return (achieved - goal) % 3 == 0
+
+
 def make_window(described):
     if not described:
         return None
     name, options = described
     if "hindsight" in options:
-        options = options | {"hindsight": sr.Hindsight(goal_reward, **options["hindsight"])}
+        own = options["hindsight"] | ({"terminated": goal_ends} if "terminated" in options["hindsight"] else {})
+        options = options | {"hindsight": sr.Hindsight(goal_reward, **own)}
     return getattr(sr, name)(**options)
 
 
@@ -57,12 +62,13 @@ class Leaf:
     def __init__(self, run, plan, window):
         self.twin, self.window, self.options = run.twins[plan.buffer], window, plan.options
         self.combination, buffer, seed = run.combination, self.twin.buffer, run.rng.randrange(2**32)
+        self.where = run.combination.where
         if plan.kind == "lockstep":
             self.source = Lockstep(buffer, AGENTS, seed=seed)
         elif plan.kind == "recurrent":
             self.source = RecurrentReader(buffer, seed=seed, threads=1 + seed % 2, **plan.options)
         else:
-            self.source = buffer.reader(window, seed=seed, threads=1 + seed % 2, **plan.options)
+            self.source = buffer.reader(window, seed=seed, threads=1 + seed % 2, where=self.where, **plan.options)
         self.leaves = [self]
         self.is_episode_first = getattr(window, "episode_first", False)
         self.is_prioritized = self.twin.settings.priority and not ("uniform" in self.options or self.is_episode_first)
@@ -83,14 +89,17 @@ class Leaf:
         if not batch["relabelled"][place]:
             return {"relabelled": False}
         goal = int(np.ravel(leaves(batch)["obs/desired_goal"][place])[0])
+        changes = as_declared(self.twin.model.relabelled(step, self.window, goal), self.combination)
         desired = {
             name: np.full(np.shape(values[name]), goal) for name in ("obs/desired_goal", "next_obs/desired_goal")
         }
-        return {"relabelled": True} | desired | self.twin.model.relabelled(step, self.window, goal)
+        return {"relabelled": True} | changes | desired
 
     def assert_share_is_relabelled(self, batch):
         if hindsight := getattr(self.window, "hindsight", None):
-            assert is_rounded(int(batch["relabelled"].sum()), hindsight.share * batch.size)
+            count, mean = int(batch["relabelled"].sum()), hindsight.share * batch.size
+            may_be_fewer = hindsight.terminated and self.window.next_action
+            assert count <= math.ceil(mean) if may_be_fewer else is_rounded(count, mean)
 
     def taken(self, batch):
         assert (np.asarray(batch.weights) == 1).all()
@@ -103,9 +112,17 @@ class Leaf:
 
         return self.rows(batch, once, is_taken=True)
 
+    def _is_new_enough(self, step):
+        """Under back-pressure, the slots that writers go round count too, and the model does not know those."""
+        return self.twin.settings.back_pressure or step.row >= self.twin.model.rows - self.options.get(
+            "newest", math.inf
+        )
+
     def can_draw(self, step):
+        if not self.twin.model.matches(step, self.where) or not self._is_new_enough(step):
+            return False
         if self.is_episode_first:
-            return step.episode.end and step.episode.steps and self.twin.model.holds(step.episode.steps[0])
+            return self.twin.model.is_whole(step.episode, self.window) and self._is_new_enough(step.episode.steps[0])
         return not self.is_prioritized or self.twin.has_mass(step)
 
     def drawable(self):
@@ -122,7 +139,7 @@ class Leaf:
         if "replace" in self.options:
             assert len({row.step for row in rows}) == len(rows)
         if rows and not is_late:
-            assert twin.has_min_size or (twin.settings.back_pressure and twin.has_held_a_writer)
+            assert twin.has_had_min_size or (twin.settings.back_pressure and twin.has_held_a_writer)
             assert all(self.can_draw(row.step) for row in rows)
             if "include_newest" in self.options and twin.knows_its_newest:
                 assert rows[-1].step is next(self.drawable())
@@ -139,6 +156,8 @@ class Leaf:
     def may_wait(self, size):
         twin, limit = self.twin, self.twin.settings.rate_limit
         if (limit and twin.lead - size < -limit[1]) or not twin.has_min_size:
+            return True
+        if twin.settings.back_pressure and "newest" in self.options:
             return True
         # Under back-pressure, a row can outlive the later ones that its window needs.
         sure = [step for step in self.drawable() if not (twin.settings.back_pressure and step.is_taken)]

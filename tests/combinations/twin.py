@@ -40,14 +40,13 @@ class Twin:
         self.counts = dict.fromkeys(["added", "sampled", "taken"], 0)
         self.stored, self.evicted_untaken = [], 0
         self.given = set()  # the ids whose priority is not inherited
-        self.handed_on = (
-            set()
-        )  # and, in a flat buffer, those that inherited it within a lap of its becoming the default
+        self.handed_on = set()  # and, in a flat buffer, those that inherited it in its first lap as the default
         self.default_at_most, self.last_default, self.default_since = 1.0, None, {}
         self.in_hand = {}  # by id, the values of rows that are taken but not yet delivered, as a mix-in's can be
         self.knows_its_newest = not settings.back_pressure  # not if rows lie out of order
         self.forgiven = 0  # of the rate limit's lead, by a load
-        self.has_held_a_writer = self.has_starved_a_learner = False
+        self.has_held_a_writer = self.has_starved_a_learner = self.has_removed = self.had_min_size = False
+        self.added_before = self.rows_before = self.steps_before = 0  # the last clear
 
     def _attach(self, buffer):
         self.buffer, self.inspector = pickle.loads(pickle.dumps(buffer)), sr.Inspector(buffer.address)
@@ -104,7 +103,26 @@ class Twin:
         self.stored = [step for step in self.stored + new if self.model.holds(step)]
         if self.settings.reservoir:
             self.stored.sort(key=lambda step: step.id)
-            assert len(self.stored) == min(self.counts["added"], self.settings.capacity)
+            filled = min(self.counts["added"] - self.added_before, self.settings.capacity)
+            assert len(self.stored) <= filled if self.has_removed else len(self.stored) == filled
+
+    # Removing
+
+    def follow_removal(self):
+        self.had_min_size = self.has_had_min_size
+        self.has_removed |= not all(map(self.model.holds, self.stored))
+        self.stored = list(filter(self.model.holds, self.stored))
+        self.store([])
+
+    def follow_clear(self):
+        self.model.clear()
+        self.follow_removal()
+        self.added_before, self.rows_before = self.counts["added"], self.model.rows
+        self.steps_before = len(self.model.steps)
+        self.had_min_size = self.has_held_a_writer = False
+        self.default_at_most, self.last_default, self.default_since = 1.0, None, {}
+        if self.settings.rate_limit:
+            self.forgiven += self.lead + self.settings.min_size * self.settings.rate_limit[0]
 
     # Priorities
 
@@ -149,8 +167,15 @@ class Twin:
 
     @property
     def has_min_size(self):
-        has_wrapped = self.model.rows >= self.settings.capacity or len(self.stored) < len(self.model.steps)
+        steps = list(self.model.steps.values())[self.steps_before :]
+        has_wrapped = self.model.rows - self.rows_before >= self.settings.capacity
+        has_wrapped |= not all(self.model.holds(step) or step.is_removed for step in steps)
         return has_wrapped or len(self.stored) >= self.settings.min_size
+
+    @property
+    def has_had_min_size(self):
+        """A reader that has seen it reached does not look again."""
+        return self.had_min_size or self.has_min_size
 
     def follow_takes(self, window, steps):
         """After a call that has taken so many steps. Returns the ids that it should have taken."""
@@ -158,7 +183,7 @@ class Twin:
         is_in_order = not (self.settings.back_pressure and self.combination.episodic)
         ids, among = [], self.stored if is_in_order or not steps else self._marked()
         while steps > 0:
-            taken = self.model.take(window, among)
+            taken = self.model.take(window, among, self.combination.where)
             assert taken, "more was taken than was there"
             step, self.in_hand[step.id], count = taken
             ids.append(step.id)

@@ -76,6 +76,19 @@ def test_a_few_rows_with_most_of_the_mass(manager):
     assert f"2 of 400 rows; the likeliest has id {ids[50]}" in finding["message"]
 
 
+@pytest.mark.parametrize("tiny", [0, 1e-9])
+def test_a_few_tiny_priorities_that_crush_the_weights(manager, tiny):
+    priorities = np.linspace(0.001, 2, 400)
+    assert not kinds(filled(manager, name="tapering", priority=priorities)[0])
+    priorities[[5, 50]] = tiny
+    buffer, ids = filled(manager, priority=priorities)
+    (finding,) = sr.Inspector(buffer).check(watch=0)
+    assert finding["kind"] == "tiny_priorities"
+    assert "of 2 of 400 rows" in finding["message"]
+    buffer.remove(ids[[5, 50]])
+    assert not kinds(buffer)
+
+
 def test_priorities_that_are_never_updated(manager):
     buffer, _ = filled(manager)
     reader = buffer.reader()

@@ -77,6 +77,7 @@ def use_everything(context):
         routing.add({"a": {"x": 1}, "b": {"x": 2}})
     writer = buffer.writer()
     assert writer.update_priorities(writer.add(x=3), 7) == 1
+    assert buffer.remove(writer.add(x=99)) == 1
     while len(buffer) < 3:
         time.sleep(0.01)
     try:

@@ -151,6 +151,19 @@ def test_expert_fill(manager, mode):
     assert (episodes["mask"].sum(axis=1) == episodes["obs/at"][:, 0, 0]).all()
 
 
+@pytest.mark.parametrize("capacity", range(40, 46))
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+def test_a_fill_can_drop_its_unfinished_episodes(manager, mode, capacity):
+    env = Copying(Counter()) if mode is None else SyncVectorEnv([lambda: Copying(Counter())] * 2, autoreset_mode=mode)
+    buffer, action = manager.create("b", fields(env), capacity=capacity, episodic=True), np.ones(2, int) if mode else 1
+    steps = fill(env, buffer, lambda obs: action, seed=0, progress=False, drop_last=True)
+    rows, stats = assert_true_steps(buffer), sr.Inspector(buffer).stats()
+    assert (steps, rows.size) == (stats["added"] - stats["removed"], len(buffer))
+    for episode in set(rows.info["episode"]):
+        length, time = rows["obs/at"][rows.info["episode"] == episode][-1]
+        assert time == length - 1
+
+
 class Listing(Counter):
     def step(self, action):
         obs, reward, terminated, truncated, info = super().step(action)

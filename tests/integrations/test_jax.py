@@ -8,11 +8,12 @@ import pytest
 import shm_replay as sr
 from shm_replay import recipes
 from tests.recipes import episodes
+from tests.rows import STEP, play
 
 FIELDS = {"x": sr.Field("int32"), "obs": {"pixels": sr.Field("uint8", (64, 64)), "pair": (sr.Field("float32"),) * 2}}
 
 
-def _use_with_jax(_, buffer, recurrent):
+def _use_with_jax(_, buffer, recurrent, episodic):
     reader = buffer.reader(seed=0)
     reader.sample(1)  # JAX may come after the first batch
     import jax
@@ -71,6 +72,12 @@ def _use_with_jax(_, buffer, recurrent):
     stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), reader.sample(4), jax.device_put(reader.sample(4)))
     assert jax.vmap(errors)(stacked).shape == (2, 4)
 
+    reader = episodic.reader(sr.Sequences(4, step_ids=True), seed=0)
+    batch = reader.sample(32)
+    assert set(jax.device_put(batch)) == set(batch) - {"step_ids"}
+    assert reader.annotate(batch, seen=jax.jit(lambda batch: batch["obs"] + 1)(batch)) == batch["mask"].sum()
+    assert reader.read(reader.ids()[:1])["seen"].tolist() == [[1, 2, 3, 0]]
+
 
 def test_batches_pass_to_jax_as_they_are(manager, children):
     buffer = manager.create("b", FIELDS, capacity=100, priority=sr.Prioritized())
@@ -78,4 +85,6 @@ def test_batches_pass_to_jax_as_they_are(manager, children):
     buffer.writer().extend(x=x, obs={"pixels": np.broadcast_to(x[:, None, None], (50, 64, 64)), "pair": (x, 2 * x)})
     recurrent = episodes.create(manager)
     recipes.RecurrentWriter(recurrent).extend(episodes.episodes([3]))
-    children.start(_use_with_jax, buffer, recurrent, method="spawn").result()
+    episodic = manager.create("e", STEP, capacity=9, episodic=True, annotations={"seen": sr.Field("int32")})
+    play(episodic.writer(), range(4))
+    children.start(_use_with_jax, buffer, recurrent, episodic, method="spawn").result()

@@ -83,6 +83,22 @@ def test_an_empty_field_travels(manager, compress):
     assert (rows["x"].tolist(), rows["none"].shape) == ([1, 2, 3], (3, 2, 0))
 
 
+def test_a_sampler_removes_by_its_own_ids_what_it_has_not_even_sent(manager):
+    buffer = manager.create("b", X, capacity=50, episodic=True)
+    ending = {"terminated": [0, 0, 1], "truncated": [0, 0, 0]}
+    with remote(buffer) as far:
+        with far.writer() as closed:
+            first = closed.extend(ending, x=[1, 2, 3])
+        second = far.writer().extend(ending, x=[4, 5, 6])
+        assert (far.remove(first[1], episodes=True), far.remove(second, where={"x": (np.int8(6), None)})) == (3, 1)
+        with pytest.raises(sr.InvalidInput, match="needs ids or where="):
+            far.remove()
+        assert sr.Inspector(buffer).rows()["x"].tolist() == [4, 5]
+        far.writer().extend(ending, x=[7, 8, 9])
+        far.clear()
+    assert not len(buffer)
+
+
 def play(buffer, streams, on_gap, calls):
     """Makes the calls with two writers, and returns what each gave or raised."""
     writers = [buffer.writer(streams=streams, on_gap=on_gap) for _ in range(2)]

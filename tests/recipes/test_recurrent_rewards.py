@@ -67,6 +67,19 @@ def test_the_stats_follow_what_is_stored(manager, capacity, eviction):
         assert_exact(reader, buffer)
 
 
+@pytest.mark.parametrize("eviction", ["fifo", "reservoir"])
+def test_the_stats_forget_what_is_removed(manager, eviction):
+    buffer = create(manager, capacity=50, eviction=eviction)
+    writer, reader = RecurrentWriter(buffer), RecurrentReader(buffer)
+    for seed, added in enumerate([5, 40, 30, 3, 9]):
+        writer.extend(episodes([3] * added, seed=seed))
+        assert_exact(reader, buffer)
+        buffer.remove(buffer.reader().ids()[1::3])
+        assert_exact(reader, buffer)
+        if added == 30:
+            buffer.clear()
+
+
 def test_a_batch_reads_only_the_new_episodes(manager, monkeypatch):
     buffer = create(manager, SOLO, capacity=2000)
     writer, reader = RecurrentWriter(buffer), RecurrentReader(buffer, normalize_rewards=True)

@@ -113,6 +113,7 @@ def test_the_manuals_configs_and_parts_of_configs_are_valid():
         *(("int64", f"{{dtype: uint8, shape: {each}}}") for each in ["4", "[]", "[1e2, 3]", "'(84, 84)'", "'(4,)'"]),
         ("int64", "{dtype: float32, shape: null, pad: .nan, next: on, finite: no, compress: None}"),
         ("int64", "{dtype: float32, pad: -1e3, compress: lz4}"),
+        ("int64", "{dtype: float32, mutable: true}"),
         ("int64", "{shape: {dtype: uint8}, colour: uint8}"),
         *(("# buffer", f"priority: {each}") for each in ["", "None", "{}", "{alpha: 1, epsilon: 1e-3}"]),
         *(("# buffer", f"priority: {{starts: {each}}}") for each in ["episode", "6", "1e1"]),

@@ -49,6 +49,7 @@ def check(tmp_path, monkeypatch, manager):
         ("priority: {}", "priority: {alpha: 1}\n    min_size: 50"),
         ("x: int64, y: float32", "y: float32, x: int64"),
         ("[critic]", "[critic, actor]"),
+        ("priority: {}", "priority: {}\n    annotations: {value: float32}"),
     ],
 )
 def test_what_may_change(check, checkpoint, old, new):

@@ -79,6 +79,13 @@ def test_the_keys_are_the_librarys_keywords():
     assert set(RateLimitSettings.model_fields) == keywords(sr.RateLimit)
 
 
+def test_a_mutable_field(load):
+    [buffer] = load("buffers.policy_0.fields.state={dtype: float32, shape: 8, mutable: yes}").buffers
+    assert buffer.fields["state"] == sr.Field("float32", 8, mutable=True)
+    [buffer] = load("buffers.policy_0.fields.state={mutable: bool}").buffers
+    assert buffer.fields["state"] == {"mutable": sr.Field("bool")}
+
+
 def test_annotations_and_compression(load):
     [buffer] = load(
         "buffers.policy_0.fields.obs.compress=lz4",
