@@ -36,7 +36,7 @@ class Step:
 
     @property
     def is_last(self):
-        return self.episode.end is not None and self is self.episode.steps[-1]
+        return self.episode.end is not None and self.episode.steps[-1:] == [self]
 
 
 class Incomplete(Exception):

@@ -113,7 +113,7 @@ def finish_restoring(
     counts: list[int],
     offers: tuple[int, bool],  # and whether they count from a clear
     seed: int,
-    removed: tuple[int, int],  # in all, and since the last clear
+    removed: tuple[int, int, int],  # in all, since the last clear, and the most steps stored at one of those
     /,
 ) -> None: ...
 def skip_tickets(ring: Ring, tickets: int, /) -> None: ...

@@ -43,7 +43,7 @@ def read_where(_context: click.Context, _option: click.Parameter, tests: Sequenc
     where: dict[str, Any] = {}
     for test in tests:
         name, _, wanted = (part.strip() for part in test.rpartition("="))
-        if not name or not wanted or wanted.count(":") > 1:
+        if not name or name.endswith(("<", ">", "!", "=")) or not wanted or wanted.count(":") > 1:
             raise click.BadParameter(f"expected NAME=VALUE or NAME=LOW:HIGH, such as version=:6, but got {test!r}.")
         if name in where:
             raise click.BadParameter(f'"{name}" is tested twice. Give it one value or range.')

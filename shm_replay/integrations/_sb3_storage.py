@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from shm_replay.errors import Closed, InvalidInput, NoSpace
+from shm_replay.errors import Closed, InvalidInput, NoSpace, Timeout
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.format import BLOCK_BYTES
@@ -110,6 +110,10 @@ def _place(run: Run, make: Callable[[Manager, str], Buffer]) -> tuple[Manager, B
             _remove(manager, None)  # the run, if that left it empty
 
 
+class Missing(InvalidInput):
+    """A slot has no transition."""
+
+
 class _Mapping(NamedTuple):
     """All that keeps the memory mapped."""
 
@@ -147,7 +151,7 @@ class Storage:
             slots["next"],
             slots["fields"],
             buffer.writer(streams=n_envs),
-            buffer.reader(),
+            buffer.reader(fields=[], seed=0),
             pipelines,
         )
         with _guard:
@@ -215,8 +219,24 @@ class Storage:
         # Not Reader.read, whose checks of the ids take longer than the copying.
         batch = mapping.pipelines[part].read(mapping.ids[slots])
         if batch.size != len(slots):
-            raise InvalidInput(f"{self.buffer.address} has no transition at some of these places. Stay below size().")
+            raise Missing(
+                f"{self.buffer.address} has no transition at some of these places: they are beyond size(), or removed."
+            )
         return batch
+
+    def has_holes(self) -> bool:
+        return self._own_mapping.store.ring.steps_removed() > 0
+
+    def is_stored(self, slots: Array) -> Array:
+        stamps = self._own_mapping.ids[slots]
+        return np.isin(stamps, self._own_mapping.reader.read(stamps).ids)
+
+    def draw_slots(self, count: int) -> Array:
+        """Among those whose rows were not removed. It counts as a draw."""
+        try:
+            return np.asarray(self._own_mapping.reader.sample(count, timeout=0).ids % self.buffer.capacity)
+        except Timeout:
+            raise InvalidInput(f"sample() needs a transition, but all of {self.buffer.address} were removed.") from None
 
     def count_draw(self, batch: Batch) -> None:
         """Reading by id leaves no trace, and `top` would show a learner that never samples."""

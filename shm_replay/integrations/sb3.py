@@ -15,7 +15,7 @@ from gymnasium import spaces
 from shm_replay.errors import Damaged, InvalidInput
 from shm_replay.extras import importing
 from shm_replay.integrations._sb3_arrays import ReadOnlyDict, read_only, refuse_edit
-from shm_replay.integrations._sb3_storage import Storage, name_of_run
+from shm_replay.integrations._sb3_storage import Missing, Storage, name_of_run
 from shm_replay.integrations._spaces import field_for
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
@@ -130,7 +130,7 @@ class SharedReplayBuffer(ReplayBuffer):
 
     @property
     def buffer(self) -> Buffer:
-        """A new handle on the stored transitions, for reading only."""
+        """A new handle on the stored transitions, for reading and removing."""
         return copy.copy(self._open().buffer)
 
     def reset(self) -> None:
@@ -205,23 +205,35 @@ class SharedReplayBuffer(ReplayBuffer):
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
         if not (size := self.size()):
             raise InvalidInput("sample() needs a transition, but the buffer is empty. Add one first.")
-        if self.optimize_memory_usage:  # SB3 then skips a step
-            return super().sample(batch_size, env)
-        return self._get_samples(np.random.randint(0, size, size=batch_size), env)
+        storage = self._open()
+        while True:
+            try:
+                if storage.has_holes():  # SB3's way of drawing needs every place to be filled
+                    return self._samples_at(storage, storage.draw_slots(batch_size), env, has_holes=True)
+                if self.optimize_memory_usage:  # SB3 then skips a step
+                    return super().sample(batch_size, env)
+                return self._get_samples(np.random.randint(0, size, size=batch_size), env)
+            except Missing:
+                if not storage.has_holes():  # else a row was removed just now
+                    raise
 
     def _get_samples(self, batch_inds: Array, env: VecNormalize | None = None) -> Any:
         storage, n_envs = self._open(), self.n_envs
         slots = batch_inds
         if n_envs > 1:  # as SB3 draws them. A choice among one takes nothing from numpy's stream.
             slots = batch_inds * n_envs + np.random.randint(0, n_envs, size=len(batch_inds))
+        return self._samples_at(storage, slots, env, has_holes=False)
+
+    def _samples_at(self, storage: Storage, slots: Array, env: VecNormalize | None, *, has_holes: bool) -> Any:
         discounts = None
         if self.n_steps == 1:
             first = last = storage.read("whole", slots)
             rewards = self._normalize_reward(first["reward"].reshape(-1, 1), env)
         else:
-            rewards, discounts, last_slots = self._returns(storage, slots, env)
+            rewards, discounts, last_slots = self._returns(storage, slots, env, has_holes)
             first, last = storage.read("first", slots), storage.read("last", last_slots)
-        storage.count_draw(first)
+        if not has_holes:
+            storage.count_draw(first)
         kind: Any = DictReplayBufferSamples if self._keys else ReplayBufferSamples
         return kind(
             observations=self._obs_tensors(first["obs"], env),
@@ -232,7 +244,9 @@ class SharedReplayBuffer(ReplayBuffer):
             discounts=None if discounts is None else self._tensor(discounts),
         )
 
-    def _returns(self, storage: Storage, slots: Array, env: VecNormalize | None) -> tuple[Array, Array, Array]:
+    def _returns(
+        self, storage: Storage, slots: Array, env: VecNormalize | None, has_holes: bool
+    ) -> tuple[Array, Array, Array]:
         """The n-step returns, their discounts, and the slots of their last steps.
 
         No window would do: VecNormalize clips each reward before the sum, and SB3 also draws the newest steps.
@@ -241,6 +255,8 @@ class SharedReplayBuffer(ReplayBuffer):
         each = (slots[:, None] + steps * n_envs) % capacity
         ends = storage.ends(each)
         ends[:, -1] = True
+        if has_holes:
+            ends[:, :-1] |= ~storage.is_stored(each[:, 1:])
         last = ends.argmax(axis=1, keepdims=True)
         rewards = self._normalize_reward(storage.column("reward")[each], env)
         # In float32 and in SB3's order, so that the sums round alike.

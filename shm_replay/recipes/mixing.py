@@ -19,6 +19,7 @@ from shm_replay.recipes.routes import Route
 from shm_replay.replay import options
 from shm_replay.replay.batch import STEP_IDS, Batch, batch_behind, format_of, origins_of
 from shm_replay.replay.batch_ids import are_for_steps, is_for_steps
+from shm_replay.replay.internal import store_read_by
 from shm_replay.replay.joining import (
     Combined,
     check_alike,
@@ -33,7 +34,8 @@ from shm_replay.replay.joining import (
 from shm_replay.replay.origin import Origin
 from shm_replay.replay.out import Blank, blanks_like, conform_out, shape_unknown
 from shm_replay.replay.priorities import no_priorities
-from shm_replay.replay.schema.paths import Path, flat_names
+from shm_replay.replay.read.reader import Reader
+from shm_replay.replay.schema.paths import Path
 from shm_replay.replay.schema.values import Array, as_array
 from shm_replay.replay.source import (
     Source,
@@ -115,6 +117,7 @@ class MixIn(_Scheme):
         if self._ratio < 1 and (reason := why_not_take(reader)):
             raise InvalidInput(f"MixIn takes its fresh rows, but {reason}")
         self._size_name, self._most_rows = batch_size_limit(reader)
+        self._removals_seen = 0
 
     def sample(
         self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None, out: Mapping[str, Any] | None = None
@@ -153,9 +156,11 @@ class MixIn(_Scheme):
     def _take(self, member: Member, wanted: int, left: Callable[[], float | None]) -> Batch | None:
         """Up to `wanted` fresh rows. They stay first in `_held` until the batch is made."""
         source, held = member.source, self._held
+        if (reader := reader_behind(source)) is not None:
+            self._drop_removed(reader)
         if not held and not (wanted and member.nothing is not None):
             # Even if rounding left no place for a fresh row, wait for one, or an idle buffer would be replayed freely.
-            if (reader := reader_behind(source)) is not None:
+            if reader is not None:
                 await_untaken(reader, left())
                 return None
             held.append(member.checked(source.take(1, at_least=1, timeout=left())))
@@ -171,6 +176,13 @@ class MixIn(_Scheme):
             first = np.arange(held[0].size) < wanted
             held[:] = select(held[0], first), select(held[0], ~first)
         return held[0]
+
+    def _drop_removed(self, reader: Reader) -> None:
+        """After a removal, a held row that is gone may have been among those, and is not to be delivered."""
+        if (removals := store_read_by(reader).ring.steps_removed()) == self._removals_seen:
+            return
+        kept = [select(batch, np.isin(batch.ids, reader.read(batch.ids).ids)) for batch in self._held]
+        self._held[:], self._removals_seen = [batch for batch in kept if batch.size], removals
 
     def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
         """As the reader's, for fresh and replayed rows alike."""
@@ -281,8 +293,9 @@ class Mixture(_Scheme):
 
     def annotate(self, batch: Any, /, *, timeout: float | None = None, **values: Any) -> int:
         """Send each row's values, or each step's, to its source. Returns how many were still stored."""
-        left, values = _countdown(timeout), dict(flat_names(values))
-        (ids, routes), updates = self._routes(batch, "annotate"), []
+        left, (ids, routes), updates = _countdown(timeout), self._routes(batch, "annotate"), []
+        for origin in dict.fromkeys(origin for route in routes for origin in route.origins):
+            values = origin.by_name(values)
         if any(are_for_steps(batch, origin, values) for route in routes for origin in route.origins):
             ids, routes = _of_steps(batch, routes)
         for route in routes:

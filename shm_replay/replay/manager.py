@@ -183,6 +183,8 @@ class Manager(Closing):
                 found = [each for each in self._members if each.name == name]
             else:
                 found, name = [each for each in self._members if each._identity == name._identity], name.address
+                if not found and name.startswith(f"{self._name}/"):
+                    raise NotFound(f"this {name} has been removed already, or is of an earlier run of that name.")
             if not found:
                 known = choices(name, dict.fromkeys(each.name for each in self._members), "buffers and weights")
                 raise NotFound(f'the run "{self._name}" has no such buffer or weights as "{name}". {known}')

@@ -11,7 +11,8 @@ import numpy as np
 from shm_replay._core import native
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay.priorities import Prioritized, conform_priority, no_priorities
-from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.fields import ENDINGS, Field
+from shm_replay.replay.schema.paths import flat_names
 from shm_replay.replay.schema.values import Array, Shape, Target, as_it_is, conform
 from shm_replay.replay.store import Store
 from shm_replay.shm.names import Identity
@@ -67,14 +68,29 @@ class Origin:
             raise which_tree(self.address, self.trees) if self.trees else no_priorities(self.address, _UPDATE)
         return conform_priority(priorities, list(self.trees.values())[self.tree], self.address, _UPDATE, shape, own)
 
+    def by_name(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Values for `annotate`, out of their dicts, and out of the tuples that the buffer's fields have."""
+        named: dict[str, Any] = {}
+        for name, value in flat_names(values):
+            is_nest = name not in self.annotations and isinstance(value, tuple | list) and self._has_tuple(name)
+            parts = {f"{name}/{at}": each for at, each in enumerate(value) if each is not None} if is_nest else None
+            named |= self.by_name(parts) if parts else {name: value}
+        return named
+
+    def _has_tuple(self, name: str) -> bool:
+        return any(f"{each}/".startswith(f"{name}/0/") for each in (*self.annotations, *self.fixed))
+
     def conform_annotations(self, values: Mapping[str, Any], own: Array) -> dict[str, Array]:
         """One of each for each id. Only those where `own` is true are looked at."""
         arrays = {}
-        for name in values or ["(none)"]:
+        if not values:
+            known = choices("", self.annotations, "annotations and mutable fields")
+            raise InvalidInput(f"annotate() on {self.address} got no values. Give each as a keyword. {known}")
+        for name in values:
             if (field := self.annotations.get(name)) is None:
                 raise self._not_rewritable(name)
             if (exact := as_it_is(values[name], field.dtype, own.shape + field.shape, field.finite)) is None:
-                subject = f'annotation "{name}" of {self.address}'
+                subject = f'"{name}" of {self.address}'
                 target = Target(subject, "annotate", field.dtype, field.shape, own.shape, field.finite)
                 exact = conform(values[name], target, own)
             arrays[name] = exact
@@ -82,6 +98,10 @@ class Origin:
 
     def _not_rewritable(self, name: str) -> InvalidInput:
         known = choices(name, self.annotations, "annotations and mutable fields")
+        if any(each.startswith(f"{name}/") for each in self.annotations):
+            return InvalidInput(f'annotate() got one value for "{name}" of {self.address}, which has several. {known}')
+        if name in ENDINGS and "episode" in self.header:
+            return InvalidInput(f'annotate() got "{name}", but the episodes of {self.address} end as they were stored.')
         if any(f"{each}/".startswith(f"{name}/") for each in self.fixed):
             return InvalidInput(
                 f'annotate() got "{name}", but that field of {self.address} is not mutable. Declare it with '

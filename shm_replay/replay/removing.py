@@ -23,6 +23,8 @@ from shm_replay.shm.names import Identity
 def check_choice(identity: Identity, spec: BufferSpec, ids: Any, where: Where | None, episodes: bool) -> Ids | None:
     """Refuses what `remove` does, and returns the ids as a vector."""
     address = identity.address
+    if type(ids) is dict:
+        raise InvalidInput(f"remove() on {address} got a dict as its ids. For a filter, write remove(where={{...}}).")
     if not terms_of(spec, where, address) and ids is None:
         raise InvalidInput(f"remove() on {address} needs ids or where=. To remove every row, call clear().")
     if options.flag(episodes, "episodes") and not spec.episodic:

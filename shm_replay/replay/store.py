@@ -42,6 +42,7 @@ class RingState(TypedDict):
     highest: list[float]  # each tree's default priority
     removed: int  # steps
     vacated: int  # those of them that went since the last clear
+    most_steps: int  # that were stored at any removal since then
 
 
 class Seat(NamedTuple):

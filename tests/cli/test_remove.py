@@ -48,7 +48,7 @@ def test_mistakes_remove_nothing(run, tmp_path):
         ([], 2, "Choose the steps"),
         (["--all", "--id", ids[0][0]], 2, "--all alone"),
         (["--where", "reward"], 2, "expected NAME=VALUE"),
-        (["--where", "reward>=1"], 1, 'no field or annotation "reward>"'),
+        (["--where", "reward>=1"], 2, "NAME=LOW:HIGH"),
         (["--where", "reward=high"], 2, "neither a number"),
         (["--where", "reward=1", "--where", "reward=2"], 2, "tested twice"),
         (["--where", "reward=2:1"], 1, "empty range"),

@@ -104,7 +104,8 @@ class Leaf:
     def taken(self, batch):
         assert (np.asarray(batch.weights) == 1).all()
         if not self.combination.prefetches:
-            return self.rows(batch, lambda step: self.twin.in_hand.pop(step.id, None), is_taken=True)
+            in_hand, in_doubt = self.twin.in_hand, self.twin.in_doubt
+            return self.rows(batch, lambda step: in_hand.pop(step.id, None) or in_doubt.pop(step.id), is_taken=True)
 
         def once(step):
             was_taken, step.is_taken = step.is_taken, True
@@ -139,7 +140,7 @@ class Leaf:
         if "replace" in self.options:
             assert len({row.step for row in rows}) == len(rows)
         if rows and not is_late:
-            assert twin.has_had_min_size or (twin.settings.back_pressure and twin.has_held_a_writer)
+            assert twin.has_min_size or (twin.settings.back_pressure and twin.has_held_a_writer)
             assert all(self.can_draw(row.step) for row in rows)
             if "include_newest" in self.options and twin.knows_its_newest:
                 assert rows[-1].step is next(self.drawable())

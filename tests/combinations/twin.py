@@ -45,8 +45,10 @@ class Twin:
         self.in_hand = {}  # by id, the values of rows that are taken but not yet delivered, as a mix-in's can be
         self.knows_its_newest = not settings.back_pressure  # not if rows lie out of order
         self.forgiven = 0  # of the rate limit's lead, by a load
-        self.has_held_a_writer = self.has_starved_a_learner = self.has_removed = self.had_min_size = False
+        self.has_held_a_writer = self.has_starved_a_learner = self.has_removed = False
+        self.in_doubt = {}  # rows that were in hand at a removal, and that a mix-in may have dropped
         self.added_before = self.rows_before = self.steps_before = 0  # the last clear
+        self.most_steps = 0  # at a removal since then
 
     def _attach(self, buffer):
         self.buffer, self.inspector = pickle.loads(pickle.dumps(buffer)), sr.Inspector(buffer.address)
@@ -109,8 +111,9 @@ class Twin:
     # Removing
 
     def follow_removal(self):
-        self.had_min_size = self.has_had_min_size
-        self.has_removed |= not all(map(self.model.holds, self.stored))
+        self.most_steps = max(self.most_steps, len(self.stored))
+        if not all(map(self.model.holds, self.stored)):
+            self.has_removed, self.in_doubt, self.in_hand = True, self.in_doubt | self.in_hand, {}
         self.stored = list(filter(self.model.holds, self.stored))
         self.store([])
 
@@ -119,7 +122,7 @@ class Twin:
         self.follow_removal()
         self.added_before, self.rows_before = self.counts["added"], self.model.rows
         self.steps_before = len(self.model.steps)
-        self.had_min_size = self.has_held_a_writer = False
+        self.most_steps, self.has_held_a_writer = 0, False
         self.default_at_most, self.last_default, self.default_since = 1.0, None, {}
         if self.settings.rate_limit:
             self.forgiven += self.lead + self.settings.min_size * self.settings.rate_limit[0]
@@ -170,12 +173,7 @@ class Twin:
         steps = list(self.model.steps.values())[self.steps_before :]
         has_wrapped = self.model.rows - self.rows_before >= self.settings.capacity
         has_wrapped |= not all(self.model.holds(step) or step.is_removed for step in steps)
-        return has_wrapped or len(self.stored) >= self.settings.min_size
-
-    @property
-    def has_had_min_size(self):
-        """A reader that has seen it reached does not look again."""
-        return self.had_min_size or self.has_min_size
+        return has_wrapped or max(len(self.stored), self.most_steps) >= self.settings.min_size
 
     def follow_takes(self, window, steps):
         """After a call that has taken so many steps. Returns the ids that it should have taken."""

@@ -160,6 +160,32 @@ def test_extend_and_reset(manager):
         assert ours.buffer.address == f"{manager.name}/replay"
 
 
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_training_goes_on_after_removals_clears_and_loads(n_envs):
+    model = make_model(n_envs=n_envs, n_steps=3, buffer_size=90).learn(45)
+    for edit in (lambda buffer: buffer.remove(buffer.reader().ids()[::2]), lambda buffer: buffer.clear()):
+        edit(model.replay_buffer.buffer)
+        model.replay_buffer = pickle.loads(pickle.dumps(model.replay_buffer))
+        model.learn(24, reset_num_timesteps=False)
+        rows = sr.Inspector(model.replay_buffer.buffer).rows()
+        drawn = model.replay_buffer.sample(2000).observations
+        assert set(drawn[:, 0].tolist()) == set(rows["obs"][:, 0].tolist())
+    model.replay_buffer.buffer.remove(where={"reward": (None, None)})
+    with pytest.raises(sr.InvalidInput, match="were removed"):
+        model.replay_buffer.sample(1)
+
+
+def test_a_return_stops_before_a_removed_step():
+    ours = SharedReplayBuffer(9, spaces.Box(0, 99, (1,)), spaces.Discrete(2), "cpu", n_steps=3, gamma=1)
+    for time in range(5):
+        ours.add(np.array([time]), np.array([time + 1]), np.array([0]), np.array([2**time]), np.array([False]), [{}])
+    ours.buffer.remove(where={"obs": 2})
+    batch = ours.sample(200)
+    drawn = torch.cat([batch.observations, batch.rewards, batch.next_observations], dim=1).unique(dim=0)
+    assert drawn.tolist() == [[0, 3, 2], [1, 2, 2], [3, 24, 5], [4, 16, 5]]
+    assert sr.Inspector(ours.buffer).stats()["sampled"] == 200
+
+
 def test_refusals_change_nothing():
     buffer = SharedReplayBuffer(9, NUMBER, NUMBER, n_steps=2)
     with pytest.raises(sr.InvalidInput, match="empty"):

@@ -260,3 +260,14 @@ def test_a_closed_reader_is_not_mistaken_for_an_idle_policy(manager, scheme):
     readers["a"].close()
     with pytest.raises(sr.Closed):
         both.sample(8, timeout=0)
+
+
+def test_a_mix_in_does_not_deliver_held_rows_that_were_removed(manager):
+    live, late = (manager.create(name, {"x": sr.Field("int64")}, capacity=10) for name in ("live", "late"))
+    ids = live.writer().extend(x=[1, 2, 3, 4])
+    source = Mixture([MixIn(live.reader(), replay_ratio=0), late.reader()])
+    with pytest.raises(sr.Timeout):
+        source.sample(4, timeout=0)
+    live.remove(ids[0])
+    late.writer().add(x=9)
+    assert source.sample(4, timeout=0)["x"].tolist() == [2, 3, 9, 9]

@@ -27,7 +27,11 @@ def test_annotations_belong_to_their_row_and_go_with_it(buffer):
 
 def test_a_refused_annotation_writes_none(buffer):
     ids, reader = buffer.writer().extend(x=[0]), buffer.reader()
-    for values, said in [({"value": [1], "state": [[1]]}, "shape"), ({"valeu": [1]}, "Did you mean"), ({}, "no such")]:
+    for values, said in [
+        ({"value": [1], "state": [[1]]}, "shape"),
+        ({"valeu": [1]}, "Did you mean"),
+        ({}, "no values"),
+    ]:
         with pytest.raises(sr.InvalidInput, match=said):
             reader.annotate(ids, **values)
     assert not reader.sample(1)["has_value"]

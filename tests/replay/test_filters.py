@@ -26,7 +26,7 @@ def filled(manager, rows=10, **settings):
     [
         ({"x": 3}, [3]),
         ({"x": (7, None)}, [7, 8, 9]),
-        ({"x": [None, 1.5]}, [0, 1]),
+        ({"x": (None, 1.5)}, [0, 1]),
         ({"x": (-(10**30), 10**30), "human": True}, [1, 3, 5, 7, 9]),
         ({"x": (np.int8(2), np.array(4.0)), "human": np.False_}, [2, 4]),
         ({"obs/speed": 0.1}, [1]),
@@ -111,7 +111,8 @@ def test_a_filter_that_changes_in_place_or_at_every_call_is_followed(manager):
         ({"x": float("nan")}, "takes a number"),
         ({"x": None}, "takes a number"),
         ({"x": "3"}, "takes a number"),
-        ({"x": [1, 2, 3]}, "takes a number, or a pair"),
+        ({"x": (1, 2, 3)}, "takes a number, or a pair"),
+        ({"x": [1, 5]}, "a range or a choice"),
         (lambda row: True, "maps names to values"),
     ],
 )

@@ -51,6 +51,7 @@ def test_what_remove_refuses(manager):
     for arguments, options, words in [
         ((), {}, "needs ids or where=.*clear"),
         ((), {"where": {}}, "needs ids or where="),
+        (({"x": 1},), {}, "write remove.where="),
         ((ids,), {"episodes": True}, "has no episodes"),
         ((ids * 1.0,), {}, "are int64"),
         ((ids > 0,), {}, "are int64"),
@@ -111,6 +112,24 @@ def test_a_listing_finds_the_oldest_rows_though_others_go_meanwhile(manager, mon
 
     monkeypatch.setattr(listing, "steps_between", list_and_remove)
     assert buffer.reader().ids().tolist() == ids[:10].tolist()
+
+
+def test_min_size_stays_reached_for_new_readers_and_after_a_load(manager, tmp_path):
+    buffer = manager.create("b", X, capacity=100, min_size=50)
+    writer = buffer.writer()
+    buffer.remove(writer.extend(x=range(40)))
+    ids = writer.extend(x=range(49))
+    with pytest.raises(sr.Timeout, match="min_size"):
+        buffer.reader().sample(1, timeout=0)
+    writer.add(x=7)
+    buffer.remove(ids)
+    buffer.save(tmp_path / "b.npz")
+    for each in (buffer, manager.load("c", tmp_path / "b.npz")):
+        assert each.reader().sample(1, timeout=0)["x"] == 7
+        each.clear()
+        each.writer().add(x=8)
+        with pytest.raises(sr.Timeout, match="min_size"):
+            each.reader().sample(1, timeout=0)
 
 
 def test_a_cleared_buffer_is_as_new(manager):
@@ -257,6 +276,8 @@ def test_a_manager_frees_a_buffer_and_its_name(manager, children):
     for call in (lambda: writer.add(x=1), reader.ids, lambda: reader.sample(1), buffer.clear, buffer.reader):
         with pytest.raises(sr.Closed, match="removed"):
             call()
+    with pytest.raises(sr.NotFound, match="removed already"):
+        manager.remove(buffer)
     with pytest.raises(sr.InvalidInput, match="an earlier"):
         successor.reader().update_priorities(batch, [5])
     assert (values(sr.attach(buffer.address)), successor != buffer) == ([2], True)

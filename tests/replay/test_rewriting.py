@@ -5,6 +5,7 @@ import pytest
 
 import shm_replay as sr
 from shm_replay.datasets import export_file
+from shm_replay.recipes import Mixture
 from tests.processes import PATIENCE
 from tests.rows import EXACT, STEP, X, play
 
@@ -68,6 +69,22 @@ def test_values_and_priorities_go_to_each_step(manager, window, by_batch):
     assert rows["state/h"].tolist() == [[obs, -obs] for obs in rows.info["priority"]] == [[x, -x] for x in rows["obs"]]
 
 
+@pytest.mark.parametrize("make_source", [lambda reader: reader, lambda reader: Mixture([reader])])
+def test_tuples_are_written_as_they_nest(manager, make_source):
+    part = sr.Field("int8", 2, mutable=True)
+    buffer = manager.create("b", {"lstm": (part, part), "more": {"pair": (X["x"], part)}}, capacity=1)
+    buffer.writer().add(lstm=([0, 0], [0, 0]), more={"pair": (0, [0, 0])})
+    source = make_source(buffer.reader())
+    batch = source.sample(1)
+    source.annotate(batch, lstm=([[1, 2]], [[3, 4]]), more={"pair": (None, [[5, 6]])})
+    with pytest.raises(sr.InvalidInput, match=r'got "more/pair/0", but that field .* is not mutable'):
+        source.annotate(batch, more=batch["more"])
+    with pytest.raises(sr.InvalidInput, match="has several"):
+        source.annotate(batch, lstm=np.zeros((1, 2)))
+    batch = source.sample(1)
+    assert [batch[name].tolist() for name in ("lstm/0", "lstm/1", "more/pair/1")] == [[[1, 2]], [[3, 4]], [[5, 6]]]
+
+
 def test_what_cannot_be_rewritten(manager):
     buffer = manager.create("b", MUTABLE, capacity=9, episodic=True)
     ids, reader = play(buffer.writer(), range(3)), buffer.reader()
@@ -76,6 +93,9 @@ def test_what_cannot_be_rewritten(manager):
         ({"reward": [5, 5], "next_obs": [1, 1]}, "not mutable"),
         ({"rewrad": [5, 5]}, 'no such annotation.*"reward"'),
         ({"reward": [5, 5, 5]}, "shape"),
+        ({"reward": np.zeros((2, 4))}, "step_ids=True"),
+        ({"terminated": [0, 0]}, "end as they were stored"),
+        ({}, "got no values"),
     ]:
         with pytest.raises(sr.InvalidInput, match=words):
             reader.annotate(ids, **values)

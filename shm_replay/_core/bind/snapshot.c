@@ -33,10 +33,10 @@ static PyObject *ring_state(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned long long offers = LOAD(control->offers, relaxed) & ~AFTER_CLEAR;
     unsigned long long seed = LOAD(control->seed, relaxed), removed = steps_removed(ring);
     unsigned long long vacated = removed - MIN(removed, LOAD(control->removed_before, relaxed));
-    return Py_BuildValue("{sKsKsKsKsNsIsIsNsKsK}", "offers", offers, "seed", seed, "head", head, "span", span,
+    return Py_BuildValue("{sKsKsKsKsNsIsIsNsKsKsK}", "offers", offers, "seed", seed, "head", head, "span", span,
                          "wrapped", PyBool_FromLong(has_wrapped(ring)), "writers", LOAD(control->writers, relaxed),
                          "streams", LOAD(control->streams, relaxed), "highest", highest, "removed", removed, "vacated",
-                         vacated);
+                         vacated, "most_steps", (unsigned long long)LOAD(control->most_steps, relaxed));
 }
 
 static PyObject *copy_block(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -105,11 +105,12 @@ static PyObject *finish_restoring(PyObject *Py_UNUSED(module), PyObject *args) {
     RingObject *object;
     int wrapped, is_refilling;
     unsigned writers, streams;
-    unsigned long long offers, seed, removed, vacated;
+    unsigned long long offers, seed, removed, vacated, most_steps;
     PyObject *highest, *counts;
     Handle handle;
-    if (!PyArg_ParseTuple(args, "O!pIIO!O!(Kp)K(KK)", ring_type, &object, &wrapped, &writers, &streams, &PyList_Type,
-                          &highest, &PyList_Type, &counts, &offers, &is_refilling, &seed, &removed, &vacated) ||
+    if (!PyArg_ParseTuple(args, "O!pIIO!O!(Kp)K(KKK)", ring_type, &object, &wrapped, &writers, &streams, &PyList_Type,
+                          &highest, &PyList_Type, &counts, &offers, &is_refilling, &seed, &removed, &vacated,
+                          &most_steps) ||
         !open_seat(&handle, object))
         return NULL;
     Ring *ring = &object->ring;
@@ -117,6 +118,7 @@ static PyObject *finish_restoring(PyObject *Py_UNUSED(module), PyObject *args) {
     STORE(ring->control->offers, offers | (is_refilling ? AFTER_CLEAR : 0), relaxed);
     STORE(ring->control->removed, removed, relaxed);
     STORE(ring->control->removed_before, removed - vacated, relaxed);
+    STORE(ring->control->most_steps, most_steps, relaxed);
     STORE(handle.seat->steps, LOAD(handle.seat->steps, relaxed) + removed, relaxed); /* see ring/slot.h */
     STORE(ring->control->seed, seed, relaxed);
     STORE(ring->control->writers, writers, relaxed);

@@ -456,12 +456,14 @@ void draw_count(Reader *reader, const u64 *ids, size_t size) {
     if (is_paced(ring)) bell_count(&ring->control->bells[USES], size);
 }
 
-/* A writer that back-pressure holds cannot bring the rest of min_size, so what there is has to do. */
+/* A writer that back-pressure holds cannot bring the rest of min_size, so what there is has to do.
+ * Once reached, it stays so whatever is removed, for new readers too. */
 static bool has_enough(Reader *reader) {
     const Ring *ring = reader->handle.ring;
     u64 cleared_at = LOAD(ring->control->cleared_at, acquire); /* pairs with start_afresh */
     if (reader->had_enough_since == cleared_at) return true;
-    if (!is_full(ring) && !was_writer_held(ring) && steps_stored(ring) < ring->min_size) return false;
+    u64 most = LOAD(ring->control->most_steps, relaxed); /* if it is stale, the remover is about to wake us */
+    if (!is_full(ring) && !was_writer_held(ring) && MAX(steps_stored(ring), most) < ring->min_size) return false;
     return reader->had_enough_since = cleared_at, true;
 }
 

@@ -45,6 +45,7 @@ typedef struct {
     _Atomic u32 leaves_rows;                 /* a taker's filter has passed a row by; only for messages */
     alignas(128) Word removed;               /* see removals.h */
     Word removing;
+    Word most_steps; /* that a remover has found stored since the last clear; see has_enough */
     Bell bells[BELL_COUNT];
     EditLog edits;
 } Control;

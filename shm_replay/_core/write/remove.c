@@ -55,6 +55,8 @@ Status remove_steps(Handle *handle, Removal *removal, Effort *effort) {
     Ring *ring = handle->ring;
     Status status = enter(handle, effort);
     if (status != OK) return status;
+    /* Relaxed: see has_enough. */
+    STORE(ring->control->most_steps, MAX(LOAD(ring->control->most_steps, relaxed), steps_stored(ring)), relaxed);
     do {
         const u64 *id = removal->ids + removal->done;
         size_t count = MIN(removal->count - removal->done, (size_t)ROWS_A_LOCK);
@@ -89,6 +91,7 @@ static void start_afresh(Ring *ring, const Clearing *clearing) {
     if (!ring->reservoir && clearing->settled > LOAD(control->origin, relaxed))
         STORE(control->origin, clearing->settled, relaxed);
     STORE(control->removed_before, LOAD(control->removed, relaxed), relaxed);
+    STORE(control->most_steps, 0, relaxed);
     announce_room(ring);
     STORE(control->held_from, room_state(ring), relaxed);
     FAULT_POINT("clear");

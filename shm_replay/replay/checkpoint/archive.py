@@ -46,6 +46,7 @@ class SavedBuffer:
     seed: int
     removed: int
     vacated: int  # those of them that went since the last clear
+    most_steps: int  # that were stored at any removal since then
 
     @classmethod
     def from_json(cls, entry: Any) -> Self:
@@ -66,6 +67,7 @@ class SavedBuffer:
             options.whole(state.get("seed", 0), "seed", 0, 2**64 - 1),
             options.whole(state.get("removed", 0), "removed", 0, 2**62),
             options.whole(state.get("vacated", 0), "vacated", 0, 2**62),
+            options.whole(state.get("most_steps", 0), "most_steps", 0, 2**62),
         )
         if (
             not saved.steps <= sum(saved.blocks) <= span

@@ -169,7 +169,7 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
         counts,
         (saved.offers, True) if is_refilling else (offers, False),
         saved.seed,
-        (saved.removed, 0 if resizer else saved.vacated),
+        (saved.removed, 0 if resizer else saved.vacated, saved.most_steps),
     )
     if (kept := ring.steps()) < saved.steps:
         log.warning("%s has room for %d of the %d steps in %s", store.address, kept, saved.steps, archive.path)

@@ -130,7 +130,7 @@ def _save_buffer(members: _Members, store: Store, advance: Callable[[float], Non
     counts, stored = {name: copier.counts[name] for name in format.COUNTERS}, copier.stored
     state = {name: value for name, value in copier.state.items() if name in format.STATE}
     if (now := store.state())["removed"]:  # as of the end, since those that went meanwhile may have left holes
-        state |= {"removed": now["removed"], "vacated": now["vacated"]}
+        state |= {"removed": now["removed"], "vacated": now["vacated"], "most_steps": now["most_steps"]}
     overwritten = max(stored - steps - (now["removed"] - copier.removed), 0)
     if overwritten > max(stored // 100, 1):
         log.warning(

@@ -77,7 +77,12 @@ def _bounds(low: float, high: float, dtype: np.dtype[Any]) -> tuple[Any, Any]:
 def _term(spec: BufferSpec, name: str, wanted: Any, subject: str) -> Term:
     what, leaf = _find(spec, name, subject)
     subject, dtype = f'"{name}" in where= on {subject}', leaf.field.dtype
-    if isinstance(wanted, tuple | list) and len(wanted) == 2:
+    if isinstance(wanted, list | set):
+        raise InvalidInput(
+            f"{subject} got {reprlib.repr(wanted)}, which could mean a range or a choice. A range is a tuple "
+            "(low, high). For one of several values, make a call or a reader for each."
+        )
+    if isinstance(wanted, tuple) and len(wanted) == 2:
         low = -math.inf if wanted[0] is None else _number(wanted[0], subject)
         high = math.inf if wanted[1] is None else _number(wanted[1], subject)
     else:
@@ -105,7 +110,7 @@ def plain_where(where: Where | None) -> dict[str, Any] | None:
     """One that was checked, in Python's own numbers, which any process can unpickle."""
 
     def plain(value: Any) -> Any:
-        if isinstance(value, tuple | list) and len(value) == 2:
+        if isinstance(value, tuple) and len(value) == 2:
             return tuple(map(plain, value))
         return None if value is None else _number(value, "")
 

@@ -10,7 +10,6 @@ from shm_replay.replay.batch import STEP_IDS
 from shm_replay.replay.batch_ids import are_for_steps, ids_in, is_for_steps
 from shm_replay.replay.origin import Origin, origin_in
 from shm_replay.replay.read.handle import ReadHandle
-from shm_replay.replay.schema.paths import flat_names
 from shm_replay.replay.schema.values import conform_ids, snapshot
 from shm_replay.replay.store import Store
 from shm_replay.replay.windows import Window
@@ -59,7 +58,7 @@ class Reader(ReadHandle):
 
         ids: as for `update_priorities`.
         """
-        values = dict(flat_names(values))
+        values = self._origin.by_name(values)
         if type(ids) is not np.ndarray:
             own = ids_in(ids, self._identity, "annotate")
             ids = ids[STEP_IDS] if own is not ids and are_for_steps(ids, self._origin, values) else own

@@ -20,6 +20,7 @@ from shm_replay.errors import InvalidInput
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+_WRITING_BACK = ("annotate", "update_priorities")
 _PLAIN_FLAGS = int | np.bool_ | None
 
 
@@ -79,6 +80,8 @@ def _shape_remedy(got: Shape, target: Target) -> str:
         return f"For {count} environments use writer(streams={count}); for {count} rows use extend()."
     if target.verb == "extend" and got == target.leading[1:] + target.shape:
         return "For one row use add()."
+    if target.verb in _WRITING_BACK and len(target.leading) == 1 and len(got) == 2 + len(target.shape):
+        return 'Give one for each id. For one for each step, read with step_ids=True, and follow batch["step_ids"].'
     if target.leading and got[len(target.leading) :] == target.shape and len(got) >= len(target.leading):
         return "Every value needs the same leading axes, one entry for each row or stream."
     return "Values are never reshaped or broadcast: reshape it, or declare the shape that it has."
