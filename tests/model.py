@@ -155,11 +155,14 @@ class Model:
         return sum(self._reward(each, window) * window.gamma**k for k, each in enumerate(steps))
 
     def _frames(self, step, window, shift):
+        for earlier in step.episode.steps[max(step.index - (window.frame_stack or 1) + 1, 0) : step.index]:
+            self._need(earlier)
+        return self._stack(step, window, shift)
+
+    def _stack(self, step, window, shift):
         history = [earlier.obs for earlier in step.episode.steps[: step.index + 1]] + [step.next_obs] * shift
         if not window.frame_stack:
             return history[-1]
-        for earlier in step.episode.steps[max(step.index - window.frame_stack + 1, 0) : step.index]:
-            self._need(earlier)
         filler = 0 if window.stack_padding == "zeros" else history[0]
         return ([filler] * window.frame_stack + history)[-window.frame_stack :]
 
@@ -250,8 +253,8 @@ class Model:
         if ends:
             later = later[: next((k + 1 for k, each in enumerate(later) if ends(each.next_obs, goal)), None)]
             run = later[: window.n_step]
-            is_over, last = ends(run[-1].next_obs, goal), self._fields(run[-1], window)
-            changes = {"terminated": is_over, "truncated": last["truncated"], "next_obs": last["next_obs"]}
+            is_over, truncated = ends(run[-1].next_obs, goal), self._own_fields(run[-1])["truncated"]
+            changes = {"terminated": is_over, "truncated": truncated, "next_obs": self._stack(run[-1], window, 1)}
             changes["discount"] = 0 if is_over else window.gamma ** len(run)
             changes |= {"next_action": 0} if window.next_action and is_over else {}
         terms = [window.hindsight.reward(each.next_obs, goal) * window.gamma**k for k, each in enumerate(later)]

@@ -230,7 +230,9 @@ class Chooser:
         if self.layout == "joint" and not window and self.chance(0.7):
             return Drawing("lockstep", {}, buffer=index)
         options = self.some(0.2, uniform=True, replace=False, normalize="batch", include_newest=True)
-        options |= self.some(0.15, newest=self.buffers[index].capacity - self.one(0, 3, 6))
+        # Under back-pressure it must hold what the capacity must, as the docs say.
+        less = 0 if self.episodic and self.buffers[index].back_pressure else self.one(0, 3, 6)
+        options |= self.some(0.15, newest=self.buffers[index].capacity - less)
         if self.layout == "recurrent":
             options.pop("include_newest", None)
             return Drawing("recurrent", options | self.some(0.5, contiguous=True), buffer=index)

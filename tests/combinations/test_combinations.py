@@ -40,6 +40,7 @@ def test_what_is_listed_is_refused_with_the_reason(entry):
         refusal = pytest.raises(sr.InvalidInput, match=REFUSALS[entry].reason)
         with sr.Manager() as manager, contextlib.closing(Run(manager, combination, seed)) as run, refusal:
             run.set_up()
+            run.play()  # a Mixture may not have got as far as a source of the user's
 
 
 def test_the_docs_list_what_is_refused():

@@ -35,6 +35,7 @@ class Twin:
         )
         # Otherwise the buffer chooses what goes, and the model only checks that it may.
         self.evicts_in_turn = not (settings.reservoir or settings.back_pressure)
+        self.evicts_in_turn &= not (settings.budget_rows and combination.removes and combination.restarts)
         rows = min(settings.capacity, settings.budget_rows or math.inf)
         self.model = Model(rows if self.evicts_in_turn else math.inf, combination.has_next)
         self.counts = dict.fromkeys(["added", "sampled", "taken"], 0)
@@ -212,6 +213,7 @@ class Twin:
         assert self.counted(*self.counts) == [0, 0, 0]
         if self.settings.rate_limit:
             ratio, tolerance = self.settings.rate_limit
+            self.forgiven = 0  # a checkpoint has the counts, and does not say when a clear came
             lowest = -tolerance - max(self.settings.min_size - self.counts["added"], 0) * ratio
             self.forgiven += int(self.lead - max(min(self.lead, tolerance), lowest))
         self.store([])
