@@ -62,19 +62,20 @@ def _filled(manager: sr.Manager, rows: int, is_prioritized: bool) -> sr.Buffer:
 
 
 def choosing(rows: int, is_prioritized: bool, **timing: float) -> Iterator[list[str]]:
+    """Each side returns the fields, and the annotation too if that is what the filter tests."""
     with sr.Manager() as manager:
         buffer, kind = _filled(manager, rows, is_prioritized), "prioritized" if is_prioritized else "uniform"
-        open_reader = functools.partial(buffer.reader, fields=[*ROW, "kind"], seed=0)
-        jobs = {"plain": functools.partial(open_reader().sample, BATCH)}
-        for (share, below), (what, name) in itertools.product(
-            SHARES.items(), [("a field", "kind"), ("an annotation", "label")]
-        ):
-            job = functools.partial(open_reader().sample, BATCH, where={name: (None, below - 1)})
-            require(job()["kind"].max() < below, "a row does not match")
-            jobs[f"{what} keeps {share}"] = job
-        jobs["the newest 5%"] = functools.partial(open_reader(newest=rows // 20).sample, BATCH)
-        (_, plain), *others = race(jobs, **timing).items()
-    return ([f"{kind}, {name}", "a plain batch", *_figures(plain, own)] for name, own in others)
+        for what, name in [("a field", "kind"), ("an annotation", "label")]:
+            open_reader = functools.partial(buffer.reader, fields=[*ROW, "kind", name], seed=0)
+            jobs = {"plain": functools.partial(open_reader().sample, BATCH)}
+            for share, below in SHARES.items():
+                job = functools.partial(open_reader().sample, BATCH, where={name: (None, below - 1)})
+                require(job()["kind"].max() < below, "a row does not match")
+                jobs[f"{what} keeps {share}"] = job
+            if name == "kind":
+                jobs["the newest 5%"] = functools.partial(open_reader(newest=rows // 20).sample, BATCH)
+            (_, plain), *others = race(jobs, **timing).items()
+            yield from ([f"{kind}, {job}", "a plain batch", *_figures(plain, own)] for job, own in others)
 
 
 def removing(rows: int) -> list[str]:
