@@ -1,11 +1,13 @@
 """A named ring of rows in shared memory, as one process sees it."""
 
 import copy
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from shm_replay.errors import Closed
 from shm_replay.replay import removing
+from shm_replay.replay.attaching import await_member
 from shm_replay.replay.checkpoint.atomic import PathLike
 from shm_replay.replay.checkpoint.saving import Saved, save
 from shm_replay.replay.printing import buffer_text
@@ -14,7 +16,6 @@ from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.store import Store, closed_by, open_store
 from shm_replay.replay.windows import Window
 from shm_replay.replay.write.writer import Writer
-from shm_replay.shm import run
 from shm_replay.shm.names import Identity
 
 _HANDLE_FOR = dict.fromkeys(["add", "extend"], "writer") | dict.fromkeys(
@@ -29,18 +30,21 @@ class Buffer:
     def __init__(self, store: Store) -> None:
         self._identity, self._spec = store.identity, store.spec
         self._open_store: Store | None = store
-        self._was_freed = False
+        self._was_freed, self._needs_manager = False, store.needs_manager
 
     @property
     def _store(self) -> Store:
         if (store := self._open_store) is not None and not store.ring.was_freed():
+            if store.needs_manager:
+                store.check_manager()
             return store
         self._open_store, self._was_freed = None, self._was_freed or store is not None  # or we would hold its memory
         raise Closed(f"{self.address} is closed: its manager has {closed_by(self._was_freed)}.")
 
     @property
     def _is_open(self) -> bool:
-        return self._open_store is not None and not self._open_store.ring.was_freed()
+        store = self._open_store
+        return store is not None and not store.ring.was_freed() and (not store.needs_manager or store.ring.has_manager())
 
     @property
     def name(self) -> str:
@@ -170,7 +174,7 @@ class Buffer:
             raise AttributeError(f"a Buffer has no attribute {name!r}.{hint}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _attach, (self._identity,)
+        return _attach, (self._identity, self._needs_manager)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Buffer) and self._identity == other._identity
@@ -186,10 +190,16 @@ class Buffer:
         return buffer_text(self.address, self._spec, len(self)) if self._is_open else repr(self)
 
 
-def _attach(identity: Identity) -> Buffer:
-    return Buffer(open_store(identity, writable=True))
+def _attach(identity: Identity, needs_manager: bool = False) -> Buffer:
+    store = dataclasses.replace(open_store(identity, writable=True), needs_manager=needs_manager)
+    store.check_manager()
+    return Buffer(store)
 
 
-def attach(address: str) -> Buffer:
-    """Open the buffer "run/name", from any process of the same user."""
-    return _attach(run.find(address, "buffer"))
+def attach(address: str, *, timeout: float | None = 0, needs_manager: bool = False) -> Buffer:
+    """Open the buffer "run/name", from any process of the same user.
+
+    timeout: how long to wait for it to exist. None waits for ever.
+    needs_manager: it and its handles raise Closed once the manager has died, and a dead run is not attached to.
+    """
+    return await_member(address, "buffer", _attach, timeout, needs_manager)

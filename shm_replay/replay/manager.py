@@ -5,7 +5,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NoReturn
+from typing import Any, ClassVar, Literal, NoReturn
 
 from shm_replay.closing import Closing
 from shm_replay.errors import Closed, InvalidInput, NotFound, choices
@@ -33,17 +33,24 @@ class Manager(Closing):
     """Owns the run `name` (a random one by default) until it is closed or the process exits.
 
     If its process is killed, the run stays, to be inspected; the next manager of that name replaces it.
+
+    replace: first close this process's own manager of that name, if it has one, as when a notebook's cell is run again.
     """
 
+    _open: ClassVar[dict[str, "Manager"]] = {}  # by name
+
     @explaining_shortages("start a run")
-    def __init__(self, name: str | None = None) -> None:
+    def __init__(self, name: str | None = None, *, replace: bool = False) -> None:
         self._name = f"run-{os.urandom(4).hex()}" if name is None else check_name(name)
+        if options.flag(replace, "replace") and (earlier := Manager._open.get(self._name)):
+            earlier.close()
         self._run = OwnedRun(self._name)
         self._members: list[Buffer | Weights] = []
         self._generations: Counter[tuple[Kind, str]] = Counter()
         self._closed = False
         self._guard = threading.RLock()  # or a close could miss the names that another thread is making
         self._at_exit = AtExit(self.close)
+        Manager._open[self._name] = self
 
     @property
     def name(self) -> str:
@@ -237,8 +244,7 @@ class Manager(Closing):
         with self._guard:
             if self._closed:
                 return
-            self._closed = True
-            self._at_exit.cancel()
+            self._mark_closed()
             try:
                 self._remove(self._members)
             finally:
@@ -246,9 +252,14 @@ class Manager(Closing):
 
     def _abandon(self) -> None:
         with self._guard:
-            self._closed = True
-            self._at_exit.cancel()
+            self._mark_closed()
             self._run.abandon()
+
+    def _mark_closed(self) -> None:
+        self._closed = True
+        self._at_exit.cancel()
+        if Manager._open.get(self._name) is self:
+            del Manager._open[self._name]
 
     def __reduce__(self) -> NoReturn:
         raise InvalidInput("a Manager cannot be pickled. Send its buffers and weights instead.")

@@ -1,5 +1,6 @@
 """A ring, mapped into this process, with its name and settings. Buffers, weights and inspectors stand on it."""
 
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from shm_replay.replay.layout import RowLayout, live_layout
 from shm_replay.replay.options import random_state
 from shm_replay.replay.schema.spec import BufferSpec, WeightsSpec
 from shm_replay.replay.schema.values import Array
-from shm_replay.shm import run
+from shm_replay.shm import backing, run
 from shm_replay.shm.liveness import is_stopped
 from shm_replay.shm.names import Identity
 from shm_replay.shm.segment import Segment, damaged
@@ -29,6 +30,9 @@ AWAITED = {
 }
 LEFT_ROWS = "rows that where= leaves untaken hold the writers until they are taken or removed"
 ROLES = {native.WRITING: "writer", native.READING: "reader"}
+
+log = logging.getLogger("shm_replay")
+_unreachable: set[Identity] = set()  # those that have been logged
 
 
 class RingState(TypedDict):
@@ -65,6 +69,7 @@ class Store:
     identity: Identity
     spec: BufferSpec
     ring: native.Ring
+    needs_manager: bool = False  # this process's handles end with it
 
     @property
     def address(self) -> str:
@@ -125,6 +130,21 @@ class Store:
         if self.ring.was_freed():
             return "its manager has removed it"
         return f"its manager has {'closed' if self.ring.is_closed() else 'died'}"
+
+    def check_manager(self) -> None:
+        if self.needs_manager and not self.ring.has_manager():
+            raise Closed(f"{self.address} is closed: {self.manager_is_gone()}. Attach again to reach the next run.")
+
+    def miss_manager(self) -> None:
+        """For a handle that has found none."""
+        self.check_manager()
+        if not (self.identity in _unreachable or self.ring.is_closed() or backing.has_segment(self.identity.segment)):
+            _unreachable.add(self.identity)
+            log.warning(
+                "%s is of a dead run that has since been replaced or cleaned away, so nobody else can attach to what "
+                "this process has open. Attach again; with needs_manager=True, handles raise Closed at such a death.",
+                self.address,
+            )
 
     def lock_holder(self) -> str:
         """For a wait's message."""

@@ -74,11 +74,11 @@ class Waiter:
         self._check_hope(awaited)
         return min(self._check_clock(awaited, 0) - self._woke, _LONGEST_REST)
 
-    def pause(self, awaited: Callable[[], str], *, rest: bool = True) -> None:
+    def pause(self, awaited: Callable[[], str], *, rest: bool = True, longest: float = _LONGEST_PAUSE) -> None:
         """Sleep briefly, or raise if the wait is over. `awaited` says for what, and is seldom called."""
         earned = self._rest_after_try(awaited)
         time.sleep(self._within_timeout(max(self._pause, earned) if rest else _FIRST_PAUSE))
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        self._pause = min(2 * self._pause, longest)
         self._woke = time.monotonic()
 
     def listen(self, awaited: Callable[[], str], ring: native.Ring, counted: int, amount: int) -> None:

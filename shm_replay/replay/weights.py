@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from shm_replay._core import native
 from shm_replay.errors import Closed, InvalidInput, ReplayError
 from shm_replay.replay import options
+from shm_replay.replay.attaching import await_member
 from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
 from shm_replay.replay.schema.fields import Field, fields_like
 from shm_replay.replay.schema.spec import WeightsSpec
@@ -66,8 +67,8 @@ class Weights:
     """A policy's named arrays. Get them from `Manager.create_weights` or `attach_weights`."""
 
     # A subclass for weights on another machine sets `_identity`, and has `_map` return None.
-    def __init__(self, identity: Identity, segment: Segment, *, writable: bool = True) -> None:
-        self._identity, self._writable = identity, writable
+    def __init__(self, identity: Identity, segment: Segment, *, writable: bool = True, needs_manager: bool = False) -> None:
+        self._identity, self._writable, self._needs_manager = identity, writable, needs_manager
         self._open_segment: Segment | None = segment
         self._mapped: tuple[Store, Pipeline] | None = None
         self._was_freed = False
@@ -203,9 +204,18 @@ class Weights:
 
         return Waiter(f"a user of the weights {self.address}", timeout, is_hopeless)
 
+    def _check_manager(self) -> None:
+        if self._needs_manager and not self._segment.has_manager():
+            raise Closed(
+                f"the weights {self.address} are closed: their manager has closed or died. "
+                "Attach again to reach the next run."
+            )
+
     def _map(self) -> tuple[Store, Pipeline] | None:
         if self._mapped[0].ring.was_freed() if self._mapped else self._segment.read_hint() == FREED_HINT:
             self._let_go(was_freed=True)
+        if self._needs_manager:
+            self._check_manager()
         if self._mapped is None and (store := map_store(self._identity, self._segment, writable=self._writable)):
             self._mapped = store, make_pipeline(store)
         return self._mapped
@@ -241,7 +251,7 @@ class Weights:
         self._mapped = self._writer = self._follower = self._open_segment = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _attach, (self._identity,)
+        return _attach, (self._identity, self._needs_manager)
 
     def __repr__(self) -> str:
         return f"<Weights {self.address}>"
@@ -249,6 +259,9 @@ class Weights:
 
 class _Follower(native.Reader):
     """A seat in the weights' ring, which shows the version that this process has fetched."""
+
+    def _miss_manager(self) -> None:
+        """It only shows a number."""
 
     def _fail(self, *_: int) -> NoReturn:
         raise ReplayError("there is no seat to be had.")
@@ -280,10 +293,12 @@ def published_fields(weights: Weights) -> dict[str, Any] | None:
     return {name: node for name, node in mapped[0].spec.schema.fields.items() if name != _PUBLISHED}
 
 
-def _attach(identity: Identity) -> Weights:
-    return Weights(identity, run.open_member(identity, writable=True))
+def _attach(identity: Identity, needs_manager: bool = False) -> Weights:
+    weights = Weights(identity, run.open_member(identity, writable=True), needs_manager=needs_manager)
+    weights._check_manager()
+    return weights
 
 
-def attach_weights(address: str) -> Weights:
-    """Open the weights "run/name", from any process of the same user."""
-    return _attach(run.find(address, "weights"))
+def attach_weights(address: str, *, timeout: float | None = 0, needs_manager: bool = False) -> Weights:
+    """Open the weights "run/name", from any process of the same user. The options are those of `attach`."""
+    return await_member(address, "weights", _attach, timeout, needs_manager)

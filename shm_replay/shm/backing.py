@@ -76,6 +76,10 @@ def create_semaphore(name: str) -> None:
             raise NoSpace(f"a semaphore could not be made in {FOLDER}: {error}") from None
 
 
+def has_segment(name: str) -> bool:
+    return os.path.exists(os.path.join(FOLDER, name))
+
+
 def segments_after(prefix: str) -> list[str]:
     """The rest of each segment's name that starts so."""
     with explaining_shortages(f"list {FOLDER}"):

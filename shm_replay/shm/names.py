@@ -20,9 +20,11 @@ Record = Literal["board", "board-next", "ledger"]  # what a launcher keeps in a 
 
 def check_name(name: object, what: str = "run") -> str:
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.\-]*", name):
+        legal = re.sub(r"[^\w.]+", "-", name).lstrip(".-").rstrip("-") if isinstance(name, str) else ""
+        example = f', as in "{legal}"' if 0 < len(legal.encode()) <= MAX_NAME_BYTES else ""
         raise InvalidInput(
             f"{name!r} cannot name a {what}. Use letters, digits and underscores, "
-            'and after the first character also "-" and ".".'
+            f'and after the first character also "-" and "."{example}.'
         )
     if len(name.encode()) > MAX_NAME_BYTES:
         raise InvalidInput(

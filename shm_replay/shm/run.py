@@ -15,6 +15,7 @@ from shm_replay.shm.segment import Segment, damaged
 log = logging.getLogger("shm_replay")
 
 _CLEANING_SECONDS = 5
+_OWN_MANAGER = "a Manager in this process"
 _REMOVED = (
     "If the run is still going, its names were removed from outside: systemd does that at logout "
     "unless RemoveIPC=no is set in logind.conf, or `loginctl enable-linger` was run."
@@ -41,9 +42,9 @@ class Claim:
                     if is_passing and time.monotonic() < patience:
                         time.sleep(0.005)
                         continue
-                    raise NameInUse(
-                        f'the run "{run}" is in use by {self._holder()}. Close that one, or use another name.'
-                    )
+                    holder = self._holder()
+                    again = ", pass replace=True," if holder == _OWN_MANAGER else ","
+                    raise NameInUse(f'the run "{run}" is in use by {holder}. Close that one{again} or use another name.')
             if self.segment.has_its_name():
                 return
             # The last holder removed the name between our opening and our locking it.
@@ -56,7 +57,7 @@ class Claim:
             found = None
         pid = found[0].get("pid") if found else None
         if pid == os.getpid():
-            return "a Manager in this process"
+            return _OWN_MANAGER
         return f"the live process {pid}" if isinstance(pid, int) else "a live process"
 
     @property

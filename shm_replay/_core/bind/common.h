@@ -90,6 +90,7 @@ typedef struct HandleObject {
     RingObject *ring;      /* null once closed */
     pthread_mutex_t mutex; /* serialises calls; no Python code runs and nobody waits long while it is held */
     unsigned fork_count;
+    u64 next_look;  /* for the manager, in milliseconds */
     bool seated;    /* in this process */
     Handle *handle; /* the writer's or the reader's */
     Status (*open_seat)(struct HandleObject *self, bool forked);

@@ -1,6 +1,8 @@
 /* What writers and readers have in common: one call at a time, forks, closing, errors and waiting. */
 #include "bind/common.h"
 
+enum { LOOK_EVERY_MILLISECONDS = 250 };
+
 PyObject *handle_fail(HandleObject *self, Status status, size_t row, int column) {
     if (status == NO_MEMORY) return PyErr_NoMemory();
     Py_XDECREF(PyObject_CallMethod((PyObject *)self, "_fail", "inii", status, (Py_ssize_t)row, column, errno));
@@ -64,7 +66,20 @@ static bool enter(HandleObject *self, bool forked) {
     return handle_fail(self, status, 0, 0);
 }
 
-bool handle_enter(HandleObject *self) { return enter(self, true); }
+/* False if Python has raised. It will then be asked again at the next call. The GIL guards all this. */
+static bool look_for_manager(HandleObject *self, u64 now) {
+    if (self->ring && !is_present(self->ring->ring.fd, MANAGER_BYTE)) {
+        PyObject *result = PyObject_CallMethod((PyObject *)self, "_miss_manager", NULL);
+        if (!result) return false;
+        Py_DECREF(result);
+    }
+    return self->next_look = now + LOOK_EVERY_MILLISECONDS, true;
+}
+
+bool handle_enter(HandleObject *self) {
+    u64 now = milliseconds();
+    return (now < self->next_look || look_for_manager(self, now)) && enter(self, true);
+}
 
 int handle_init(HandleObject *self, RingObject *ring) {
     if (!check_mapped(ring, true)) return -1;

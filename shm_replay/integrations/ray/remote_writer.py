@@ -36,6 +36,9 @@ class RemoteWriter(Writer):
         self._tag = WriterTag(next(self._outbox.writer_numbers), streams)
         self._first_id = self._next_id = first_id_of(self._tag.number)
 
+    def _miss_manager(self) -> None:
+        """Its ring is its own, and never had one."""
+
     def _recover(self, error: BaseException) -> None:
         """A signal's handler may raise when a call is rehearsed but not yet put. The gateway would then join episodes
         and miscount ids, so to the gateway we become a new writer."""

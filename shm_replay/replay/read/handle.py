@@ -224,6 +224,7 @@ class ReadHandle(native.Reader, Closing):
         store, pipeline = self._parts or self._closed()
         if store.ring.was_freed():
             raise store.failure(native.CLOSED, 0)
+        store.check_manager()
         return store, pipeline
 
     def close(self) -> None:
@@ -277,6 +278,10 @@ class ReadHandle(native.Reader, Closing):
                 waiter.listen(lambda: self._awaited(status, passing), store.ring, counted, amount)
 
         return wait
+
+    def _miss_manager(self) -> None:
+        store, _ = self._parts or self._closed()
+        store.miss_manager()
 
     def _fail(self, status: int, row: int, column: int, error_number: int) -> NoReturn:
         if self._parts is None or self.closed:

@@ -101,6 +101,9 @@ class Writer(native.Writer, Closing):
             )
         raise self._open_store().failure(status, error_number)
 
+    def _miss_manager(self) -> None:
+        self._open_store().miss_manager()
+
     def _open_store(self) -> Store:
         if self._store is None or self.closed:
             raise Closed(f"this writer of {self._address} is closed. Open another with buffer.writer().")
