@@ -2,6 +2,7 @@
 # Ape-X on Atari, on a GPU if there is one. Needs the `examples` extra. See docs/configuration.md.
 name: atari
 seed: 0
+args: {env_id: ALE/Pong-v5}
 
 buffers:
   policy_0:
@@ -18,11 +19,11 @@ buffers:
 samplers:
   - target: ../examples/atari.py:collect
     count: 4                # about one for each spare core
-    args: {env_id: &game ALE/Pong-v5, games: 8, epsilon: 0.4}
+    args: {games: 8, epsilon: 0.4}
 
 learners:
   - target: ../examples/atari.py:learn
-    args: {env_id: *game, batch_size: 512, learning_rate: 1e-4, save_to: runs/atari.pt}
+    args: {batch_size: 512, learning_rate: 1e-4, save_to: runs/atari.pt}
 
 stop:
   steps: 5e7                # 200 million frames, at four to a step

@@ -2,6 +2,7 @@
 # The agent that `shm-replay init` writes, run in place: scripts/launch.sh configs/cartpole.yaml
 name: cartpole
 seed: 0
+args: {env_id: CartPole-v1}  # for every target that has such an argument
 
 buffers:
   policy_0:
@@ -14,12 +15,12 @@ buffers:
 samplers:
   - target: shm_replay.launch.starter.agent:collect
     count: 2
-    args: {env_id: CartPole-v1, epsilon: 0.4}
+    args: {epsilon: 0.4}
     restart: {count: 3}     # a sampler that dies is started again
 
 learners:
   - target: shm_replay.launch.starter.agent:learn
-    args: {env_id: CartPole-v1, solved: 500, learning_rate: 3e-3, batch_size: 128}
+    args: {solved: 500, learning_rate: 3e-3, batch_size: 128}
 
 stop:
   seconds: 80               # or sooner, once the learner has solved the task

@@ -2,6 +2,7 @@
 # cartpole.yaml with its samplers on Ray, and the same agent. Needs the `ray` extra. See docs/integrations.md.
 name: cartpole_ray
 seed: 0
+args: {env_id: CartPole-v1}  # for every target that has such an argument
 
 buffers:
   policy_0:
@@ -13,7 +14,7 @@ buffers:
 samplers:
   - target: shm_replay.launch.starter.agent:collect
     count: 2
-    args: {env_id: CartPole-v1, epsilon: 0.4}
+    args: {epsilon: 0.4}
     restart: {count: 3}
     ray:
       # Without an address this joins the cluster that this machine is a node of, or else starts Ray here for the run.
@@ -22,7 +23,7 @@ samplers:
 
 learners:
   - target: shm_replay.launch.starter.agent:learn
-    args: {env_id: CartPole-v1, solved: 500, learning_rate: 3e-3, batch_size: 128}
+    args: {solved: 500, learning_rate: 3e-3, batch_size: 128}
 
 stop:
   seconds: 120              # or sooner, once the learner has solved the task

@@ -27,6 +27,10 @@ def pretty_bytes(count: float) -> str:
     return f"{count:.0f} B" if unit == "B" else f"{count:,.1f} {unit}"
 
 
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
 def printable(text: str, *, lines: bool = False) -> str:
     """Spell out control characters, so that a user's name or message cannot drive the terminal."""
     if text.isprintable():

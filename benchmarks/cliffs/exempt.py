@@ -50,4 +50,5 @@ UNRELATED = {
         r"Lockstep\.(annotate|take|update_priorities)|(MixIn|Mixture|RecurrentReader)\.annotate"
     ],
     "a worker's link to the launcher": [r"Context\b.*"],
+    "the launcher, which calls what is measured": [r"run|Result\b.*"],
 }

@@ -11,7 +11,7 @@ import click
 from shm_replay.cli.reports import write_json
 from shm_replay.cli.wording import examples
 from shm_replay.errors import NameInUse
-from shm_replay.terminal import pretty_bytes
+from shm_replay.terminal import pretty_bytes, printable
 
 if TYPE_CHECKING:
     from shm_replay.launch.config.run_plan import RunPlan
@@ -22,6 +22,7 @@ _EXAMPLES = examples(
     "shm-replay run config.yaml --set seed=1 --set samplers.0.count=4",
     "shm-replay run config.yaml --set checkpoint.seconds=60",
     "shm-replay run config.yaml --set checkpoint.seconds=60 --resume",
+    "shm-replay run config.yaml --pdb",
 )
 
 
@@ -35,41 +36,59 @@ _EXAMPLES = examples(
     help="Override a setting, as in buffers.policy_0.capacity=2e5 or samplers.0.count=4. May be repeated.",
 )
 @click.option("--resume", is_flag=True, help="Continue from the run's checkpoint.")
+@click.option("--auto-resume", is_flag=True, help="Continue from the checkpoint if there is one; else start afresh.")
 @click.option("--dry-run", is_flag=True, help="Check the config and print its settings and memory; start nothing.")
 @click.option("--json", "as_json", is_flag=True, help="With --dry-run: print the report as one line of JSON.")
 @click.option("--keep-on-failure", is_flag=True, help="If the run fails, leave its buffers in memory to be looked at.")
+@click.option("--pdb", "post_mortem", is_flag=True, help="When a worker raises, open the debugger there.")
 def command(
-    config: Path, overrides: tuple[str, ...], resume: bool, dry_run: bool, as_json: bool, keep_on_failure: bool
+    config: Path,
+    overrides: tuple[str, ...],
+    resume: bool,
+    auto_resume: bool,
+    dry_run: bool,
+    as_json: bool,
+    keep_on_failure: bool,
+    post_mortem: bool,
 ) -> None:
     """Start a config's buffers, samplers and learners.
 
     CONFIG is a YAML file, such as the one that `shm-replay init` writes. The run ends at its limit of time or steps,
-    when a worker says so or fails, or on Ctrl-C. Its shared memory is then removed.
+    when a worker says so or fails, or on Ctrl-C. Its shared memory is then removed. SIGUSR1 writes a checkpoint, and
+    a breakpoint() in a worker gets the terminal.
     """
-    from shm_replay.cli.display import open_display
-    from shm_replay.launch.config.resume import check_start
-    from shm_replay.launch.config.run_plan import load_plan
-    from shm_replay.launch.supervise.supervisor import supervise
+    from shm_replay.launch.supervise.signals import handlers_kept
 
     if as_json and not dry_run:
         raise click.UsageError("--json goes with --dry-run. For a run's progress as JSON, read its metrics.jsonl.")
-    with redirect_stdout(sys.stderr) if as_json else nullcontext():  # targets may print as they are imported
-        plan = load_plan(config, overrides)
-    if as_json:
-        buffers = [{"name": buffer.name, "bytes": buffer.nbytes} for buffer in plan.buffers]
-        write_json({"settings": plan.resolved(), "buffers": buffers, "bytes": plan.nbytes})
-    elif dry_run:
-        _print_plan(plan)
-    check_start(plan, resume=resume, progress=os.isatty(2))
-    if dry_run:
-        plan.check_room()
-        return
-    try:
-        with open_display() as display:
-            status = supervise(plan, display, resume=resume, keep_on_failure=keep_on_failure)
-    except NameInUse as error:
-        raise NameInUse(f"{error}\nTo run this config beside it, add --set name=ANOTHER.") from None
-    raise SystemExit(status)
+    if resume and auto_resume:
+        raise click.UsageError("--resume insists on a checkpoint, and --auto-resume does not. Give one of them.")
+    with handlers_kept():
+        from shm_replay.launch.config.resume import check_start
+        from shm_replay.launch.config.run_plan import load_plan
+        from shm_replay.launch.supervise.display import open_display
+        from shm_replay.launch.supervise.supervisor import supervise
+
+        with redirect_stdout(sys.stderr) if as_json else nullcontext():  # targets may print as they are imported
+            plan = load_plan(config, overrides)
+        if dry_run:
+            _write_plan(plan) if as_json else _print_plan(plan)
+        resume = check_start(plan, resume="auto" if auto_resume else resume, progress=os.isatty(2))
+        if dry_run:
+            return plan.check_room()
+        try:
+            with open_display() as display:
+                ending = supervise(
+                    plan, display, resume=resume, keep_on_failure=keep_on_failure, post_mortem=post_mortem
+                )
+        except NameInUse as error:
+            raise NameInUse(f"{error}\nTo run this config beside it, add --set name=ANOTHER.") from None
+    raise SystemExit(1 if ending.failure else 128 + ending.signal if ending.signal else 0)
+
+
+def _write_plan(plan: "RunPlan") -> None:
+    buffers = [{"name": buffer.name, "bytes": buffer.nbytes} for buffer in plan.buffers]
+    write_json({"settings": plan.resolved(), "buffers": buffers, "bytes": plan.nbytes, "notes": plan.notes})
 
 
 def _print_plan(plan: "RunPlan") -> None:
@@ -97,6 +116,8 @@ def _print_plan(plan: "RunPlan") -> None:
         ),
         nl=False,
     )
+    for note in plan.notes:
+        click.echo(f"# {printable(note)}")
     for buffer in plan.buffers:
         click.echo(f"# buffer {buffer.name}: {pretty_bytes(buffer.nbytes)}")
     click.echo(f"# shared memory needed: {pretty_bytes(plan.nbytes)} ({plan.nbytes:,} bytes), plus weights")

@@ -10,14 +10,14 @@ import numpy as np
 import shm_replay as sr
 from shm_replay.cli import looking
 from shm_replay.cli.source_argument import source_argument
-from shm_replay.cli.wording import examples, number
+from shm_replay.cli.wording import examples
 from shm_replay.debug import scanning, searching
 from shm_replay.debug.inspector import inspected
 from shm_replay.replay.internal import options_of
 from shm_replay.replay.printing import settings_rows
 from shm_replay.replay.read.filters import filter_for
 from shm_replay.replay.read.listing import all_ids, read_in_pieces
-from shm_replay.terminal import pretty_bytes, text_columns
+from shm_replay.terminal import number, pretty_bytes, text_columns
 
 _STATES = {"alive": "alive", "dead": "its manager has died", "closed": "closed", "checkpoint": "a checkpoint"}
 _COUNTS = (

@@ -2,9 +2,8 @@
 
 import time
 
-from shm_replay.cli.wording import number
 from shm_replay.debug.runs import Report
-from shm_replay.terminal import Column, cut, flow, pretty_bytes, printable, table
+from shm_replay.terminal import Column, cut, flow, number, pretty_bytes, printable, table
 
 _BOLD, _RED, _YELLOW, _PLAIN = "\x1b[1m", "\x1b[31m", "\x1b[33m", "\x1b[0m"
 _TROUBLE = {"dead": _RED, "stalled": _RED, "stopped": _RED, "waiting": _YELLOW}

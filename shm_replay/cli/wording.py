@@ -9,10 +9,6 @@ def output_width() -> int | None:
     return shutil.get_terminal_size().columns if os.isatty(1) else None
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
 def examples(*lines: str) -> str:
     """The end of a command's help. click does not wrap a paragraph that starts with a backspace."""
     return "\n  ".join(["\b\nExamples:", *lines])

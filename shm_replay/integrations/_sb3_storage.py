@@ -110,7 +110,7 @@ def _place(run: Run, make: Callable[[Manager, str], Buffer]) -> tuple[Manager, B
             _remove(manager, None)  # the run, if that left it empty
 
 
-class Missing(InvalidInput):
+class EmptySlot(InvalidInput):
     """A slot has no transition."""
 
 
@@ -219,7 +219,7 @@ class Storage:
         # Not Reader.read, whose checks of the ids take longer than the copying.
         batch = mapping.pipelines[part].read(mapping.ids[slots])
         if batch.size != len(slots):
-            raise Missing(
+            raise EmptySlot(
                 f"{self.buffer.address} has no transition at some of these places: they are beyond size(), or removed."
             )
         return batch

@@ -15,7 +15,7 @@ from gymnasium import spaces
 from shm_replay.errors import Damaged, InvalidInput
 from shm_replay.extras import importing
 from shm_replay.integrations._sb3_arrays import ReadOnlyDict, read_only, refuse_edit
-from shm_replay.integrations._sb3_storage import Missing, Storage, name_of_run
+from shm_replay.integrations._sb3_storage import EmptySlot, Storage, name_of_run
 from shm_replay.integrations._spaces import field_for
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
@@ -213,7 +213,7 @@ class SharedReplayBuffer(ReplayBuffer):
                 if self.optimize_memory_usage:  # SB3 then skips a step
                     return super().sample(batch_size, env)
                 return self._get_samples(np.random.randint(0, size, size=batch_size), env)
-            except Missing:
+            except EmptySlot:
                 if not storage.has_holes():  # else a row was removed just now
                     raise
 

@@ -13,19 +13,19 @@ T = TypeVar("T")
 
 
 class Context:
-    """A sampler's or learner's view of its run. The launcher makes it and calls `target(context, **args)`.
+    """A worker's view of its run. The launcher makes it and calls `target(context, **args)`.
 
     Attributes:
         run: The run's name.
         buffers: The run's buffers by name.
         weights: One set of weights for each buffer's name and each name under `weights:`.
-        role: "sampler" or "learner".
+        role: "sampler", "learner" or "evaluator".
         index: This worker's number among all those of its role, from 0.
         count: How many workers have this role.
         seed: This worker's own seed, which follows from the run's seed, the role and the index.
             It changes with each restart and resume.
         restarts: How often this worker has been restarted since the launcher started.
-        resumed: Whether the run was started with --resume.
+        resumed: Whether the run goes on from a checkpoint.
     """
 
     def __init__(

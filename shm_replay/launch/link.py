@@ -1,10 +1,12 @@
 """What a worker and the launcher tell each other.
 
-The worker's messages each have one of the keys "metrics", "stop" and "failure". The launcher only says stop. A thread
-does the talking, so that the worker's own code never waits for it.
+The worker's messages each have one of the keys "metrics", "stop", "terminal", "failure" and "returned". The launcher
+says stop, and answers a request for the terminal. A thread does the talking, so that the worker's own code never
+waits for it.
 """
 
 import json
+import queue
 import socket
 import threading
 from collections.abc import Mapping
@@ -16,6 +18,7 @@ from shm_replay.replay.waiting import interrupt_waits
 
 MAX_METRICS = 256
 MAX_METRIC_NAME = 100
+STOP, YES, NO = b"!", b"y", b"n"
 _PERIOD = 0.1
 
 
@@ -67,12 +70,13 @@ class Link:
 
 
 class SocketLink(Link):
-    """On the launcher's machine. Messages are lines of JSON, and the launcher's stop is one byte."""
+    """On the launcher's machine. Messages are lines of JSON, and the launcher's are one byte each."""
 
     def __init__(self, channel: socket.socket) -> None:
         super().__init__()
         self._channel = channel
         self._sending = threading.Lock()
+        self._answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
         threading.Thread(target=self._listen, name="shm_replay stop", daemon=True).start()
         self._closed = threading.Event()
         threading.Thread(target=self._talk, name="shm_replay metrics", daemon=True).start()
@@ -80,21 +84,32 @@ class SocketLink(Link):
     def close(self, *, failure: str | None = None) -> None:
         """Send what is left, and the traceback that ended the worker if there is one."""
         self._closed.set()
-        self._flush(failure)
+        self._flush({"returned": True} if failure is None else {"failure": failure})
+
+    def borrow_terminal(self) -> bool:
+        self._flush({"terminal": "borrow"})
+        return self._answers.get()
+
+    def return_terminal(self, *, quits: bool) -> None:
+        self._flush({"terminal": "quit" if quits else "return"})
 
     def _listen(self) -> None:
         with suppress(OSError):
-            self._channel.recv(1)
+            while word := self._channel.recv(1):
+                if word == STOP:
+                    self.begin_stopping()
+                else:
+                    self._answers.put(word == YES)
         self.begin_stopping()
 
     def _talk(self) -> None:
         while not self._closed.wait(_PERIOD):
             self._flush()
 
-    def _flush(self, failure: str | None = None) -> None:
+    def _flush(self, *first: dict[str, Any]) -> None:
         # An OSError means that the launcher is gone, and the lifeline is about to end this process.
         with self._sending, suppress(OSError):
-            for message in ([] if failure is None else [{"failure": failure}]) + self.take_messages():
+            for message in [*first, *self.take_messages()]:
                 self._channel.sendall(json.dumps(message).encode() + b"\n")
 
 

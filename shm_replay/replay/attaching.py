@@ -13,7 +13,11 @@ Member = TypeVar("Member")
 
 
 def await_member(
-    address: str, kind: Kind, open_member: Callable[[Identity, bool], Member], timeout: float | None, needs_manager: bool
+    address: str,
+    kind: Kind,
+    open_member: Callable[[Identity, bool], Member],
+    timeout: float | None,
+    needs_manager: bool,
 ) -> Member:
     """`open_member` raises Closed for one that needs a manager and has none. Another run may yet take its place."""
     timeout, needs_manager = options.seconds(timeout), options.flag(needs_manager, "needs_manager")

@@ -44,7 +44,9 @@ class Buffer:
     @property
     def _is_open(self) -> bool:
         store = self._open_store
-        return store is not None and not store.ring.was_freed() and (not store.needs_manager or store.ring.has_manager())
+        return (
+            store is not None and not store.ring.was_freed() and (not store.needs_manager or store.ring.has_manager())
+        )
 
     @property
     def name(self) -> str:

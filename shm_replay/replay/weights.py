@@ -67,7 +67,9 @@ class Weights:
     """A policy's named arrays. Get them from `Manager.create_weights` or `attach_weights`."""
 
     # A subclass for weights on another machine sets `_identity`, and has `_map` return None.
-    def __init__(self, identity: Identity, segment: Segment, *, writable: bool = True, needs_manager: bool = False) -> None:
+    def __init__(
+        self, identity: Identity, segment: Segment, *, writable: bool = True, needs_manager: bool = False
+    ) -> None:
         self._identity, self._writable, self._needs_manager = identity, writable, needs_manager
         self._open_segment: Segment | None = segment
         self._mapped: tuple[Store, Pipeline] | None = None

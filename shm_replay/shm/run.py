@@ -44,7 +44,9 @@ class Claim:
                         continue
                     holder = self._holder()
                     again = ", pass replace=True," if holder == _OWN_MANAGER else ","
-                    raise NameInUse(f'the run "{run}" is in use by {holder}. Close that one{again} or use another name.')
+                    raise NameInUse(
+                        f'the run "{run}" is in use by {holder}. Close that one{again} or use another name.'
+                    )
             if self.segment.has_its_name():
                 return
             # The last holder removed the name between our opening and our locking it.

@@ -141,3 +141,48 @@ def score_and_fail(context):
     context.report(score=1, broken=float("nan"))
     context.report(score=5)
     raise RuntimeError("on purpose")
+
+
+def pause(context, times=1):
+    secret = 1000 + context.index
+    for _ in range(times):
+        breakpoint()
+        secret += 100
+    Path(f"went-on-{context.index}").touch()
+    context.report(secret=secret)
+    while not context.stopping:
+        time.sleep(0.01)
+
+
+def chatter(context):
+    count = 0
+    while not context.stopping:
+        print("chatter")
+        Path("chattered").write_text(str(count := count + 1))
+        time.sleep(0.01)
+
+
+def linger(context):
+    threading.Thread(target=time.sleep, args=[120]).start()
+    context.stop()
+
+
+def show_environment(context, names):
+    print(json.dumps([context.role, context.index, *map(os.environ.get, names)]))
+
+
+def count_to(context, total):
+    """Goes on from the buffer's last number. Its first life waits halfway."""
+    buffer = context.buffers["main"]
+    with buffer.writer() as writer:
+        writer.extend(x=np.arange(len(buffer), total if context.resumed else total // 2))
+    announce()
+    while not (context.stopping or context.resumed):
+        time.sleep(0.01)
+
+
+def count_up(context):
+    count = 0
+    while not context.stopping:
+        context.report(count=(count := count + 0.37))
+        time.sleep(0.01)

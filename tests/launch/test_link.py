@@ -27,7 +27,7 @@ def test_reporting_goes_on_while_the_launcher_reads_nothing_and_loses_nothing():
         for _ in range(999):
             link.report(metrics)
         threading.Thread(target=lambda: (link.close(), channel.shutdown(socket.SHUT_WR))).start()
-        sent = [json.loads(line)["metrics"]["0" * 100] for line in launcher.makefile()]
+        sent = [json.loads(line)["metrics"]["0" * 100] for line in launcher.makefile() if "metrics" in line]
         assert np.sum(sent, axis=0).tolist() == [1000, 1000, len(sent)]
     """)
 
@@ -39,6 +39,6 @@ def test_a_refused_report_reports_nothing():
                 link.report({"good": 1, **bad})
         link.report({"a": np.ones(1), "b": np.float32(2), "c": True})
         link.close()
-        sent = json.loads(launcher.makefile().readline())
+        sent = json.loads(next(line for line in launcher.makefile() if "metrics" in line))
         assert sent == {"metrics": {"a": [1, 1, 1], "b": [2, 1, 2], "c": [1, 1, 1]}}
     """)

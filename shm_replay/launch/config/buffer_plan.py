@@ -10,13 +10,13 @@ from typing import Any
 
 from shm_replay import Buffer, Field, Manager, Prioritized, RateLimit
 from shm_replay.errors import InvalidInput
+from shm_replay.launch.config.arguments import Binder
 from shm_replay.launch.config.document import KeyPath, Node
+from shm_replay.launch.config.mappings import written_out
 from shm_replay.launch.config.problems import ConfigError, quote, suggest
 from shm_replay.launch.config.settings import BufferSettings, FieldSettings, FieldsFromSettings, PrioritySettings
-from shm_replay.launch.config.targets import TargetFunction
 from shm_replay.launch.config.validation import located, validate
 from shm_replay.replay.checkpoint.loading import OVERRIDES
-from shm_replay.replay.internal import options_of
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.shm.names import check_name
 
@@ -42,11 +42,11 @@ class BufferPlan:
         return manager.create(self.name, self.fields, **self.options)
 
 
-def plan_buffer(name: str, settings: BufferSettings, root: Node, run_seed: int, folder: Path) -> BufferPlan:
+def plan_buffer(name: str, settings: BufferSettings, root: Node, run_seed: int, binder: Binder) -> BufferPlan:
     path = ("buffers", name)
     with located(root, path):
         check_name(name, what="buffer")
-    fields = _all_fields(settings, root, path, folder)
+    fields = _all_fields(settings, root, path, binder)
     priority, resolved_priority = _priority(settings.priority, root, (*path, "priority"))
     annotations = _named_fields(settings.annotations, root, (*path, "annotations"))
     limit = settings.rate_limit.model_dump() if settings.rate_limit else None
@@ -64,14 +64,14 @@ def plan_buffer(name: str, settings: BufferSettings, root: Node, run_seed: int, 
         spec = BufferSpec(fields, **options)
     resolved = options | {
         "priority": resolved_priority,
-        "annotations": _written_out(annotations),
+        "annotations": _all_written_out(annotations),
         "rate_limit": limit,
-        "fields": _written_out(fields),
+        "fields": _all_written_out(fields),
     }
     return BufferPlan(name, fields, options, spec, resolved)
 
 
-def _all_fields(settings: BufferSettings, root: Node, path: KeyPath, folder: Path) -> dict[str, Any]:
+def _all_fields(settings: BufferSettings, root: Node, path: KeyPath, binder: Binder) -> dict[str, Any]:
     if settings.env is None and settings.fields_from is None and not settings.fields:
         problem = 'needs env or fields. Add "env: CartPole-v1" or "fields: {obs: {dtype: float32, shape: [4]}}".'
         raise ConfigError(root.describe(path, problem))
@@ -83,17 +83,16 @@ def _all_fields(settings: BufferSettings, root: Node, path: KeyPath, folder: Pat
         with located(root, (*path, "env")):
             fields |= _environment_fields(settings.env)
     if settings.fields_from is not None:
-        fields |= _returned_fields(settings.fields_from, root, (*path, "fields_from"), folder)
+        fields |= _returned_fields(settings.fields_from, root, (*path, "fields_from"), binder)
     return fields | _named_fields(settings.fields, root, (*path, "fields"))
 
 
-def _returned_fields(settings: FieldsFromSettings, root: Node, path: KeyPath, folder: Path) -> dict[str, Any]:
-    with located(root, (*path, "target")):
-        target = TargetFunction.parse(settings.target, folder)
-        function = target.check()
+def _returned_fields(settings: FieldsFromSettings, root: Node, path: KeyPath, binder: Binder) -> dict[str, Any]:
+    bound = binder.bind(path, settings.target, settings.args, None)
+    target = bound.target
     with located(root, (*path, "args")):
         try:
-            fields = function(**settings.args)
+            fields = bound.function(**bound.args)
         except InvalidInput:
             raise
         except Exception as error:
@@ -155,12 +154,12 @@ def _is_option(key: str, value: object) -> bool:
     return key in FieldSettings.model_fields and not isinstance(value, dict)
 
 
-def _written_out(fields: Any) -> Any:
+def _all_written_out(fields: Any) -> Any:
     if isinstance(fields, Mapping):
-        return {key: _written_out(value) for key, value in fields.items()}
+        return {key: _all_written_out(value) for key, value in fields.items()}
     if isinstance(fields, tuple):
-        return [_written_out(value) for value in fields]
-    return {"dtype": fields.dtype.name, "shape": list(fields.shape), **options_of(fields)}
+        return [_all_written_out(value) for value in fields]
+    return written_out(fields)
 
 
 def _priority(value: dict[str, Any] | None, root: Node, path: KeyPath) -> tuple[Any, Any]:

@@ -92,5 +92,7 @@ def _home_of(target: TargetFunction) -> Path | None:
         file, folder = target.file.resolve(), target.folder.resolve()
         return folder if folder in file.parents else file.parent  # a target can import from the config's folder too
     top = target.source.partition(".")[0]
+    if top == "__main__":
+        return target.folder.resolve()
     is_beside = top != "shm_replay" and importlib.machinery.PathFinder.find_spec(top, [str(target.folder)])
     return target.folder.resolve() if is_beside else None

@@ -35,20 +35,28 @@ _MARKS = [  # UTF-32's little-endian mark starts with UTF-16's, so it comes firs
 ]
 
 
+@dataclass(frozen=True, eq=False)
+class Given:
+    """An object from Python, such as a function, which is not looked into."""
+
+    value: object
+
+
 @dataclass(frozen=True)
 class Node:
     """A value and its origin. Aliases share nodes, so they are never changed in place."""
 
-    value: "Scalar | list[Node] | dict[str, Node]"
+    value: "Scalar | Given | list[Node] | dict[str, Node]"
     where: str  # "config.yaml:12", or the override that set it
     text: str = ""  # a scalar as it was typed
+    anchor: str | None = None  # by which other places may share it
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
             return {key: child.plain() for key, child in self.value.items()}
         if isinstance(self.value, list):
             return [child.plain() for child in self.value]
-        return self.value
+        return self.value.value if isinstance(self.value, Given) else self.value
 
     def nearest(self, path: Sequence[str | int]) -> "Node":
         """The node at a path, or its closest ancestor that exists."""
@@ -153,7 +161,7 @@ class _Builder:
         else:
             node = Node(self._mapping(depth + 1, in_braces=bool(event.flow_style)), self._where(event))
         if event.anchor:
-            self._anchors[event.anchor] = node
+            node = self._anchors[event.anchor] = replace(node, anchor=event.anchor)
         return node
 
     def _scalar(self, event: Any) -> Node:

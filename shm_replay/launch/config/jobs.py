@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from shm_replay.launch.config.targets import TargetFunction
+from shm_replay.launch.script import Script
 
-ROLES = ("sampler", "learner")
+ROLES = ("sampler", "learner", "evaluator")
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,16 @@ class Job:
     count: int
     run_seed: int
     target: TargetFunction
-    args: dict[str, Any]
+    packed: bytes  # its args, and the function itself if that was given; see sending.py
+    environment: dict[str, str | None]
+    script: Script | None
     threads: int | None
     most_restarts: int
     backoff: float
     placement: Placement | None = None
     # The supervisor fills these in.
     folder: Path = Path()
+    post_mortem: bool = False
     restarts: int = 0
     resumed_at: int | None = None  # the steps that had been added by the time of the checkpoint
 

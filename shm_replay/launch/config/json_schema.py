@@ -99,6 +99,8 @@ def _beyond_its_type(key: str) -> JsonSchema:
             return _or_text(["number", "boolean"], r"[^\s/:.-][^\s/:]*", 'letters, digits, "_", "-" and "."')
         case "target":
             return _or_text([], r".+:\s*[^\s:./()]+\s*", "file.py:function or package.module:function")
+        case "environment":
+            return {"additionalProperties": {"type": ["string", "number", "boolean", "null"]}}
         case "fields":
             return {"additionalProperties": _FIELD}
         case "annotations":

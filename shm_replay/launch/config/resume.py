@@ -5,12 +5,14 @@ import shlex
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Literal
 
 from shm_replay import Field
 from shm_replay.errors import Damaged, InvalidInput, NotFound, quoted
 from shm_replay.launch.config.document import KeyPath
 from shm_replay.launch.config.problems import ConfigError
 from shm_replay.launch.config.run_plan import RunPlan
+from shm_replay.launch.config.staffing import RANDOM
 from shm_replay.launch.config.validation import located
 from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.replay.checkpoint.format import BLOCK_BYTES
@@ -21,21 +23,27 @@ from shm_replay.shm.run import remove_dead_runs
 _MOST_PROBLEMS = 10
 
 
-def check_start(plan: RunPlan, *, resume: bool, progress: bool = False) -> None:
-    """Raise unless the run can start, afresh or from its checkpoint, without harm to an earlier run's files."""
+def check_start(plan: RunPlan, *, resume: bool | Literal["auto"], progress: bool = False) -> bool:
+    """Raise unless the run can start without harm to an earlier run's files. Returns whether it is resumed."""
     folder = plan.folder
+    if resume and RANDOM in plan.settings.name:
+        problem = f"has {RANDOM}, so no earlier run had it. To resume one, give its name, as in --set name=NAME."
+        raise ConfigError(plan.root.describe(("name",), problem))
     if folder is None:
         if resume:
-            problem = '--resume needs to know where the checkpoint is. Add "checkpoint: {folder: runs}".'
+            flag = "--auto-resume" if resume == "auto" else "--resume"
+            problem = f'{flag} needs to know where the checkpoint is. Add "checkpoint: {{folder: runs}}".'
             raise ConfigError(plan.root.describe(("checkpoint",), problem))
-        return
+        return False
     with located(plan.root, ("checkpoint", "folder")):
         folder.check_writable()
     exists = os.path.lexists(folder.checkpoint)
+    resume = exists if resume == "auto" else resume
     if exists and not resume:
         raise InvalidInput(
             f"{folder.checkpoint} is an earlier run's checkpoint, and this run would overwrite it.\n"
-            f"Add --resume to continue that run. To start over, remove {folder.path} or add --set name=ANOTHER."
+            f"Add --resume (in Python, resume=True) to continue that run. To start over, remove {folder.path} or add "
+            "--set name=ANOTHER."
         )
     if resume and not exists:
         raise NotFound(
@@ -44,10 +52,11 @@ def check_start(plan: RunPlan, *, resume: bool, progress: bool = False) -> None:
         )
     if resume:
         _check_checkpoint(plan, folder.checkpoint, progress)
+    return resume
 
 
 def _check_checkpoint(plan: RunPlan, path: Path, progress: bool) -> None:
-    name = plan.settings.name
+    name = plan.name
     # Starting replaces a dead run, which may be the only good copy. Without one, loading finds any damage.
     has_dead_run = _is_dead(name)
     try:

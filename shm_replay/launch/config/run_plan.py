@@ -2,33 +2,33 @@
 
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shm_replay.errors import InvalidInput
+from shm_replay.launch.config.arguments import Binder, BoundTarget
 from shm_replay.launch.config.buffer_plan import BufferPlan, plan_buffer
 from shm_replay.launch.config.cluster_plan import ClusterPlan, plan_cluster
 from shm_replay.launch.config.document import Node, read_file
 from shm_replay.launch.config.folders import RunFolder
-from shm_replay.launch.config.jobs import ROLES, Job, Placement
-from shm_replay.launch.config.overrides import apply_override
+from shm_replay.launch.config.jobs import Job
+from shm_replay.launch.config.mappings import read_value
+from shm_replay.launch.config.overrides import Overrides, apply_overrides
 from shm_replay.launch.config.problems import ConfigError, quote
-from shm_replay.launch.config.settings import (
-    MAX_WORKERS,
-    CheckpointSettings,
-    GroupSettings,
-    RunSettings,
-    SamplerSettings,
-)
-from shm_replay.launch.config.targets import TargetFunction, argument_problem, importing_from
+from shm_replay.launch.config.settings import CheckpointSettings, RunSettings
+from shm_replay.launch.config.staffing import RANDOM, plan_jobs
+from shm_replay.launch.config.targets import importing_from
 from shm_replay.launch.config.validation import located, validate
+from shm_replay.launch.script import Script
 from shm_replay.shm.memory import check_room
 from shm_replay.shm.names import check_name
 
 
 @dataclass(frozen=True)
 class RunPlan:
+    name: str  # that of the settings, filled in
     settings: RunSettings
     buffers: list[BufferPlan]
     weights: tuple[str, ...]
@@ -36,54 +36,80 @@ class RunPlan:
     folder: RunFolder | None  # only a run with checkpoints has one
     metrics_folder: Path | None
     cluster: ClusterPlan | None  # only a run with samplers on Ray has one
+    hook: BoundTarget | None
     root: Node  # to give later refusals their place in the config
+    notes: list[str]  # for its author
 
     @property
     def nbytes(self) -> int:
         return sum(buffer.nbytes for buffer in self.buffers)
 
     def check_room(self) -> None:
-        check_room(self.nbytes, f'run "{self.settings.name}"')
+        check_room(self.nbytes, f'run "{self.name}"')
 
     def resolved(self) -> dict[str, Any]:
         """The config with its defaults written out; it reads back as the same plan."""
         return self.settings.model_dump() | {"buffers": {each.name: each.resolved for each in self.buffers}}
 
 
-def load_plan(config: Path, overrides: Sequence[str] = ()) -> RunPlan:
+def load_plan(config: object, overrides: Overrides = (), script: Script | None = None) -> RunPlan:
     """Read and check a config. This imports its targets, so it runs their top-level code."""
-    root = read_file(config)
-    for override in overrides:
-        root = apply_override(root, override)
-    settings = _settings(root)
+    root, folder = _read(config)
+    root, notes = apply_overrides(root, overrides)
+    settings, random = _settings(root), os.urandom(4).hex()
     with located(root, ("name",)):
-        check_name(settings.name)
-    weights = _weights(settings, root)
-    folder = config.absolute().parent
+        name = _name(settings.name, random)
+    weights, binder = _weights(settings, root), Binder(root, folder, settings.args)
     with importing_from(folder):
         # Targets come first, because importing one may register the environment that a buffer names.
-        jobs = _jobs(settings, root, folder, weights)
-        buffers = [plan_buffer(name, buffer, root, settings.seed, folder) for name, buffer in settings.buffers.items()]
-    run_folder, metrics_folder = _run_folder(settings), _metrics_folder(settings, root)
+        jobs = plan_jobs(settings, root, binder, run=name, weights=weights, random=random, script=script)
+        hook = _hook(settings, root, binder)
+        buffers = [plan_buffer(key, buffer, root, settings.seed, binder) for key, buffer in settings.buffers.items()]
+    binder.check_all_are_taken()
+    run_folder, metrics_folder = _run_folder(settings, name), _metrics_folder(settings, name, root)
     outputs = [path.parent for path in (run_folder and run_folder.path, metrics_folder) if path]
     cluster = plan_cluster(settings, root, jobs, outputs)
-    return RunPlan(settings, buffers, weights, jobs, run_folder, metrics_folder, cluster, root)
+    return RunPlan(name, settings, buffers, weights, jobs, run_folder, metrics_folder, cluster, hook, root, notes)
 
 
-def _run_folder(settings: RunSettings) -> RunFolder | None:
+def _read(config: object) -> tuple[Node, Path]:
+    """With the folder to which its targets are relative."""
+    if isinstance(config, Mapping):
+        return read_value(config, "the config"), Path.cwd()
+    if isinstance(config, str | os.PathLike):
+        return read_file(Path(config)), Path(config).absolute().parent
+    raise ConfigError(f"a config is the path of a YAML file, or a mapping, but got {quote(config)}.")
+
+
+def _name(written: str, random: str) -> str:
+    try:
+        return check_name(written.replace(RANDOM, random))
+    except InvalidInput as error:
+        raise InvalidInput(str(error).replace(random, RANDOM)) from None
+
+
+def _hook(settings: RunSettings, root: Node, binder: Binder) -> BoundTarget | None:
+    if (metrics := settings.metrics) is not None and metrics.target is not None:
+        return binder.bind(("metrics",), metrics.target, metrics.args, "line")
+    if metrics is not None and metrics.args:
+        raise ConfigError(root.describe(("metrics", "args"), 'are for a hook. Add "target: log.py:send" beside them.'))
+    return None
+
+
+def _run_folder(settings: RunSettings, name: str) -> RunFolder | None:
     if settings.checkpoint is None:
         return None
-    return RunFolder(Path(os.path.expanduser(settings.checkpoint.folder), settings.name).absolute())
+    return RunFolder(Path(os.path.expanduser(settings.checkpoint.folder), name).absolute())
 
 
-def _metrics_folder(settings: RunSettings, root: Node) -> Path | None:
+def _metrics_folder(settings: RunSettings, name: str, root: Node) -> Path | None:
     if settings.metrics is None:
         return None
     if settings.metrics.tensorboard and importlib.util.find_spec("tensorboard") is None:
         problem = "TensorBoard is not installed. Run `pip install tensorboard`, or set this to false."
         raise ConfigError(root.describe(("metrics", "tensorboard"), problem))
     folder = settings.metrics.folder or (settings.checkpoint or CheckpointSettings()).folder
-    return Path(os.path.expanduser(folder), settings.name).absolute()
+    return Path(os.path.expanduser(folder), name).absolute()
 
 
 def _settings(root: Node) -> RunSettings:
@@ -103,51 +129,3 @@ def _weights(settings: RunSettings, root: Node) -> tuple[str, ...]:
         with located(root, ("weights", index)):
             check_name(name, what="weights")
     return tuple(dict.fromkeys([*settings.buffers, *settings.weights]))
-
-
-def _jobs(settings: RunSettings, root: Node, folder: Path, weights: tuple[str, ...]) -> list[Job]:
-    total = sum(group.count for group in settings.samplers + settings.learners)
-    if total == 0:
-        problem = 'there is nothing to run. Add a worker, as in "samplers: [{target: agent.py:collect}]".'
-        raise ConfigError(root.describe(("samplers",), problem))
-    if total > MAX_WORKERS:
-        problem = f"{total} workers in all, but the limit is {MAX_WORKERS}. Lower the counts."
-        raise ConfigError(root.describe(("samplers",), problem))
-    jobs = []
-    by_role: list[Sequence[GroupSettings]] = [settings.samplers, settings.learners]
-    for role, groups in zip(ROLES, by_role, strict=True):
-        members = []
-        for number, group in enumerate(groups):
-            path = (f"{role}s", number)
-            with located(root, (*path, "target")):
-                target = TargetFunction.parse(group.target, folder)
-                function = target.check()
-            if fault := argument_problem(function, group.args):
-                key, problem = fault
-                raise ConfigError(root.describe((*path, "target") if key is None else (*path, "args", key), problem))
-            members += [(target, group)] * group.count
-        jobs += [
-            Job(
-                run=settings.name,
-                buffers=tuple(settings.buffers),
-                weights=weights,
-                role=role,
-                index=index,
-                count=len(members),
-                run_seed=settings.seed,
-                target=target,
-                args=group.args,
-                threads=group.threads,
-                most_restarts=group.restart.count,
-                backoff=group.restart.backoff,
-                placement=_placement(group),
-            )
-            for index, (target, group) in enumerate(members)
-        ]
-    return jobs
-
-
-def _placement(group: GroupSettings) -> Placement | None:
-    if not isinstance(group, SamplerSettings) or group.ray is None:
-        return None
-    return Placement({"CPU": 1.0} | group.ray.resources, **group.ray.model_dump(exclude={"address", "resources"}))

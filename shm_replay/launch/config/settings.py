@@ -32,6 +32,7 @@ def _shape(value: object) -> object:
 Whole = Annotated[int, BeforeValidator(_whole)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_unquoted)]
 Flag = Annotated[bool, BeforeValidator(_unquoted)]
+Target = Any  # text, or in Python a function; see targets.py
 
 
 class Section(BaseModel):
@@ -83,7 +84,7 @@ class RateLimitSettings(Section):
 
 
 class FieldsFromSettings(Section):
-    target: str
+    target: Target
     """The function that returns the fields: file.py:function, relative to the config, or package.module:function."""
     args: dict[str, Any] = Field(default_factory=dict)
     """The target is called as function(**args)."""
@@ -126,14 +127,16 @@ class RestartSettings(Section):
 
 
 class GroupSettings(Section):
-    target: str
+    target: Target
     """The function that each worker runs: file.py:function, relative to the config, or package.module:function."""
     count: Annotated[Whole, Field(ge=0, le=MAX_WORKERS)] = 1
     """How many processes run it. 0 turns the group off."""
     threads: Annotated[Whole, Field(ge=1, le=4096)] | None = None
     """BLAS and OpenMP threads in each process. By default 1, unless OMP_NUM_THREADS or the like is set."""
     args: dict[str, Any] = Field(default_factory=dict)
-    """The target is called as function(context, **args)."""
+    """The target is called as function(context, **args). These win over the config's own args."""
+    environment: dict[str, Any] = Field(default_factory=dict)
+    """Variables for each process, as in {CUDA_VISIBLE_DEVICES: "{index}"}, with its index. null unsets one."""
     restart: RestartSettings = Field(default_factory=lambda: RestartSettings(count=0))
     """Start a worker again when it fails or is killed, as in {count: 3}. Otherwise that ends the run."""
 
@@ -179,15 +182,21 @@ class MetricsSettings(Section):
     """The time between two lines."""
     tensorboard: Flag = False
     """Also write events into FOLDER/NAME/tensorboard/. Needs TensorBoard."""
+    target: Target | None = None
+    """A function that is given each line as a dict, in a thread of the launcher: file.py:function."""
+    args: dict[str, Any] = Field(default_factory=dict)
+    """The target is called as function(line, **args)."""
 
 
 class RunSettings(Section):
     """What `shm-replay run` starts: buffers in shared memory, and the samplers and learners that use them."""
 
     name: str
-    """The run's name. Other processes attach to NAME/BUFFER. Two live runs cannot share one."""
+    """The run's name. Others attach to NAME/BUFFER. Two live runs cannot share one, so put {random} in a sweep's."""
     seed: Annotated[Whole, Field(ge=0)] = 0
     """Each worker's seed follows from this, its role and its index."""
+    args: dict[str, Any] = Field(default_factory=dict)
+    """Each target gets those of these that it names, or all if it has **kwargs."""
     buffers: Annotated[dict[str, BufferSettings], Field(min_length=1)]
     """The buffers, by name. Each needs a capacity, and env, fields or fields_from."""
     weights: list[str] = Field(default_factory=list)
@@ -196,6 +205,8 @@ class RunSettings(Section):
     """Groups of workers that step environments and add to the buffers."""
     learners: list[GroupSettings] = Field(default_factory=list)
     """Groups of workers that sample from the buffers and publish weights."""
+    evaluators: list[GroupSettings] = Field(default_factory=list)
+    """Groups of workers that try the weights out. They never keep a run going."""
     stop: StopSettings = Field(default_factory=StopSettings)
     """When the run ends, unless a worker or Ctrl-C ends it sooner."""
     checkpoint: CheckpointSettings | None = None

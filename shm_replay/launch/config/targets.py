@@ -6,9 +6,10 @@ import importlib.util
 import inspect
 import os
 import sys
+import threading
 import traceback
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,16 +18,20 @@ from types import ModuleType
 from shm_replay.errors import InvalidInput
 from shm_replay.launch.config.problems import quote, suggest
 
+_importing = threading.RLock()  # runs in several threads share sys.path
+_read_at: dict[Path, int] = {}  # each imported file's time of change
+
 
 @dataclass(frozen=True)
 class TargetFunction:
     source: str  # a file that ends in .py, or a dotted module name
     function: str
     folder: Path  # the config's, to which both kinds of source are relative
+    is_given: bool = False  # as a function, which is sent and not imported
 
     @classmethod
-    def parse(cls, text: str, folder: Path) -> "TargetFunction":
-        source, _, function = (part.strip() for part in text.rpartition(":"))
+    def parse(cls, text: object, folder: Path) -> "TargetFunction":
+        source, _, function = (part.strip() for part in (text if isinstance(text, str) else "").rpartition(":"))
         is_module = all(part.isidentifier() for part in source.split("."))
         if not (source.endswith(".py") or is_module) or not function.isidentifier() or "\0" in source:
             raise InvalidInput(f'expected "file.py:function" or "package.module:function", but got {quote(text)}.')
@@ -39,9 +44,12 @@ class TargetFunction:
     def file(self) -> Path | None:
         return self.folder / os.path.expanduser(self.source) if self.source.endswith(".py") else None
 
-    def load(self) -> Callable[..., object]:
-        """Import the function. Its neighbours become importable, as they are for a script."""
+    def load(self) -> Callable[..., object] | None:
+        """Import the function, unless it is given. Its neighbours become importable, as they are for a script."""
         _search_first(self.folder)
+        return None if self.is_given else self._import()
+
+    def _import(self) -> Callable[..., object]:
         module = _import_file(self.file) if self.file else importlib.import_module(self.source)
         function: Callable[..., object] | None = getattr(module, self.function, None)
         if not callable(function):
@@ -52,7 +60,7 @@ class TargetFunction:
         return function
 
     def check(self) -> Callable[..., object]:
-        """Like load, but whatever goes wrong becomes a short message."""
+        """Import it, within `importing_from`. Whatever goes wrong becomes a short message."""
         if self.file and not os.path.isfile(self.file):
             files = sorted(glob.glob("*.py", root_dir=self.file.parent))
             raise InvalidInput(
@@ -60,15 +68,11 @@ class TargetFunction:
                 + suggest(self.file.name, files, "Python files there")
             )
         try:
-            function = self.load()
+            return self._import()
         except _Missing:
             raise
         except (Exception, SystemExit) as error:
             raise InvalidInput(self._import_failure(error)) from None
-        lazy = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
-        if any(test(function) for test in lazy):
-            raise InvalidInput(f"calling {self} would run nothing. Make it a plain function, without yield or async.")
-        return function
 
     def _import_failure(self, error: BaseException) -> str:
         if isinstance(error, ModuleNotFoundError) and f"{self.source}.".startswith(f"{error.name}."):
@@ -91,47 +95,43 @@ class _Missing(InvalidInput):
     """The module was imported, but the function is not in it."""
 
 
-def argument_problem(function: Callable[..., object], args: Mapping[str, object]) -> tuple[str | None, str] | None:
-    """Why function(context, **args) would fail, with the key of args at fault if there is one."""
-    try:
-        signature = inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):
-        return None
-    name = getattr(function, "__name__", "the target")
-    try:
-        taken = signature.bind_partial(None).arguments
-    except TypeError:
-        return None, f"{name}() must take the context first. Define it as {name}(context, ...)."
-    rest = [parameter for parameter in signature.parameters.values() if parameter.name not in taken]
-    named = {each.name: each for each in rest if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
-    takes_any = any(each.kind == each.VAR_KEYWORD for each in rest)
-    for key, value in args.items():
-        if key not in named and not takes_any:
-            return key, f"{name}() has no such argument. {suggest(key, named, 'arguments')}"
-        if key in named and isinstance(value, str) and _is_number(named[key]):
-            return key, f"{name}() expects a number, such as 1000 or 0.5, but got {quote(value)}."
-    try:
-        signature.bind(None, **args)
-    except TypeError as error:
-        return None, f"{name}(context, **args) cannot be called: {error}. Change args or the function."
-    return None
+def find_target(given: object, folder: Path) -> tuple[TargetFunction, Callable[..., object]]:
+    function: Callable[..., object]
+    if callable(given):
+        named = getattr(given, "func", given)  # of a partial
+        name = getattr(named, "__name__", type(named).__name__)
+        target, function = TargetFunction(getattr(named, "__module__", None) or "", name, folder, True), given
+    else:
+        target = TargetFunction.parse(given, folder)
+        function = target.check()
+    lazy = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    if any(test(function) for test in lazy):
+        raise InvalidInput(f"calling {target} would run nothing. Make it a plain function, without yield or async.")
+    return target, function
 
 
 @contextmanager
 def importing_from(folder: Path) -> Iterator[None]:
-    """Search the config's folder for a while. Left in sys.path, it could shadow a worker's start-up."""
-    before = list(sys.path)
-    _search_first(folder)
+    """Search the config's folder for a while. Left first in sys.path, it could shadow a worker's start-up."""
+    with _importing:
+        before = list(sys.path)
+        _search_first(folder)
+        try:
+            yield
+        finally:
+            sys.path[:] = before
+
+
+@contextmanager
+def also_importing_from(folder: Path) -> Iterator[None]:
+    """Search it last, which can go on while workers start."""
+    with _importing:
+        sys.path.append(entry := os.path.join(folder, ""))  # a new object, which no other entry is
     try:
         yield
     finally:
-        sys.path[:] = before
-
-
-def _is_number(parameter: inspect.Parameter) -> bool:
-    return any(parameter.annotation is kind or parameter.annotation == kind.__name__ for kind in (int, float)) or (
-        parameter.annotation is parameter.empty and type(parameter.default) in (int, float)
-    )
+        with _importing:
+            sys.path[:] = [each for each in sys.path if each is not entry]
 
 
 def _defined_in(module: ModuleType, value: object) -> bool:
@@ -150,8 +150,10 @@ def _import_file(file: Path) -> ModuleType:
     name = file.stem
     if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):
         name = f"{name}_{zlib.crc32(bytes(file)):08x}"
-    if name in sys.modules:
+    changed = file.stat().st_mtime_ns  # it may have been edited since this process's last run
+    if name in sys.modules and _read_at.get(file, changed) == changed:
         return sys.modules[name]
+    _read_at[file] = changed
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec is not None
     assert spec.loader is not None

@@ -4,19 +4,17 @@ import contextlib
 import itertools
 import os
 import queue
-import socket
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from multiprocessing.connection import Connection, Pipe
 from typing import Any
-
-import multiprocess
 
 from shm_replay.errors import ReplayError
 from shm_replay.launch import worker
 from shm_replay.launch.config.cluster_plan import ClusterPlan
 from shm_replay.launch.config.jobs import Job
-from shm_replay.launch.process import ChildProcess
+from shm_replay.launch.process import ChildProcess, thread_variables
 
 _TICK = 0.05
 _TIME_TO_CLOSE = 10.0
@@ -58,8 +56,8 @@ class RemoteWorker:
         messages, self._unread = self._unread, []
         return messages
 
-    def output(self, *, last: bool) -> str:
-        return ""  # Ray forwards it through the driver
+    def output(self, *, last: bool) -> Iterator[tuple[str, int]]:
+        return iter(())  # Ray forwards it through the driver
 
     def ask_to_stop(self) -> None:
         self._send("stop", None)
@@ -81,8 +79,8 @@ class Cluster:
         token: str,
         specs: Mapping[str, Any],
         *,
-        capture: Sequence[int],
-        output: Callable[[str], None],
+        capture: Sequence[tuple[int, ...]],
+        output: Callable[[str, int], None],
         note: Callable[[str], None],
         gateway: Callable[[int], None],
     ) -> None:
@@ -122,8 +120,8 @@ class Cluster:
         if (driver := self._driver) is None:
             return
         code, failure = driver.exit_code(), None
-        if text := driver.output(last=code is not None):
-            self._output(text)
+        for text, descriptor in driver.output(last=code is not None):
+            self._output(text, descriptor)
         for message in driver.messages():
             if "sampler" in message:
                 self._pass_on(message)
@@ -155,8 +153,8 @@ class Cluster:
             for message in driver.messages():
                 if "sampler" in message:
                     self._pass_on(message)
-            if text := driver.output(last=driver.exit_code() is not None):
-                self._output(text)
+            for text, descriptor in driver.output(last=driver.exit_code() is not None):
+                self._output(text, descriptor)
         driver.end()
         self._commands.close()
         self._driver = None
@@ -169,10 +167,16 @@ class Cluster:
             self._note(f"{remote.job} ended with {lost:,} steps that had not been stored")
 
     def _start_driver(self) -> None:
-        commands, self._commands = multiprocess.get_context("spawn").Pipe(duplex=False)
+        commands, self._commands = Pipe(duplex=False)
         with commands:
-            arguments = (self._plan, self._token, self._specs, commands)
-            self._driver = ChildProcess("ray driver", _drive, arguments, capture=self._capture)
+            self._driver = ChildProcess(
+                "ray driver",
+                _drive,
+                (self._plan, self._token, self._specs, commands.fileno()),
+                capture=self._capture,
+                environment=thread_variables(None),
+                descriptors=[commands.fileno()],
+            )
         self._connect_by = time.monotonic() + self._plan.timeout
         if self._released:
             self.release()
@@ -188,9 +192,10 @@ class Cluster:
             self._commands.send((command, argument))
 
 
-def _drive(plan: ClusterPlan, token: str, specs: Any, commands: Any, channel: socket.socket, *plumbing: Any) -> None:
+def _drive(plan: ClusterPlan, token: str, specs: Any, descriptor: int, *plumbing: int) -> None:
     """The driver's entry."""
-    worker.settle_in(channel, *plumbing)
+    channel, commands = worker.settle_in(*plumbing), Connection(descriptor, writable=False)
+    os.set_inheritable(descriptor, False)
     received: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:  # so that the launcher never waits to send

@@ -52,12 +52,13 @@ class _Life:
 
     def seek_place(self) -> None:
         resources = dict(self.placement.resources)
+        variables = {name: value for name, value in self.job.environment.items() if value is not None}
         options = ray.remote(Sampler).options(
             num_cpus=resources.pop("CPU", 0),
             num_gpus=resources.pop("GPU", 0),
             memory=int(resources.pop("memory", 0)) or None,
             resources=resources,
-            runtime_env={"env_vars": dict.fromkeys(THREAD_VARIABLES, str(self.job.threads or 1))},
+            runtime_env={"env_vars": dict.fromkeys(THREAD_VARIABLES, str(self.job.threads or 1)) | variables},
         )
         self.actor = options.remote()
         self.pending = self.actor.introduce.remote()
@@ -221,7 +222,7 @@ class Driver:
             self._say(sampler=number, ended=death, lost=max(life.accepted - stored, 0))
         for number, life in self._lives.items():  # only now, when the gateway expects them
             if life.pending is None and self._released and not self._stopping:
-                job = replace(life.job, target=self._plan.on_a_node(life.job.target))
+                job = replace(life.job, target=self._plan.on_a_node(life.job.target), script=None)
                 life.pending = life.actor.run.remote(job, number, self._gateway, self._token, self._specs)
                 life.counted = time.monotonic(), 0
 

@@ -1,8 +1,10 @@
 """The actor that runs a sampler's function, in its process's main thread."""
 
 import contextlib
+import functools
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -32,6 +34,9 @@ class Sampler:
         job = replace(job, folder=folder, target=replace(job.target, folder=job.target.folder.absolute()))
         assert job.placement is not None
         _keep_sockets_from_children()
+        for name in (name for name, value in job.environment.items() if value is None):
+            os.environ.pop(name, None)
+        sys.breakpointhook = _pass_over_breakpoint
         link = Link()
         failure: str | None = None  # the heartbeat tells of it, since the last steps may be held back for long
         client = GatewayClient(
@@ -44,7 +49,7 @@ class Sampler:
             messages=lambda: ([{"failure": failure}] if failure else []) + link.take_messages(),
             stop=link.begin_stopping,
         )
-        failure = worker.call(job, link, lambda: (client.buffers, client.weights))
+        failure = worker.call(job, link, lambda: (client.buffers, client.weights), None)
         if failure and failure.splitlines()[-1].startswith(("ModuleNotFoundError", "FileNotFoundError")):
             failure += (
                 f". The node {self.introduce()['host']} has only its own libraries and files, and a copy of the "
@@ -57,6 +62,16 @@ class Sampler:
         if failure is None or job.restarts >= job.most_restarts:
             shutil.rmtree(folder.parent, ignore_errors=True)
         return {"failure": failure, "stop": link.reason, "accepted": client.accepted}
+
+
+def _pass_over_breakpoint(*_: object, **__: object) -> None:
+    """Ray's own would wait for `ray debug`, unseen."""
+    _say_once("a sampler goes on without its debugger: on Ray it has no terminal. Run its group without ray.")
+
+
+@functools.cache
+def _say_once(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
 def _keep_sockets_from_children() -> None:

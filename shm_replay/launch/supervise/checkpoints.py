@@ -17,14 +17,19 @@ class Checkpoints:
         self._run, self._path, self._period, self._note = run, path, period, note
         self._due = time.monotonic() + period
         self._writing: _Write | None = None
+        self._is_asked_for = False
+
+    def ask(self) -> None:
+        """For one that begins now, or after the one under way."""
+        self._is_asked_for = True
 
     def attend(self, *, may_start: bool) -> None:
         """Report a write that has ended, and start the next when it is due. Never waits."""
         if self._writing is not None:
             if not self._writing.is_alive():
                 self._collect(self._writing)
-        elif may_start and time.monotonic() >= self._due:
-            self._writing = _Write(self._run, self._path)
+        elif self._is_asked_for or (may_start and time.monotonic() >= self._due):
+            self._writing, self._is_asked_for = _Write(self._run, self._path), False
 
     def write_last(self, abandoned: Callable[[], bool]) -> bool:
         """Write one more and wait for it. Returns whether it was written."""

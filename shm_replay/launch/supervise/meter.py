@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shm_replay import Inspector
 
@@ -22,7 +22,7 @@ class BufferProgress:
 class Progress:
     seconds: float
     buffers: list[BufferProgress]
-    metrics: dict[str, float]  # see Meter.read
+    metrics: dict[str, float] = field(default_factory=dict)
 
 
 class Metrics:
@@ -31,20 +31,26 @@ class Metrics:
     def __init__(self) -> None:
         self._sums: dict[str, tuple[float, float]] = {}
         self._means: dict[str, float] = {}
-        self.last: dict[str, float] = {}
 
     def add(self, metrics: Mapping[str, Sequence[float]]) -> None:
-        for name, (total, count, last) in metrics.items():
+        for name, (total, count, _) in metrics.items():
             earlier_total, earlier_count = self._sums.get(name, (0.0, 0))
             self._sums[name] = earlier_total + total, earlier_count + count
-            self.last[name] = last
 
-    def means(self, *, only_new: bool = False) -> dict[str, float]:
-        """Ends the interval. Each name has its mean over the last interval in which it was reported."""
-        new = {name: total / count for name, (total, count) in self._sums.items()}
+    def end_interval(self) -> dict[str, float]:
+        """The means of the names that were reported in it."""
+        new = {name: total / count for name, (total, count) in sorted(self._sums.items())}
         self._means |= new
         self._sums = {}
-        return dict(sorted((new if only_new else self._means).items()))
+        return new
+
+    def latest(self) -> dict[str, float]:
+        """Each name's mean over the last interval that has ended and had it."""
+        return dict(sorted(self._means.items()))
+
+    def means(self) -> dict[str, float]:
+        self.end_interval()
+        return self.latest()
 
 
 class Meter:
@@ -54,7 +60,6 @@ class Meter:
         stats = {name: inspector.stats() for name, inspector in self._inspectors.items()}
         self._first_counts = {name: (each["added"], each["batches"]) for name, each in stats.items()}  # of a resume
         self._last_counts = dict(self._first_counts)
-        self.metrics = Metrics()
 
     def seconds(self) -> float:
         return time.monotonic() - self._started
@@ -65,15 +70,14 @@ class Meter:
     def since_read(self) -> float:
         return time.monotonic() - self._last_time
 
-    def read(self, *, whole_run: bool = False, only_new: bool = False) -> Progress:
-        """Progress since the last reading; or the rates of the whole run, with each metric's last value."""
+    def read(self, *, whole_run: bool = False) -> Progress:
+        """With the rates since the last reading, or those of the whole run."""
         if whole_run:
             self._last_time, self._last_counts = self._started, dict(self._first_counts)
         now = time.monotonic()
         interval, self._last_time = max(now - self._last_time, 1e-9), now
-        metrics = dict(sorted(self.metrics.last.items())) if whole_run else self.metrics.means(only_new=only_new)
         buffers = [self._read_buffer(name, interval) for name in self._inspectors]
-        return Progress(now - self._started, buffers, metrics)
+        return Progress(now - self._started, buffers)
 
     def _read_buffer(self, name: str, interval: float) -> BufferProgress:
         stats = self._inspectors[name].stats()

@@ -13,6 +13,12 @@ from shm_replay.launch.supervise.meter import Progress
 from shm_replay.strict_json import to_json
 
 
+def line_of(run: str, progress: Progress) -> dict[str, Any]:
+    buffers = {each.pop("name"): each for each in map(asdict, progress.buffers)}
+    when = {"time": time.time(), "seconds": progress.seconds, "steps": sum(each.steps for each in progress.buffers)}
+    return {"run": run, **when, "buffers": buffers, "metrics": progress.metrics}
+
+
 class MetricsLog:
     """Training is worth more than its log, so a write that fails is noted and the run goes on."""
 
@@ -31,15 +37,13 @@ class MetricsLog:
         except Exception as error:  # TensorBoard has errors of its own
             self._fail(error)
 
-    def write(self, progress: Progress) -> None:
-        now, steps = time.time(), sum(buffer.steps for buffer in progress.buffers)
-        buffers = {each.pop("name"): each for each in map(asdict, progress.buffers)}
-        line = {"time": now, "seconds": progress.seconds, "steps": steps, "buffers": buffers}
+    def write(self, line: dict[str, Any]) -> None:
         try:
-            self._append(to_json(line | {"metrics": progress.metrics}))
+            self._append(to_json(line))
             if self._events is not None:
+                buffers, steps, now = line["buffers"], line["steps"], line["time"]
                 scalars = {f"{name}/{key}": value for name, each in buffers.items() for key, value in each.items()}
-                for tag, value in (scalars | progress.metrics).items():
+                for tag, value in (scalars | line["metrics"]).items():
                     self._events.add_scalar(tag.encode(errors="replace").decode(), value, steps, wall_time=now)
                 self._events.flush()
         except Exception as error:

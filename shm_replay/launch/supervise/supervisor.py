@@ -3,11 +3,10 @@
 import os
 import signal
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 from shm_replay import Manager
 from shm_replay.errors import ReplayError
@@ -16,13 +15,17 @@ from shm_replay.launch.config.jobs import Job
 from shm_replay.launch.config.run_plan import RunPlan
 from shm_replay.launch.process import WorkerProcess
 from shm_replay.launch.remote.cluster import Cluster, RemoteWorker
+from shm_replay.launch.result import Result
 from shm_replay.launch.supervise.checkpoints import Checkpoints
-from shm_replay.launch.supervise.meter import Meter, Metrics, Progress
-from shm_replay.launch.supervise.metrics import MetricsLog
+from shm_replay.launch.supervise.display import Display
+from shm_replay.launch.supervise.lending import Lender
+from shm_replay.launch.supervise.meter import Meter
+from shm_replay.launch.supervise.reporting import Reporter
 from shm_replay.launch.supervise.restarts import Restarts
 from shm_replay.launch.supervise.roster import Roster
-from shm_replay.launch.supervise.signals import Signals
+from shm_replay.launch.supervise.signals import Interrupted, Signals
 from shm_replay.launch.supervise.stocking import create_members, load_members
+from shm_replay.launch.supervise.stopping import Clock, reason_for, reason_to_stop, why_killed
 from shm_replay.replay.internal import abandon, token_of_run
 
 _TICK = 0.05
@@ -30,26 +33,25 @@ _TICK = 0.05
 Worker = WorkerProcess | RemoteWorker
 
 
-class Display(Protocol):
-    """Where the supervisor says what happens. Any text may hold a user's words."""
-
-    period: float  # seconds between calls of progress
-    capture: Sequence[int]  # the workers' descriptors that must go through output
-    bars: bool  # whether long work before the start may draw a progress bar
-
-    def progress(self, progress: Progress) -> None: ...
-    def summary(self, progress: Progress) -> None: ...
-    def note(self, text: str) -> None: ...
-    def output(self, text: str) -> None: ...
+@dataclass(frozen=True)
+class Ending:
+    result: Result
+    failure: str | None  # the first
+    signal: int | None  # that asked for the end
 
 
-def supervise(plan: RunPlan, display: Display, *, resume: bool = False, keep_on_failure: bool = False) -> int:
-    """Run to the end, in the main thread, and return the exit status."""
-    return _Supervisor(plan, display, resume).run(keep_on_failure)
+def supervise(
+    plan: RunPlan, display: Display, *, resume: bool = False, keep_on_failure: bool = False, post_mortem: bool = False
+) -> Ending:
+    """Run to the end. Only in the main thread does it hear signals."""
+    return _Supervisor(plan, display, resume).run(keep_on_failure, post_mortem)
 
 
 class _Supervisor:
-    _roster: Roster  # once there is a manager
+    # These come once there is a manager.
+    _roster: Roster
+    _lender: Lender
+    _reporter: Reporter
 
     def __init__(self, plan: RunPlan, display: Display, resume: bool) -> None:
         self._plan = plan
@@ -59,48 +61,63 @@ class _Supervisor:
         self._running: list[Worker] = []
         self._cluster: Cluster | None = None
         self._dying: dict[Worker, float] = {}  # those that have sent a traceback, and when
+        self._returned: set[Worker] = set()  # those whose function has, but whose process is still there
         self._tracebacks: set[int] = set()  # the hashes of those shown
-        self._failed = False
+        self._failure: str | None = None
+        self._result = Result(plan.name, "", 0, {})
         self._restarts = Restarts()
         self._signals = Signals()
-        self._deadline: float | None = None  # the end of the grace period, once stopping
-        self._posted = Metrics()  # the display, the log and the roster each have intervals of their own
-        self._log: tuple[MetricsLog, Meter, float] | None = None
+        self._clock = Clock()
+        self._deadline: float | None = None  # the end of the grace period on that clock, once stopping
 
-    def run(self, keep_on_failure: bool) -> int:
-        plan = self._plan
-        with self._signals.caught(self._suspend), Manager(plan.settings.name) as manager, ExitStack() as stack:
-            plan.check_room()  # only now, since replacing a dead run of this name has freed its memory
+    def run(self, keep_on_failure: bool, post_mortem: bool) -> Ending:
+        with (
+            suppress(Interrupted),
+            self._signals.caught(self._suspend),
+            Manager(self._plan.name) as manager,
+            ExitStack() as stack,
+        ):
+            self._plan.check_room()  # only now, since replacing a dead run of this name has freed its memory
             folder = self._prepare(manager, stack)
-            self._roster = Roster(manager.name, token_of_run(manager))
             if self._signals.first is None:
-                resumed_at = Meter(manager.name, plan.settings.buffers).steps() if self._resume else None
-                jobs = [
-                    replace(job, folder=folder / f"{job.role}-{job.index}", resumed_at=resumed_at) for job in plan.jobs
-                ]
-                # These two first, as finding places on Ray and importing TensorBoard must not use up the run's time.
-                self._place([job for job in jobs if job.placement], manager, stack)
-                self._open_log(stack)
-                meter = Meter(manager.name, plan.settings.buffers)
-                checkpoints = self._checkpoints()
-                stack.callback(self._end_workers)
-                self._start_all([job for job in jobs if not job.placement], resumed_at)
-                self._watch(meter, checkpoints)
-                summary = meter.read(whole_run=True)
-                self._publish(last=True)
-                # A run that failed at once has nothing to keep, and its checkpoint would stand in the next try's way.
-                if checkpoints is not None and not (self._failed and meter.steps() == 0):
-                    self._write_last(checkpoints)
-                self._display.summary(summary)
-                if self._failed and keep_on_failure:
-                    abandon(manager)
-                    self._display.note(
-                        f'kept the run "{manager.name}" in shared memory. Look at it with `shm-replay top '
-                        f"{manager.name}`, and remove it with `shm-replay clean {manager.name}`."
-                    )
-        if self._failed:
-            return 1
-        return 128 + self._signals.first if self._signals.first else 0
+                self._carry_out(manager, stack, folder, post_mortem)
+            if self._failure and keep_on_failure:
+                abandon(manager)
+                self._display.note(
+                    f'kept the run "{manager.name}" in shared memory. Look at it with `shm-replay top '
+                    f"{manager.name}`, and remove it with `shm-replay clean {manager.name}`."
+                )
+        first = self._signals.first
+        result = replace(self._result, reason=self._result.reason or (reason_for(first) if first else ""))
+        return Ending(result, self._failure, first)
+
+    def _carry_out(self, manager: Manager, stack: ExitStack, folder: Path, post_mortem: bool) -> None:
+        plan, display = self._plan, self._display
+        self._roster, self._lender = Roster(manager.name, token_of_run(manager)), Lender(display)
+        stack.callback(self._lender.close)
+        for note in plan.notes:
+            display.note(note)
+        if post_mortem and (reason := self._lender.why_not()):
+            display.note(f"--pdb cannot open a debugger: {reason}.")
+        resumed_at = Meter(manager.name, plan.settings.buffers).steps() if self._resume else None
+        jobs = [
+            replace(job, folder=folder / f"{job.role}-{job.index}", resumed_at=resumed_at, post_mortem=post_mortem)
+            for job in plan.jobs
+        ]
+        # These two first, as finding places on Ray and importing TensorBoard must not use up the run's time.
+        self._place([job for job in jobs if job.placement], manager, stack)
+        self._reporter = Reporter(plan, display, self._roster, resume=self._resume)
+        stack.callback(self._close_reporter)
+        self._clock, checkpoints = Clock(), self._checkpoints()
+        stack.callback(self._end_workers)
+        self._start_all([job for job in jobs if not job.placement], resumed_at)
+        self._watch(checkpoints)
+        summary = self._reporter.conclude()
+        self._result = replace(self._result, steps=self._reporter.meter.steps(), metrics=summary.metrics)
+        # A run that failed at once has nothing to keep, and its checkpoint would stand in the next try's way.
+        if checkpoints is not None and not (self._failure and self._result.steps == 0):
+            self._write_last(checkpoints)
+        display.summary(summary)
 
     def _prepare(self, manager: Manager, stack: ExitStack) -> Path:
         """Make the buffers and weights, and return the folder that holds the workers' own."""
@@ -115,32 +132,21 @@ class _Supervisor:
         folder.prepare(resume=self._resume, note=self._display.note)
         return folder.workers
 
-    def _open_log(self, stack: ExitStack) -> None:
-        settings, folder = self._plan.settings, self._plan.metrics_folder
-        if settings.metrics is None or folder is None:
-            return
-        log = MetricsLog(folder, tensorboard=settings.metrics.tensorboard, resume=self._resume, note=self._display.note)
-        stack.callback(log.close)
-        self._log = log, Meter(settings.name, settings.buffers), settings.metrics.seconds
-
-    def _publish(self, *, last: bool = False) -> None:
-        if last or self._roster.is_due():
-            self._roster.post(self._posted.means())
-        if self._log is not None:
-            log, meter, period = self._log
-            if last or meter.since_read() >= period:
-                log.write(meter.read(only_new=True))
+    def _close_reporter(self) -> None:
+        before = self._signals.interrupts
+        self._reporter.close(self._limits.grace, lambda: self._signals.interrupts > before)
 
     def _checkpoints(self) -> Checkpoints | None:
         settings, folder = self._plan.settings, self._plan.folder
         if settings.checkpoint is None or folder is None:
             return None
-        return Checkpoints(settings.name, folder.checkpoint, settings.checkpoint.seconds, self._display.note)
+        return Checkpoints(self._plan.name, folder.checkpoint, settings.checkpoint.seconds, self._display.note)
 
     def _write_last(self, checkpoints: Checkpoints) -> None:
         before = self._signals.interrupts
-        if not checkpoints.write_last(lambda: self._signals.interrupts > before):
-            self._failed |= self._signals.interrupts == before
+        is_written = checkpoints.write_last(lambda: self._signals.interrupts > before)
+        if not is_written and self._signals.interrupts == before:
+            self._failure = self._failure or "its last checkpoint could not be written."
 
     def _place(self, jobs: list[Job], manager: Manager, stack: ExitStack) -> None:
         plan, display = self._plan, self._display
@@ -173,12 +179,14 @@ class _Supervisor:
         if self._cluster is not None:
             self._cluster.release()
         how = "started" if resumed_at is None else f"resumed at {resumed_at:,} steps"
-        self._display.note(f'run "{self._plan.settings.name}" {how}: {", ".join(map(str, self._running))}')
+        self._display.note(f'run "{self._plan.name}" {how}: {", ".join(map(str, self._running))}')
 
     def _start(self, job: Job) -> Worker:
         try:
-            cluster = self._cluster if job.placement else None
-            worker = cluster.start(job) if cluster else WorkerProcess(job, capture=self._display.capture)
+            if self._cluster and job.placement:
+                worker: Worker = self._cluster.start(job)
+            else:
+                worker = WorkerProcess(job, capture=self._display.capture, terminal=self._lender.terminal)
         except OSError as error:
             raise ReplayError(
                 f"could not start {job}: {error.strerror}. Lower the counts, or raise the limits (ulimit -n, -u)."
@@ -191,66 +199,86 @@ class _Supervisor:
         for worker in self._running:
             worker.end()
 
-    def _watch(self, meter: Meter, checkpoints: Checkpoints | None) -> None:
-        shown = meter.seconds()
+    def _watch(self, checkpoints: Checkpoints | None) -> None:
         while self._running or self._restarts.waiting:
             time.sleep(_TICK)
+            self._lender.is_closed |= self._signals.first is not None
+            self._clock.tick(is_paused=self._lender.is_wanted and not self._signals.first)
             if self._cluster is not None:
                 self._cluster.attend()
             for worker in list(self._running):
-                self._attend(worker, meter)
-            if self._deadline is None:
-                if reason := self._reason_to_stop(meter):
-                    self._stop(reason)
-            elif self._signals.interrupts > 1:
-                self._kill_the_rest("interrupted again")
-            elif time.monotonic() > self._deadline:
-                self._kill_the_rest(
-                    f"still running {self._limits.grace:g} s after the stop. "
-                    "Check context.stopping more often, or raise stop.grace"
-                )
+                self._attend(worker)
+            self._lender.attend()
+            self._enforce_limits()
             for job in self._restarts.take_due():
                 self._restart(job)
-            if checkpoints is not None:
-                checkpoints.attend(may_start=self._deadline is None)
-            self._publish()
-            if self._running and meter.seconds() - shown >= self._display.period:
-                shown = meter.seconds()
-                self._display.progress(meter.read())
+            self._attend_checkpoints(checkpoints)
+            self._reporter.attend(shows_progress=bool(self._running) and not self._lender.is_wanted)
 
-    def _attend(self, worker: Worker, meter: Meter) -> None:
-        code = worker.exit_code()  # before reading, so that an ended worker's last words are all there
-        if text := worker.output(last=code is not None):
-            self._display.output(text)
-        for message in worker.messages():
-            if "metrics" in message:
-                self._record(worker.job, message["metrics"], meter)
-            elif "status" in message:
-                self._roster.described(worker.job, message["status"])
-            elif lost := message.get("lost"):
-                self._record(worker.job, {"lost_steps": (lost, 1, lost)}, meter)
-            elif "failure" in message:
-                self._dying[worker] = time.monotonic()
-                self._tell_failure(worker.job, self._shorten(message["failure"]))
+    def _enforce_limits(self) -> None:
+        if self._deadline is None:
+            left = [worker.job for worker in self._running] + self._restarts.waiting
+            if self._signals.first:
+                self._stop(reason_for(self._signals.first))
+            elif not self._lender.is_wanted and (
+                reason := reason_to_stop(self._plan, left, self._clock.seconds, self._reporter.meter)
+            ):
+                self._stop(reason)
+        elif self._signals.interrupts > 1 or self._clock.seconds > self._deadline:
+            self._kill_the_rest()
+
+    def _attend_checkpoints(self, checkpoints: Checkpoints | None) -> None:
+        if self._signals.wants_checkpoint:
+            self._signals.wants_checkpoint = False
+            if checkpoints is None:
+                self._display.note('got SIGUSR1, but has nowhere to write a checkpoint. Add "checkpoint: {}".')
             else:
-                self._stop(f"{worker.job} asked to" + (f": {message['stop']}" if message["stop"] else ""))
+                self._display.note("got SIGUSR1: writing a checkpoint")
+                checkpoints.ask()
+        if checkpoints is not None:
+            checkpoints.attend(may_start=self._deadline is None)
+
+    def _attend(self, worker: Worker) -> None:
+        # In this order, so that all is there that came before an end, or before a message.
+        code, messages = worker.exit_code(), worker.messages()
+        for text, descriptor in worker.output(last=code is not None or any("terminal" in each for each in messages)):
+            self._display.output(text, descriptor)
+        for message in messages:
+            self._hear(worker, message)
         raised = self._dying.get(worker)
         # A thread or a child of its own can keep a worker from exiting after it has raised.
-        if code is None and (raised is None or time.monotonic() - raised < self._limits.grace):
+        if code is None and (raised is None or self._clock.seconds - raised < self._limits.grace):
             return
-        worker.end()
-        self._running.remove(worker)
-        self._dying.pop(worker, None)
-        self._roster.ended(worker.job, failed=bool(code) or raised is not None)
+        self._end(worker, failed=bool(code) or raised is not None)
         if code and raised is None:
             self._tell_failure(worker.job, worker.cause_of_death())
         if code or raised is not None:
             self._schedule_restart(worker.job, time.monotonic() - worker.started)
 
-    def _record(self, job: Job, reported: Mapping[str, Sequence[float]], meter: Meter) -> None:
-        for metrics in (meter.metrics, self._posted, *([self._log[1].metrics] if self._log else [])):
-            metrics.add(reported)
-        self._roster.reported(job, reported)
+    def _hear(self, worker: Worker, message: dict[str, Any]) -> None:
+        if "metrics" in message:
+            self._reporter.record(worker.job, message["metrics"])
+        elif "status" in message:
+            self._roster.described(worker.job, message["status"])
+        elif lost := message.get("lost"):
+            self._reporter.record(worker.job, {"lost_steps": (lost, 1, lost)})
+        elif "terminal" in message and isinstance(worker, WorkerProcess):
+            self._lender.hear(worker, message["terminal"])
+        elif "returned" in message:
+            self._returned.add(worker)
+        elif "failure" in message:
+            self._dying[worker] = self._clock.seconds
+            self._tell_failure(worker.job, self._shorten(message["failure"]), f"failed:\n{message['failure']}")
+        else:
+            self._stop(f"{worker.job} asked to" + (f": {message['stop']}" if message["stop"] else ""))
+
+    def _end(self, worker: Worker, *, failed: bool) -> None:
+        worker.end()
+        self._running.remove(worker)
+        self._dying.pop(worker, None)
+        self._returned.discard(worker)
+        self._lender.forget(worker)
+        self._roster.ended(worker.job, failed=failed)
 
     def _shorten(self, traceback: str) -> str:
         if hash(traceback) in self._tracebacks:
@@ -258,15 +286,15 @@ class _Supervisor:
         self._tracebacks.add(hash(traceback))
         return f"failed:\n{traceback}"
 
-    def _tell_failure(self, job: Job, cause: str) -> None:
+    def _tell_failure(self, job: Job, cause: str, in_full: str | None = None) -> None:
         self._display.note(f"{job} ({job.target}) {cause}")
         if self._deadline is not None or job.restarts >= job.most_restarts:
-            self._failed = True
+            self._failure = self._failure or f"{job} ({job.target}) {in_full or cause}"
             self._stop(f"{job} failed" + (f", with no restart left of {job.most_restarts}" if job.restarts else ""))
 
     def _schedule_restart(self, job: Job, lifetime: float) -> None:
         if self._deadline is not None:
-            self._failed = True
+            self._failure = self._failure or f"{job} ({job.target}) failed, and the run stopped before its restart."
             return
         pause = self._restarts.schedule(job, lifetime)
         self._display.note(f"restarting {job} in {pause:g} s (restart {job.restarts + 1} of {job.most_restarts})")
@@ -280,36 +308,23 @@ class _Supervisor:
             self._tell_failure(job, f"failed: {error}")
             self._schedule_restart(job, 0.0)
 
-    def _reason_to_stop(self, meter: Meter) -> str | None:
-        limits = self._limits
-        if self._signals.first == signal.SIGINT:
-            return "interrupted (Ctrl-C again kills the workers at once)"
-        if self._signals.first:
-            return f"got {signal.Signals(self._signals.first).name}"
-        left = [worker.job for worker in self._running] + self._restarts.waiting
-        if not left:
-            return "every worker has returned"
-        if any(job.role == "learner" for job in self._plan.jobs) and not any(job.role == "learner" for job in left):
-            return "every learner has returned"
-        if limits.seconds is not None and meter.seconds() >= limits.seconds:
-            return f"reached the limit of {limits.seconds:g} s"
-        if limits.steps is not None and meter.steps() >= limits.steps:
-            return f"reached the limit of {limits.steps:,} steps"
-        return None
-
     def _stop(self, reason: str) -> None:
         if self._deadline is None:
-            self._deadline = time.monotonic() + self._limits.grace
-            self._display.note(f"stopping: {reason}")
+            self._deadline, self._result = (
+                self._clock.seconds + self._limits.grace,
+                replace(self._result, reason=reason),
+            )
+            hint = " (Ctrl-C again kills the workers at once)" if reason == reason_for(signal.SIGINT) else ""
+            self._display.note(f"stopping: {reason}{hint}")
             self._restarts.cancel()
             for worker in self._running:
                 worker.ask_to_stop()
 
-    def _kill_the_rest(self, why: str) -> None:
-        while self._running:
-            worker = self._running.pop(0)
-            worker.end()
-            self._roster.ended(worker.job, failed=True)
+    def _kill_the_rest(self) -> None:
+        for worker in list(self._running):
+            has_ended = worker in self._returned or worker in self._dying
+            why = "interrupted again" if self._signals.interrupts > 1 else why_killed(self._limits.grace, has_ended)
+            self._end(worker, failed=worker not in self._returned)
             self._display.note(f"killed {worker.job} ({worker.job.target}): {why}.")
 
     def _suspend(self) -> None:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shm_replay.launch.config.document import read_file, read_text
-from shm_replay.launch.config.overrides import apply_override
+from shm_replay.launch.config.overrides import apply_overrides
 from shm_replay.launch.config.problems import ConfigError
 
 CLEAN = "name: caf\u00e9\nstop:\n  seconds: 5\n"
@@ -50,6 +50,10 @@ def read(tmp_path):
 def test_scalars(read, text, value):
     got = read(f"key: {text}")["key"]
     assert (got, type(got)) == (value, type(value))
+
+
+def apply_override(root, override):
+    return apply_overrides(root, [override])[0]
 
 
 def test_keys_are_always_text(read):

@@ -65,7 +65,7 @@ def test_recurrent_episodes_are_set_in_yaml_and_written_out(load, manager):
     [
         ("=shapes.py:square", "expected a mapping, as in"),
         (".target=shapes.py:squaer", 'fields_from.target: .*Did you mean "square"'),
-        (".args={sise: 3}", "fields_from.args.sise: .*unexpected keyword argument 'sise'"),
+        (".args={sise: 3}", "fields_from.args.sise: .*no such argument"),
         (".args.size=-1", "fields_from.args.*must be a whole number"),
         (".target=shapes.py:broken", "raised ZeroDivisionError"),
         (".target=shapes.py:nothing", "must return a mapping"),

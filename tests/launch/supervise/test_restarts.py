@@ -5,7 +5,22 @@ from dataclasses import replace
 from shm_replay.launch.config.jobs import Job
 from shm_replay.launch.supervise.restarts import Restarts
 
-JOB = Job("run", (), (), "sampler", 0, 2, run_seed=0, target=None, args={}, threads=1, most_restarts=9, backoff=10)
+JOB = Job(
+    "run",
+    (),
+    (),
+    "sampler",
+    0,
+    2,
+    run_seed=0,
+    target=None,
+    packed=b"",
+    environment={},
+    script=None,
+    threads=1,
+    most_restarts=9,
+    backoff=10,
+)
 
 
 def test_the_pause_doubles_up_to_a_minute_and_starts_over_after_a_long_life():

@@ -1,0 +1,3 @@
+from ..cli.conftest import project
+
+__all__ = ["project"]
