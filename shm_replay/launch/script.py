@@ -36,8 +36,8 @@ def main_script() -> Script | None:
     is_script = file and os.path.isfile(file) and not (module or "").endswith("__main__")
     if unguarded := _being_imported or (is_script and not _is_guarded(file) and file):
         raise InvalidInput(
-            f'{unguarded} calls run() outside `if __name__ == "__main__":`. Each worker imports that file, and would start '
-            "a run of its own. Move the call under such a line."
+            f'{unguarded} calls run() outside `if __name__ == "__main__":`. Each worker imports that file, and would '
+            "start a run of its own. Move the call under such a line."
         )
     return Script(os.path.abspath(file), module) if is_script else None
 

@@ -76,7 +76,8 @@ def test_it_leaves_the_process_as_it_found_it_and_can_be_called_again(project):
     def state():
         root, threads = logging.getLogger(), {each.name for each in threading.enumerate()}
         handlers = list(map(signal.getsignal, signal.valid_signals()))
-        return handlers, root.level, [*root.handlers], [*sys.path], {**os.environ}, os.listdir("/proc/self/fd"), threads
+        files = sorted(os.path.realpath(each) for each in Path("/proc/self/fd").iterdir() if each.exists())
+        return handlers, root.level, [*root.handlers], [*sys.path], {**os.environ}, files, threads
 
     gc.collect()
     before = state()

@@ -78,12 +78,20 @@ static inline void prefetch_beyond(const Ring *ring, u64 id, u64 next) {
     prefetch(row + 64);
 }
 
-Outline *outline_follow(Outlines *outlines, const Ring *ring, u64 episode, u64 id) {
+static Outline *outline_for(Outlines *outlines, u64 episode) {
     Outline *outline = outline_of(outlines, episode);
-    if (outline && outline->has_ended) return outline;
-    if (!outline &&
-        !(is_id(episode) && (outline = calloc(1, sizeof *outline)) && keep(&outlines->by_episode, episode, outline)))
-        return NULL;
+    if (outline || !is_id(episode)) return outline;
+    return (outline = calloc(1, sizeof *outline)) && keep(&outlines->by_episode, episode, outline) ? outline : NULL;
+}
+
+void outline_note_gap(Outlines *outlines, u64 episode, u64 id) {
+    Outline *outline = outline_for(outlines, episode);
+    if (outline) outline->gap = MAX(outline->gap, id);
+}
+
+Outline *outline_follow(Outlines *outlines, const Ring *ring, u64 episode, u64 id) {
+    Outline *outline = outline_for(outlines, episode);
+    if (!outline || outline->has_ended) return outline;
     LinkValues links;
     for (id = MAX(id, outline->tip); read_links(row_of(ring, id), id, &links); outlines->hops++) {
         u64 next = successor_in(links.next);

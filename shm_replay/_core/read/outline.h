@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     u64 tip, tip_link, tip_step; /* the newest step that is known, with its links' words */
     bool has_ended;              /* ... is the last, and its next values are stored */
+    u64 gap;                     /* the latest of its rows that was found gone, which is never forgotten */
     size_t count, room;
     char *milestones; /* from the end back, as far as anybody has asked */
 } Outline;
@@ -42,6 +43,8 @@ static inline Outline *outline_of(const Outlines *outlines, u64 episode) {
 }
 
 static inline void outline_forget(Outline *outline) { outline->tip = outline->count = outline->has_ended = 0; }
+
+void outline_note_gap(Outlines *outlines, u64 episode, u64 id);
 
 /* Follows an episode from its step `id`, or a later one that is known, to its end or to an open link.
  * Null if the way is broken, which a plain walk has to judge. */

@@ -329,6 +329,21 @@ static void distrust_outlines(Walker *walker, const Window *window, size_t count
             walk->may_skip = came_since(ring, window->from_start ? walk->episode : walk->anchor_id, oldest);
 }
 
+/* Or each pick that a removal has spoilt would be followed all the way to the gap. */
+static void stop_at_known_gaps(Walker *walker, const Window *window, size_t count) {
+    for (Walk *walk = walker->walks; walk < walker->walks + count; walk++) {
+        const Outline *outline = walk->verdict == COMPLETE ? outline_of(walker->outlines, walk->episode) : NULL;
+        if (outline && outline->gap > (window->from_start ? 0 : walk->anchor_id))
+            walk->is_broken = true, fail(walk, NEVER);
+    }
+}
+
+static void note_gaps(Walker *walker, const Window *window, size_t count) {
+    for (Walk *walk = walker->walks; walk < walker->walks + count; walk++)
+        if (walk->is_broken && walk->count > SHORT_WAY && (!window->crosses || walk->stage == GOING_TO_END))
+            outline_note_gap(walker->outlines, walk->episode, walk->next_id);
+}
+
 void walk_together(Walker *walker, const Window *window, Row *const *rows, const u64 *ids, size_t count) {
     for (Walk *walk; walker->prepared < count; walker->prepared++) {
         walk = &walker->walks[walker->prepared];
@@ -344,9 +359,12 @@ void walk_together(Walker *walker, const Window *window, Row *const *rows, const
     }
     if (!ring->episodic) return;
     if (window->is_outlined && LOAD(ring->control->edits.begun, relaxed)) distrust_outlines(walker, window, count);
+    bool minds_gaps = window->is_outlined && window->to_end && may_have_holes(ring);
+    if (minds_gaps) stop_at_known_gaps(walker, window, count);
     if (looks_back) hop_together(walker, window, count, choose_earlier);
     step_together(walker, window, count);
     hop_together(walker, window, count, choose_later);
+    if (minds_gaps) note_gaps(walker, window, count);
     for (Walk *walk = walker->walks; walk < walker->walks + count; walk++) {
         walk->end = walk->count;
         if (window->needed_count && walk->verdict == COMPLETE) check_annotations(ring, window, walk);
