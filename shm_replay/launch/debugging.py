@@ -5,6 +5,7 @@ import pdb
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from types import FrameType
 from typing import Any
@@ -17,40 +18,49 @@ class Loan:
 
     def __init__(self, link: SocketLink, terminal: int | None) -> None:
         self._link, self._terminal, self._pid = link, terminal, os.getpid()
-        self._undo: ExitStack | None = None
+        self._turn = threading.Lock()
+        self._held = threading.local()  # `undo`, in the thread that has the turn
 
     def begin(self) -> bool:
-        """Waits for other workers' turns. If it is refused, the launcher says why."""
+        """Waits for the turns of other threads and workers. If it is refused, the launcher says why."""
         if os.getpid() != self._pid:
             print("passing over a breakpoint: only a worker's own process can have the terminal.", file=sys.stderr)
             return False
-        if self._undo is None:
+        if hasattr(self._held, "undo"):
+            return True
+        with ExitStack() as undo:
+            undo.enter_context(self._turn)
+            # While the terminal changes hands, a Ctrl-C that comes here was meant for the launcher.
+            _handle_ctrl_c(undo, lambda *_: os.kill(os.getppid(), signal.SIGINT))
             _flush()
-            if not self._link.borrow_terminal() or self._terminal is None:
+            if not self._link.ask_about_terminal("borrow") or self._terminal is None:
                 return False
-            self._undo = self._take_over(self._terminal)
+            undo.callback(self._link.ask_about_terminal, "return")
+            for descriptor in (0, 1, 2):
+                undo.callback(os.close, before := os.dup(descriptor))
+                undo.callback(os.dup2, before, descriptor)
+                os.dup2(self._terminal, descriptor)
+            undo.callback(_flush)
+            _handle_ctrl_c(undo, signal.default_int_handler)
+            self._held.undo = undo.pop_all()
         return True
 
-    def _take_over(self, terminal: int) -> ExitStack:
-        undo = ExitStack()
-        for descriptor in (0, 1, 2):
-            undo.callback(os.close, before := os.dup(descriptor))
-            undo.callback(os.dup2, before, descriptor)
-            os.dup2(terminal, descriptor)
-        undo.callback(_flush)
-        if threading.current_thread() is threading.main_thread():
-            # Ctrl-Z would stop only this process, and the shell would not get the terminal back.
-            undo.callback(signal.signal, signal.SIGTSTP, signal.signal(signal.SIGTSTP, signal.SIG_IGN))
-            undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
-        return undo
-
     def end(self, *, quits: bool = False) -> None:
-        undo, self._undo = self._undo, None
-        if undo is not None and os.getpid() == self._pid:
-            undo.close()
-            if quits:
-                self._link.ask_to_stop("its debugger was told to quit")
-            self._link.return_terminal(quits=quits)
+        if os.getpid() == self._pid and (undo := vars(self._held).pop("undo", None)):
+            with undo:
+                if quits:
+                    self._link.ask_to_stop("its debugger was told to quit")
+                    self._link.ask_about_terminal("quit")
+
+
+def _handle_ctrl_c(undo: ExitStack, handler: Callable[[int, FrameType | None], Any]) -> None:
+    if threading.current_thread() is threading.main_thread():
+        undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, handler))
+
+
+def _is_beyond_the_users_code(frame: FrameType) -> bool:
+    module, function = frame.f_globals.get("__name__"), frame.f_code.co_name
+    return module == "shm_replay.launch.worker" or (module == "threading" and function in ("run", "_bootstrap_inner"))
 
 
 def _flush() -> None:
@@ -59,8 +69,13 @@ def _flush() -> None:
             stream.flush()
 
 
+class _Nesting(threading.local):
+    depth = 0  # of prompts
+
+
 def serve_breakpoints(loan: Loan) -> None:
     """`breakpoint`, `pdb.set_trace` and `pdb.post_mortem` all make a pdb.Pdb, as debuggers built on it do."""
+    nesting = _Nesting()
 
     class Debugger(pdb.Pdb):
         def __init__(self, *arguments: Any, **keywords: Any) -> None:
@@ -73,21 +88,29 @@ def serve_breakpoints(loan: Loan) -> None:
                 super().set_trace(frame or sys._getframe(1), **keywords)
 
         def interaction(self, frame: FrameType | None, traceback: Any) -> None:
-            if loan.begin():
-                super().interaction(frame, traceback)
-            else:
-                self.breaks.clear()
-                self.set_continue()
-            if frame is None:  # after a death, any command that goes on is the last
-                loan.end()
+            nesting.depth += 1
+            try:
+                if not (frame and _is_beyond_the_users_code(frame)) and loan.begin():
+                    super().interaction(frame, traceback)
+                else:
+                    self.breaks.clear()
+                    self.set_continue()
+                if frame is None:  # after a death, any command that goes on is the last
+                    self._leave()
+            finally:
+                nesting.depth -= 1
 
         def set_continue(self) -> None:
             super().set_continue()
-            loan.end()
+            self._leave()
 
         def set_quit(self) -> None:
             super().set_quit()
-            loan.end(quits=True)
+            self._leave(quits=True)
+
+        def _leave(self, *, quits: bool = False) -> None:
+            if nesting.depth <= 1:  # else `debug` has opened this one inside another
+                loan.end(quits=quits)
 
     pdb.Pdb = Debugger  # type: ignore[misc]
 

@@ -11,7 +11,7 @@ import socket
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, SupportsFloat
+from typing import Any, Literal, SupportsFloat
 
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.waiting import interrupt_waits
@@ -86,12 +86,10 @@ class SocketLink(Link):
         self._closed.set()
         self._flush({"returned": True} if failure is None else {"failure": failure})
 
-    def borrow_terminal(self) -> bool:
-        self._flush({"terminal": "borrow"})
+    def ask_about_terminal(self, request: Literal["borrow", "return", "quit"]) -> bool:
+        """Returns once the launcher has acted on it, with whether this worker has the terminal now."""
+        self._flush({"terminal": request})
         return self._answers.get()
-
-    def return_terminal(self, *, quits: bool) -> None:
-        self._flush({"terminal": "quit" if quits else "return"})
 
     def _listen(self) -> None:
         with suppress(OSError):

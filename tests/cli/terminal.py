@@ -44,7 +44,7 @@ class Terminal:
 
     def command(self, line):
         self.type(f"{line}\n")
-        return self.expect(r"\(Pdb\) ")
+        return self.expect(r"\(Pdb\)+ ")
 
     @property
     def foreground(self):

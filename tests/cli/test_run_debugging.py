@@ -1,5 +1,7 @@
 """A real pdb in a worker, through a real terminal."""
 
+import os
+import signal
 import subprocess
 import time
 
@@ -85,6 +87,35 @@ def test_ctrl_c_at_the_prompt_stops_nothing(project):
     assert "False" in terminal.command("p context.stopping")
     terminal.type("q\n")
     assert terminal.finish() == 0
+
+
+def test_threads_take_turns_and_stepping_off_the_end_goes_on(project):
+    project.configure(["pause_in_threads"])
+    terminal = Terminal(project)
+    terminal.expect(PROMPT)
+    terminal.type("\x1a")
+    terminal.command("debug announce()")
+    assert "LEAVING RECURSIVE DEBUGGER" in terminal.command("continue")
+    terminal.command("continue")
+    terminal.command("next")
+    terminal.command("next")  # off the end of the second thread, and on to the last breakpoint
+    assert len(list(project.folder.glob("went-on-*"))) == 2
+    terminal.type("next\n")
+    assert terminal.finish() == 0
+
+
+def test_ctrl_c_before_the_launcher_has_the_terminal_back_is_still_the_launchers(project):
+    project.configure(["pause"])
+    terminal = Terminal(project)
+    terminal.expect(PROMPT)
+    worker = terminal.foreground
+    terminal.launcher.send_signal(signal.SIGSTOP)
+    terminal.type("continue\n")
+    wait_until(lambda: os.readlink(f"/proc/{worker}/fd/0") == os.devnull)
+    terminal.type("\x03")
+    terminal.expect(r"\^C")
+    terminal.launcher.send_signal(signal.SIGCONT)
+    assert terminal.finish() == 130
 
 
 def test_quit_stops_the_run_and_opens_no_more_debuggers(project):

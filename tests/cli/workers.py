@@ -186,3 +186,16 @@ def count_up(context):
     while not context.stopping:
         context.report(count=(count := count + 0.37))
         time.sleep(0.01)
+
+
+def pause_in_threads(context):
+    def pause_once(number):
+        breakpoint()
+        Path(f"went-on-{number}").touch()
+
+    threads = [threading.Thread(target=pause_once, args=[number]) for number in range(2)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    breakpoint()

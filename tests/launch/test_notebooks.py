@@ -77,6 +77,20 @@ def test_a_cell_runs_its_functions_again_and_can_be_interrupted(notebook):
     assert not files_of(notebook.name)
 
 
+def test_a_cells_definitions_pickle_in_the_worker_and_show_in_its_traceback(notebook):
+    cell = """
+        import pickle
+        class Model: pass
+        def failing(context, model):
+            pickle.dumps([model, failing])
+            raise ValueError("on " + "purpose")
+        run(config, {"samplers.0.target": failing, "args.model": Model()})
+    """
+    assert notebook.cell(SETTING_UP) == ("", None)
+    text, error = notebook.cell(cell)
+    assert (error, 'raise ValueError("on " + "purpose")' in text) == ("ReplayError", True), text
+
+
 def test_a_cell_that_makes_a_manager_can_be_run_twice(notebook):
     cell = """
         import shm_replay as sr

@@ -70,7 +70,10 @@ def add(context, count=1):
 def test_it_leaves_the_process_as_it_found_it_and_can_be_called_again(project):
     project.configure([{"target": "add_and_publish", "args": {"steps": 2}}], checkpoint={})
     workers = project.config.with_name("workers.py")
-    workers.write_text(workers.read_text() + "import logging\nlogging.basicConfig(level=5, force=True)\n")
+    workers.write_text(
+        workers.read_text()
+        + "import logging\nlogging.root.setLevel(5)\nlogging.root.addHandler(logging.NullHandler())\n"
+    )
     workers.write_text(workers.read_text() + "signal.signal(signal.SIGUSR2, print)\n")
 
     def state():
@@ -99,7 +102,9 @@ def test_runs_in_threads():
 
 
 def test_a_failed_run_raises_with_the_traceback():
-    with pytest.raises(sr.ReplayError, match=r"(?s)failed: sampler 0 \(.*<lambda>\).*ZeroDivisionError"):
+    with pytest.raises(
+        sr.ReplayError, match=r"(?s)failed: sampler 0 \(.*<lambda>\).*test_running.py.*1 / 0.*ZeroDivisionError"
+    ):
         run(config(lambda context: 1 / 0))
 
 
@@ -227,20 +232,26 @@ def test_the_manuals_script(project):
 
 
 SCRIPT = """
-    import pickle, sys, time
+    import enum, multiprocessing, pickle, sys, threading, time
     import gymnasium as gym
     from shm_replay.launch import run
 
     gym.register("Mine-v0", "gymnasium.envs.classic_control:CartPoleEnv")
-    RATE = 1
+    RATE, LOCK = 1, threading.Lock()
 
-    class Options:
-        pass
+    class Options(enum.Enum):
+        FAST = 1
 
-    def collect(context, options, stays):
+    def rate(_):
+        with LOCK:
+            return RATE
+
+    def collect(context, options, stays, results):
         gym.make("Mine-v0")
-        assert isinstance(pickle.loads(pickle.dumps(options)), Options)
-        print("rate", RATE)
+        assert pickle.loads(pickle.dumps(options)) is Options.FAST
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print("rate", *pool.map(rate, [0]))
+        results.put("went on")
         while stays and not context.stopping:
             time.sleep(0.01)
 
@@ -248,22 +259,47 @@ SCRIPT = """
         global RATE
         RATE = 2
         buffers = {"main": {"env": "Mine-v0", "capacity": 100}}
-        args = {"options": Options(), "stays": "stay" in sys.argv}
+        results = multiprocessing.Manager().Queue()
+        args = {"options": Options.FAST, "stays": "stay" in sys.argv, "results": results}
+        target = "train.py:collect" if "text" in sys.argv else collect
         try:
-            run({"name": "test-{random}", "buffers": buffers, "args": args, "samplers": [{"target": collect}]})
+            run({"name": "test-{random}", "buffers": buffers, "args": args, "samplers": [{"target": target}]})
         finally:
             print("cleaned up")
-        print("went on")
+        print(results.get())
 
     if __name__ == "__main__":
         main()
 """
 
 
-@pytest.mark.parametrize("arguments", [["train.py"], ["-m", "train"]])
+@pytest.mark.parametrize("arguments", [["train.py"], ["-m", "train"], ["train.py", "text"]])
 def test_a_scripts_classes_registrations_and_present_values_reach_the_workers(project, arguments):
     result = project.finish(script(project, SCRIPT, *arguments))
-    assert result.stdout == "rate 2\ncleaned up\nwent on\n", result.stderr
+    assert result.stdout == f"rate {1 if 'text' in arguments else 2}\ncleaned up\nwent on\n", result.stderr
+
+
+def test_a_script_can_be_edited_while_it_runs_and_is_refused_what_workers_lack(project):
+    program = """
+        import os, pathlib, threading
+        from shm_replay.launch import run
+
+        def collect(context):
+            pathlib.Path(__file__).write_text("half typed (")
+            print(context.restarts or os._exit(1))
+
+        def needy(context):
+            return file
+
+        if __name__ == "__main__":
+            group = {"target": collect, "restart": {"count": 1, "backoff": 0}}
+            buffers = {"main": {"fields": {"x": "int8"}, "capacity": 9}}
+            file = threading.Lock()
+            for target in (collect, collect, needy):
+                run({"name": "test-{random}", "buffers": buffers, "samplers": [group | {"target": target}]})
+    """
+    result = project.finish(script(project, program))
+    assert (result.stdout, '"file", which needy() uses, cannot be sent' in result.stderr) == ("1\n1\n", True)
 
 
 def test_a_program_on_standard_input(project):

@@ -109,6 +109,13 @@ static bool give_memos(Filling *filling, Place *places, size_t count) {
     return true;
 }
 
+/* They lie apart from the rows, so the walk has not brought them in. */
+static ALWAYS_INLINE void prefetch_annotations(const Ring *ring, const u64 *ids, size_t count) {
+    for (const u64 *id = ids; id < ids + count; id++)
+        prefetch_bytes(ring->annotation_records + slot_of(ring, *id) * ring->annotation_size,
+                       MIN(ring->annotation_size, (size_t)128));
+}
+
 /* The walks went to their episode's end, and for EPISODE_GOAL its start is stored. */
 static void find_goals(Filling *filling, const Place *places, size_t count) {
     const Plan *plan = filling->gather.plan;
@@ -176,6 +183,7 @@ u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count) {
     const Plan *plan = filling->gather.plan;
     if (plan->is_plain) return fill_plain(filling, rows, ids, count);
     Walk *walks = filling->walker.walks, *next = walks;
+    if (plan->has_annotations) prefetch_annotations(plan->ring, ids, count);
     walk_together(&filling->walker, &plan->window, rows, ids, count);
     const Filter *changing = filling->filter && can_change(filling->filter) ? filling->filter : NULL;
     if (changing) test_again(changing, walks, count);

@@ -30,7 +30,8 @@ def plan_jobs(
             path = (f"{role}s", number)
             bound = binder.bind(path, group.target, group.args, "context")
             with located(root, (*path, "target")):
-                packed = pack(bound.function if bound.target.is_given else None, bound.args)
+                own_script = None if _placement(group) else script  # which is not on Ray's nodes
+                packed = pack(bound.function if bound.target.is_given else None, bound.args, own_script)
             members += [(group, bound.target, packed, _variables(group, root, path))] * group.count
         jobs += [
             Job(
@@ -47,7 +48,7 @@ def plan_jobs(
                     name: value and value.replace(INDEX, str(index)).replace(RANDOM, random)
                     for name, value in variables.items()
                 },
-                script=script,
+                script=None if _placement(group) else script,
                 threads=group.threads,
                 most_restarts=group.restart.count,
                 backoff=group.restart.backoff,

@@ -64,8 +64,8 @@ class TargetFunction:
         if self.file and not os.path.isfile(self.file):
             files = sorted(glob.glob("*.py", root_dir=self.file.parent))
             raise InvalidInput(
-                f"there is no file {self.file} (targets are relative to the config). "
-                + suggest(self.file.name, files, "Python files there")
+                f"there is no file {self.file} (targets are relative to the config's file, or without one to the "
+                "working folder). " + suggest(self.file.name, files, "Python files there")
             )
         try:
             return self._import()
@@ -146,6 +146,8 @@ def _search_first(folder: Path) -> None:
 def _import_file(file: Path) -> ModuleType:
     file = file.resolve()
     _search_first(file.parent)
+    if os.path.realpath(getattr(main := sys.modules["__main__"], "__file__", None) or "") == str(file):
+        return main  # or it would have two of each class
     # Under its own name, a neighbour's `import agent` gets this same module, and its classes pickle.
     name = file.stem
     if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):

@@ -222,7 +222,7 @@ class Driver:
             self._say(sampler=number, ended=death, lost=max(life.accepted - stored, 0))
         for number, life in self._lives.items():  # only now, when the gateway expects them
             if life.pending is None and self._released and not self._stopping:
-                job = replace(life.job, target=self._plan.on_a_node(life.job.target), script=None)
+                job = replace(life.job, target=self._plan.on_a_node(life.job.target))
                 life.pending = life.actor.run.remote(job, number, self._gateway, self._token, self._specs)
                 life.counted = time.monotonic(), 0
 

@@ -37,9 +37,11 @@ class Lender:
     def hear(self, worker: WorkerProcess, message: str) -> None:
         if message == "borrow":
             self._waiting.append(worker)
-        else:
-            self.is_closed |= message == "quit"
+            return
+        self.is_closed |= message == "quit"
+        if message == "return":
             self.forget(worker)
+        worker.answer(self._holder is worker)
 
     def forget(self, worker: object) -> None:
         self._waiting = [each for each in self._waiting if each is not worker]
@@ -47,6 +49,8 @@ class Lender:
             self._take_back()
 
     def attend(self) -> None:
+        if self._holder is not None and self._foreground() == os.getpgrp():  # as after a stop and `fg`
+            self._hand_over(self._holder)
         while self._waiting and self._holder is None:
             worker, reason = self._waiting.pop(0), self.why_not()
             if not (reason or self.is_closed):
@@ -70,8 +74,17 @@ class Lender:
         self._holder = worker
         with suppress(termios.error):
             self._modes = termios.tcgetattr(self.terminal)
+        self._hand_over(worker)
+
+    def _hand_over(self, worker: WorkerProcess) -> None:
+        assert self.terminal is not None
+        with suppress(termios.error):
+            modes = termios.tcgetattr(self.terminal)
+            modes[-1][termios.VSUSP] = b"\0"  # Ctrl-Z would stop only the worker, and no shell would hear of that
+            termios.tcsetattr(self.terminal, termios.TCSANOW, modes)
         with suppress(OSError):  # a terminal that controls nobody can be read by anyone
             os.tcsetpgrp(self.terminal, worker.pid)
+        worker.signal_group(signal.SIGCONT)  # it may have tried to read while it was in the background
 
     def _take_back(self) -> None:
         assert self.terminal is not None

@@ -8,6 +8,8 @@ from shm_replay.launch.config.jobs import Job
 from shm_replay.launch.config.run_plan import RunPlan
 from shm_replay.launch.supervise.meter import Meter
 
+HELD_UP = "A thread, a child process or an exit handler holds it up. End that in the function"
+
 
 class Clock:
     """The time that counts towards the limits. It stands while a worker is in the debugger."""
@@ -45,7 +47,7 @@ def reason_to_stop(plan: RunPlan, left: Sequence[Job], seconds: float, meter: Me
 def why_killed(grace: float, has_function_ended: bool) -> str:
     if has_function_ended:
         return (
-            f"its function had ended, but its process was still there {grace:g} s after the stop. A thread, a child "
-            "process or an exit handler holds it up. End that in the function, or raise stop.grace"
+            f"its function had ended, but its process was still there {grace:g} s after the stop. {HELD_UP}, or raise "
+            "stop.grace"
         )
     return f"still running {grace:g} s after the stop. Check context.stopping more often, or raise stop.grace"

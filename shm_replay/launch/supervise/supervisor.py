@@ -1,5 +1,6 @@
 """Carries out a plan: owns the shared memory, starts the workers, watches them and stops them."""
 
+import math
 import os
 import signal
 import time
@@ -25,10 +26,11 @@ from shm_replay.launch.supervise.restarts import Restarts
 from shm_replay.launch.supervise.roster import Roster
 from shm_replay.launch.supervise.signals import Interrupted, Signals
 from shm_replay.launch.supervise.stocking import create_members, load_members
-from shm_replay.launch.supervise.stopping import Clock, reason_for, reason_to_stop, why_killed
+from shm_replay.launch.supervise.stopping import HELD_UP, Clock, reason_for, reason_to_stop, why_killed
 from shm_replay.replay.internal import abandon, token_of_run
 
 _TICK = 0.05
+_SLOW_EXIT = 10.0
 
 Worker = WorkerProcess | RemoteWorker
 
@@ -61,7 +63,7 @@ class _Supervisor:
         self._running: list[Worker] = []
         self._cluster: Cluster | None = None
         self._dying: dict[Worker, float] = {}  # those that have sent a traceback, and when
-        self._returned: set[Worker] = set()  # those whose function has, but whose process is still there
+        self._returned: dict[Worker, float] = {}  # likewise those whose function has
         self._tracebacks: set[int] = set()  # the hashes of those shown
         self._failure: str | None = None
         self._result = Result(plan.name, "", 0, {})
@@ -245,6 +247,9 @@ class _Supervisor:
             self._display.output(text, descriptor)
         for message in messages:
             self._hear(worker, message)
+        if self._deadline is None and self._clock.seconds - self._returned.get(worker, math.inf) > _SLOW_EXIT:
+            self._returned[worker] = math.inf
+            self._display.note(f"{worker.job} ({worker.job.target}) has returned, but is still there. {HELD_UP}.")
         raised = self._dying.get(worker)
         # A thread or a child of its own can keep a worker from exiting after it has raised.
         if code is None and (raised is None or self._clock.seconds - raised < self._limits.grace):
@@ -265,7 +270,7 @@ class _Supervisor:
         elif "terminal" in message and isinstance(worker, WorkerProcess):
             self._lender.hear(worker, message["terminal"])
         elif "returned" in message:
-            self._returned.add(worker)
+            self._returned[worker] = self._clock.seconds
         elif "failure" in message:
             self._dying[worker] = self._clock.seconds
             self._tell_failure(worker.job, self._shorten(message["failure"]), f"failed:\n{message['failure']}")
@@ -276,7 +281,7 @@ class _Supervisor:
         worker.end()
         self._running.remove(worker)
         self._dying.pop(worker, None)
-        self._returned.discard(worker)
+        self._returned.pop(worker, None)
         self._lender.forget(worker)
         self._roster.ended(worker.job, failed=failed)
 
