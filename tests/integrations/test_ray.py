@@ -164,7 +164,7 @@ def test_the_gateway_and_the_driver_are_replaced_and_no_step_is_stored_twice(pro
     assert not (project.folder / "life-0-1").exists()
 
     [pid] = ray_cluster.children_of(launcher.pid)
-    [driver] = [child for child in ray_cluster.children_of(pid) if "spawn_main" in cluster.processes()[child]]
+    [driver] = [child for child in ray_cluster.children_of(pid) if "shm_replay " in cluster.processes()[child]]
     os.kill(driver, signal.SIGKILL)
     project.read_until(launcher, "the process that talks to Ray was killed by SIGKILL")
     wait_for_more(view, [10])
