@@ -14,6 +14,7 @@ import click
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for the tests' self-checking rows
 
 from soaking.director import Director, Report
+from soaking.queueing import Queue, QueueDirector
 from soaking.workers import Arena
 
 import shm_replay as sr
@@ -38,7 +39,8 @@ def show(report: Report, seconds: float) -> None:
 @click.option("--stops", type=COUNT, default=200, help="Stops of samplers and inspectors.")
 @click.option("--learner-kills", type=COUNT, default=1000, help="Kills of learners and editors.")
 @click.option("--learner-stops", type=COUNT, default=100, help="Stops of learners and editors.")
-@click.option("--capacity", type=click.IntRange(64), default=1_000_000, help="Rows in the buffer.")
+@click.option("--queue", is_flag=True, help="Soak a queue of values of any length, with two consumers.")
+@click.option("--capacity", type=click.IntRange(64), help="Rows in the buffer.  [default: a million; 256 in a queue]")
 @click.option("--width", type=click.IntRange(1), default=2, help="The int64 values in an observation.")
 @click.option("--episodic/--flat", default=True, help="Write episodes and draw n-step windows, or single rows.")
 @click.option("--seconds", type=SECONDS, default=1800, help="Fail if the faults take longer than this.")
@@ -46,7 +48,8 @@ def show(report: Report, seconds: float) -> None:
 @click.option("--max-recovery", type=SECONDS, default=1, help="Fail if a recovery takes more seconds than this.")
 @click.option("--seed", default=0, help="For the order of faults and the choice of victims.")
 def main(
-    capacity: int,
+    queue: bool,
+    capacity: int | None,
     width: int,
     episodic: bool,
     seconds: float,
@@ -59,7 +62,10 @@ def main(
     # Should this process itself hang in the core, no Python code would run to end it.
     faulthandler.dump_traceback_later(seconds + 10 * patience + 60, exit=True)
     with sr.Manager() as manager:
-        director = Director(Arena.create(manager, capacity, width, episodic), patience, seed)
+        if queue:
+            director: Director = QueueDirector(Queue.create(manager, capacity or 256), patience, seed)
+        else:
+            director = Director(Arena.create(manager, capacity or 1_000_000, width, episodic), patience, seed)
         report = director.run(dict(sorted(faults.items())), seconds)
     faulthandler.cancel_dump_traceback_later()
     show(report, time.monotonic() - started)

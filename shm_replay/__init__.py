@@ -17,6 +17,7 @@ from shm_replay.replay.checkpoint.saving import Saved, save_run
 from shm_replay.replay.manager import Manager
 from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import LinearSchedule, Prioritized
+from shm_replay.replay.ragged import Ragged
 from shm_replay.replay.read.reader import Reader
 from shm_replay.replay.schema.fields import Field, fields_like
 from shm_replay.replay.source import Source
@@ -43,6 +44,7 @@ __all__ = [
     "NoSpace",
     "NotFound",
     "Prioritized",
+    "Ragged",
     "RateLimit",
     "Reader",
     "ReplayError",

@@ -66,3 +66,24 @@ def count_torn_windows(batch):
     right &= (batch["terminated"] == last["terminated"]) & (steps <= left + 1)
     right &= batch["discount"] == np.where(last["terminated"], 0, 0.5**steps)
     return int((~right).sum())
+
+
+VARYING = {"number": sr.Field("int64"), "items": sr.Field("int64", (None,)), "word": sr.Field("text")}
+
+
+def items_of(numbers):
+    """An eighth are empty, and the others up to 2 kB."""
+    lengths = np.where(numbers % 8, numbers * 37 % 256, 0)
+    return sr.Ragged(np.repeat(numbers - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum()), lengths)
+
+
+def varying_rows(numbers):
+    return {"number": numbers, "items": items_of(numbers), "word": [f"{n}é" * (n % 3) for n in numbers.tolist()]}
+
+
+def count_torn_varying(batch):
+    expected, items = varying_rows(batch["number"]), batch["items"]
+    is_wrong = (items.lengths != expected["items"].lengths) | (batch["word"] != np.array(expected["word"], object))
+    if not (is_wrong.any() or np.array_equal(items.values, expected["items"].values)):
+        is_wrong = [not np.array_equal(*pair) for pair in zip(items, expected["items"], strict=True)]
+    return int(np.sum(is_wrong))

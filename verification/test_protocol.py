@@ -12,7 +12,7 @@ CORE = ROOT / "shm_replay/_core"
 ROUNDS = int(os.environ.get("VERIFY_ROUNDS", 10))
 FLAGS = ["-std=gnu11", "-g", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-DSHM_REPLAY_FAULTS", "-pthread"]
 LINKING = ["-Wl,--wrap=fault_point,--wrap=is_present", "-lm"]
-# It does not model fences. The core's only order the racy copies, and the stores to chunks against evictions.
+# It does not model fences. The core's only order the racy copies.
 THREADS = ["-O1", "-fsanitize=thread", "-Wno-tsan"]
 TSAN_OPTIONS = f"halt_on_error=1 history_size=4 suppress_equal_addresses=0 suppressions='{PROTOCOL}/racy_copies.txt'"
 
@@ -125,8 +125,8 @@ FAULTS = {
     "half a take": ("read/take.c", "? is_marked :", "? false && is_marked :", "taking rows", "is_all_or_none"),
     "a slow writer's row is skipped": (
         "read/take.c",
-        "is_taken(row)) return may_come;",
-        "is_taken(row)) return false;",
+        "consumer)) return may_come;",
+        "consumer)) return false;",
         "taking",
         "is_skipped",
     ),
@@ -136,6 +136,34 @@ FAULTS = {
         "control->returns, 0)",
         "giving episodes back",
         "left_behind",
+    ),
+    "a row outlives its bytes": (
+        "write/budget.c",
+        "if (!is_id(id) || last_id_in(stamp) != id) continue;",
+        "if (id % 8 == 0 || last_id_in(stamp) != id) continue;",
+        "flat, compressed",
+        "check failed",
+    ),
+    "two writers share chunks": (
+        "write/budget.c",
+        "if (after > from &&",
+        "if (0 && after > from &&",
+        "flat, compressed",
+        "data race",
+    ),
+    "a consumer is forgotten": (
+        "ring/marks.h",
+        "int consumer = 1; consumer < ring->consumer_count",
+        "int consumer = 2; consumer < ring->consumer_count",
+        "consumers of rows",
+        "was_lost_untaken",
+    ),
+    "a hold is not seen": (
+        "ring/marks.h",
+        "mark & HELD && LOAD",
+        "0 && mark & HELD && LOAD",
+        "consumers of rows",
+        "takers.c",
     ),
     "a dead remover's step stays counted": (
         "write/remove.c",

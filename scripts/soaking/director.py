@@ -7,15 +7,14 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from shm_replay.shm.liveness import is_stopped
 from soaking.audit import Auditor
-from soaking.workers import CHECKED, RECENT_ROWS, ROUNDS, TORN, Arena, Job, Worker, editor, inspector, learner, sampler
+from soaking.workers import CHECKED, RECENT_ROWS, ROUNDS, TORN, Job, Worker, editor, inspector, learner, sampler
 
-CREW = (sampler, sampler, learner, learner, editor, inspector)
-LOCKING = (learner, editor)  # whose faults count as learners'
 FULL_AUDIT_EVERY = 50  # faults
 
 
@@ -39,7 +38,7 @@ class Report:
     hangs: int = 0
     crashes: int = 0
     lost_rows: int = 0
-    revived_rows: int = 0
+    revived_rows: int = 0  # after their removal, or after they were acknowledged
     miscounted_rows: int = 0
     lost_slots: int = 0
     recoveries: list[float] = field(default_factory=list)
@@ -52,11 +51,16 @@ class Report:
 
 
 class Director:
-    def __init__(self, arena: Arena, patience: float, seed: int) -> None:
+    CREW: Sequence[Job] = (sampler, sampler, learner, learner, editor, inspector)
+    LOCKING: Sequence[Job] = (learner, editor)  # whose faults count as learners'
+    UNSEATED: Sequence[Job] = (inspector,)
+    AUDITOR: Callable[[Any], Any] = Auditor
+
+    def __init__(self, arena: Any, patience: float, seed: int) -> None:
         self._arena, self._patience = arena, patience
         self._random, self._serials = random.Random(seed), itertools.count(1)
-        self.auditor, self.report = Auditor(arena), Report()
-        self.workers = [Worker(job, arena) for job in CREW]
+        self.auditor, self.report = type(self).AUDITOR(arena), Report()
+        self.workers = [Worker(job, arena) for job in self.CREW]
 
     def _wait(self, condition: Callable[[], bool], what: str) -> None:
         deadline = time.monotonic() + self._patience
@@ -77,7 +81,7 @@ class Director:
     def _see_recovery(self) -> None:
         """Until the dead have no seat left, and then everyone has done a round, which includes any rebuild."""
         self._see_progress(self.workers, rounds=1)
-        handles = 1 + sum(bool(worker.pid) and worker.job is not inspector for worker in self.workers)
+        handles = 1 + sum(bool(worker.pid) and worker.job not in self.UNSEATED for worker in self.workers)
         seats = self._arena.buffer._store.ring.seats
         self._wait(lambda: np.count_nonzero(seats()[:, 0]) == handles, "a dead handle to be cleared up")
         self._see_progress(self.workers)
@@ -105,19 +109,23 @@ class Director:
             self._start(victim)
             self._see_progress([victim])
 
+    def _may_wait(self, worker: Worker, stopped: Worker) -> bool:
+        """A stopped learner may hold the index lock, for which other learners rightly wait."""
+        return {worker.job, stopped.job} <= {*self.LOCKING}
+
     def _stop(self, victim: Worker) -> None:
         os.kill(victim.pid, signal.SIGSTOP)
         self._wait(lambda: is_stopped(victim.pid), "a worker to stop")
-        # A stopped learner may hold the index lock, for which other learners rightly wait.
-        excused = [worker for worker in self.workers if worker is victim or {worker.job, victim.job} <= {*LOCKING}]
-        self._see_progress([worker for worker in self.workers if worker not in excused])
+        self._see_progress(
+            [worker for worker in self.workers if worker is not victim and not self._may_wait(worker, victim)]
+        )
         time.sleep(self._random.uniform(0, 0.05))
         os.kill(victim.pid, signal.SIGCONT)
         self._see_progress(self.workers)
 
     def strike(self, fault: str) -> None:
         """`fault` is the name of its count in the report."""
-        victim = self._choose(LOCKING if fault.startswith("learner") else [sampler, inspector])
+        victim = self._choose([job for job in self.CREW if (job in self.LOCKING) == fault.startswith("learner")])
         head = self.auditor.head()
         (self._kill if fault.endswith("kills") else self._stop)(victim)
         setattr(self.report, fault, getattr(self.report, fault) + 1)

@@ -8,6 +8,7 @@ import signal
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,7 +64,7 @@ def count_wrong(batch: sr.Batch) -> int:
 
 
 # A job yields, after each round, how many rows it checked and how many of those were wrong.
-Job = Callable[[Arena, int], Iterator[tuple[int, int]]]
+Job = Callable[[Any, int], Iterator[tuple[int, int]]]
 
 
 def sampler(arena: Arena, serial: int) -> Iterator[tuple[int, int]]:
@@ -115,7 +116,7 @@ def inspector(arena: Arena, serial: int) -> Iterator[tuple[int, int]]:
 class Worker:
     """One job, done by one process after another."""
 
-    def __init__(self, job: Job, arena: Arena) -> None:
+    def __init__(self, job: Job, arena: Any) -> None:
         self.job, self._arena = job, arena
         self.counts = shared_zeros(3)
         self.pid = 0

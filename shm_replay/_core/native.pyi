@@ -14,6 +14,8 @@ MAX_CAPACITY: Final[int]
 MAX_MASS_LOG2: Final[int]
 FAN: Final[int]
 MANAGER_BYTE: Final[int]
+MAX_CONSUMERS: Final[int]
+MAX_VALUE_BYTES: Final[int]
 CHUNK_PAYLOAD: Final[int]
 CHUNK_BYTES: Final[int]
 PACKED_BYTES: Final[int]
@@ -40,6 +42,10 @@ ARRIVALS: Final[int]
 USES: Final[int]
 PRIORITY_OPTION: Final[int]
 ACTIVE_OPTION: Final[int]
+FIXED: Final[int]
+ARRAYS: Final[int]
+TEXT: Final[int]
+BYTES: Final[int]
 
 # How a call ends, or why it waits or fails.
 OK: Final[int]
@@ -56,6 +62,8 @@ TOO_LARGE: Final[int]
 NO_ROOM: Final[int]
 NEVER_FITS: Final[int]
 ALL_TAKEN: Final[int]
+TOO_LONG: Final[int]
+DAMAGED: Final[int]
 
 # What an output holds, and at which of a window's steps (read/plan.h).
 FIELD: Final[int]
@@ -98,12 +106,14 @@ def ask_for_huge_pages(fd: int, offset: int, size: int, /) -> None: ...
 def ring_state(ring: Ring, /) -> dict[str, Any]: ...
 def copy_block(
     ring: Ring, ticket: int, head: int, rows: _Array, annotations: _Array, packed: _Array, /
-) -> tuple[int, int, int]: ...
+) -> tuple[int, int, int, int]:
+    """The next ticket, the rows and the packed bytes copied, and the room for those that the next row lacked."""
+
 def begin_restoring(ring: Ring, past: tuple[int, int, int], /) -> None: ...
 def row_memory(ring: Ring, /) -> NDArray[np.uint8]: ...
 def restore_block(
     ring: Ring, past: tuple[int, int, int], rows: _Array, annotations: _Array, packed: _Array, /
-) -> bool: ...
+) -> int: ...
 def finish_restoring(
     ring: Ring,
     wrapped: bool,
@@ -121,6 +131,9 @@ def audit(ring: Ring, first: int, end: int, /) -> NDArray[np.uint64]: ...
 def is_being_written(ring: Ring, /) -> bool: ...
 def scan_slots(ring: Ring, tickets: NDArray[np.int64], /) -> NDArray[np.int64]: ...
 def scan_steps(ring: Ring, first: int, into: NDArray[np.int64], filter: Filter | None = None, /) -> int: ...
+def scan_backlog(ring: Ring, consumer: int, first: int, end: int, /) -> tuple[int, int, int]:
+    """The steps that are untaken and that are held, and the first ticket that has either."""
+
 def scan_links(ring: Ring, id: int, forwards: bool, room: int, /) -> NDArray[np.int64]: ...
 def remove(ring: Ring, ids: NDArray[np.int64], filter: Filter | None, /) -> tuple[int, int, int, int]:
     """One piece. The status, errno, how many of the ids are done, and how many steps went."""
@@ -149,19 +162,24 @@ class Ring:
         cls,
         capacity: int,
         min_size: int,
-        chunks: int,
+        budget: int,
         episodic: bool,
         keeps_newest: bool,
-        columns: list[tuple[int, bool, bool]],
-        annotations: list[tuple[int, bool, bool]],
+        columns: list[tuple[int, bool, bool, int]],
+        annotations: list[tuple[int, bool, bool, int]],
         trees: list[tuple[float, float, float, int, bool]],
         rate_limit: tuple[float, float],
         reservoir: bool,
         back_pressure: int,
         mutable: list[int],
+        consumers: int,
+        rehearsed_limit: int,
     ) -> Ring: ...
     @property
     def size(self) -> int: ...
+    @property
+    def most_row_bytes(self) -> int: ...
+    def budget_needed(self) -> int: ...
     def map(self, fd: int, offset: int, writable: bool, semaphore: str | None, /) -> None: ...
     def format(self, seed: int, /) -> None: ...
     def mark_closed(self, alone: bool = False, /) -> None: ...
@@ -248,10 +266,13 @@ class Prepared:
     @property
     def ends_episode(self) -> bool:
         """Whether the last row is terminated or truncated."""
-    def arrays(self) -> list[_Array]:
-        """A read-only view for each of the schema's leaves."""
-    def to_bytes(self) -> tuple[bytes, ...]:
-        """A copy of each leaf, of each tree's priorities (NaN for the default), and of `active`."""
+    def arrays(self) -> list[Any]:
+        """A read-only view for each of the schema's leaves, or a copy if its values have any length."""
+    def to_bytes(self) -> tuple[Any, ...]:
+        """A copy of each leaf, of each tree's priorities (NaN for the default), and of `active`.
+
+        For values of any length it is a pair: their bytes, and their lengths as int64.
+        """
     def step(self, index: int, /) -> Prepared:
         """One row's values."""
     def gaps(self, earlier: Prepared | None, /) -> list[tuple[int, int]]:
@@ -285,6 +306,8 @@ class Reader:
         episode_first: bool,
         weighs_by_batch: bool,
         newest: int,
+        consumer: int = 0,
+        acknowledges: bool = False,
     ) -> None: ...
     @property
     def closed(self) -> bool: ...
@@ -299,5 +322,6 @@ class Reader:
     def _count_draw(self, ids: NDArray[np.int64], /) -> None: ...
     def _show_fetched(self, version: int, /) -> None: ...
     def _unmark(self, plan: Plan, ids: NDArray[np.int64], /) -> None: ...
+    def _acknowledge(self, plan: Plan, ids: NDArray[np.int64], /) -> int: ...
     def _annotate(self, ids: NDArray[np.int64], values: tuple[_Array | None, ...], timeout: float | None, /) -> int: ...
     def _close(self) -> None: ...

@@ -127,6 +127,9 @@ def command(
             capacity=rows or found.capacity,
             priority=found.priority,
             episodic=found.episodic,
+            # Rows to come, in a larger capacity, get as much as those of the file.
+            variable_bytes=found.variable_bytes
+            and found.variable_bytes * max(rows or 0, found.capacity) // found.capacity,
         )
         try:
             report, facts = fill(buffer)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
-import numpy as np
 
 from shm_replay.replay.batch import Batch, leaves_by_name
 from shm_replay.replay.printing import values_text
@@ -116,5 +115,5 @@ class RowPrinter:
         self._columns = self._columns or text_columns("id", *self._info, *leaves)
         for start in range(0, batch.size, 256):
             rows = range(start, min(start + 256, batch.size))
-            cells = [[values_text(np.asarray(column[row])) for column in columns] for row in rows]
+            cells = [[values_text(column[row]) for column in columns] for row in rows]
             self._columns = show_table(self._columns, cells)

@@ -109,6 +109,8 @@ def _summarize(view: sr.Inspector, fields: list[str] | None, as_json: bool) -> N
     click.echo(looking.paragraph(f"{store.address} ({_STATES[stats['manager']]}): {size}"))
     click.echo(looking.paragraph(", ".join(f"{name} {value}" for name, value in settings_rows(store.spec))))
     counts = [f"{name} {stats[name]:,}" for name in _COUNTS if stats[name] or name != "removed"]
+    for name, backlog in stats.get("consumers", {}).items():
+        counts.append(f"{name} has {backlog['waiting']:,} waiting and {backlog['unacknowledged']:,} unacknowledged")
     click.echo(looking.paragraph(", ".join(counts)) + "\n")
     options = {leaf.name: options_of(leaf.field) for leaf in store.spec.schema.columns}
     options |= {name: {"annotation": True} for name in store.spec.annotations}
@@ -118,6 +120,8 @@ def _summarize(view: sr.Inspector, fields: list[str] | None, as_json: bool) -> N
 
 def _field_row(name: str, figures: dict[str, Any], options: dict[str, Any]) -> list[str]:
     words = [option if value is True else f"{option}={value}" for option, value in options.items()]
+    if (lengths := figures.get("lengths")) and lengths["min"] is not None:
+        words.append(f"of {lengths['min']:,} to {lengths['max']:,}")
     kind = " ".join([f"{figures['dtype']}{figures['shape'] or ''}", *words])
     values = (figures[key] for key in ("min", "mean", "max", "std", "nan", "inf"))
     return [name, kind, *("-" if value is None else number(value) for value in values)]

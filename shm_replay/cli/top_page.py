@@ -15,7 +15,8 @@ _Line = tuple[str, str]  # its style and its text
 def page(report: Report, *, width: int | None = None, height: int | None = None, styled: bool = False) -> list[str]:
     notes = [line for problem in report["problems"] for line in flow(problem.split(" "), width, " ")]
     above = [(_BOLD, cut(_title(report), width)), *((_RED, line) for line in notes)]
-    above += _section(_buffers(report, width)) + _section(_priorities(report, width))
+    above += _section(_buffers(report, width)) + _section(_consumers(report, width))
+    above += _section(_priorities(report, width))
     metrics = flow([f"{name} {number(value)}" for name, value in report["metrics"].items()], width)
     below = _section(["metrics", *metrics] if metrics else [])
     room = None if height is None else max(height - len(above) - min(len(below), height // 4) - 2, 2)
@@ -85,6 +86,15 @@ def _buffers(report: Report, width: int | None) -> list[str]:
     ]
     kept = [at for at, column in enumerate(columns) if report["interval"] or not column.heading.endswith("/s")]
     return table([columns[at] for at in kept], [[row[at] for at in kept] for row in rows], width)
+
+
+def _consumers(report: Report, width: int | None) -> list[str]:
+    rows = [
+        [f"{buffer['name']} {name}", _short(backlog["waiting"]), _short(backlog["unacknowledged"])]
+        for buffer in report["buffers"]
+        for name, backlog in buffer["consumers"].items()
+    ]
+    return table([Column("consumer", is_text=True), Column("backlog"), Column("unacknowledged", 1)], rows, width)
 
 
 def _priorities(report: Report, width: int | None) -> list[str]:

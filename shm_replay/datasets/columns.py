@@ -146,6 +146,10 @@ def route(table: Table, names: Mapping[int, str], spec: BufferSpec, subject: str
         )
     for name, taken in sources.items():
         if places := {place: column for place, column in taken.items() if place is not None}:
+            if leaves[name].field.varies:
+                raise InvalidInput(
+                    f'{table.path} has several columns for "{name}", whose values have any length. Give it one.'
+                )
             size, first = math.prod(leaves[name].field.shape), min(places)
             if not is_whole_vector(places) or len(places) != size:
                 raise InvalidInput(

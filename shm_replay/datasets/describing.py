@@ -22,7 +22,7 @@ from shm_replay.replay import options
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.priorities import Prioritized
 from shm_replay.replay.schema.fields import ENDINGS, Field
-from shm_replay.replay.schema.spec import BufferSpec
+from shm_replay.replay.schema.spec import BufferSpec, budget_for
 
 _log = logging.getLogger("shm_replay")
 
@@ -36,6 +36,7 @@ class Description:
     priority: Prioritized | dict[str, Prioritized] | None
     episodic: bool
     steps: int
+    variable_bytes: int | None = None  # the least likewise, if any values have any length
 
 
 def describe_file(
@@ -84,8 +85,14 @@ def describe_file(
             quoted(unpaired),
         )
     capacity = max(needs.rows, 1 + spec.schema.has_next)
+    budget = max(needs.variable_bytes, budget_for(needs.longest_row) * (1 + spec.schema.has_next), 4 * budget_for(1))
     return Description(
-        fields=spec.schema.fields, capacity=capacity, priority=priority, episodic=episodic, steps=needs.steps
+        fields=spec.schema.fields,
+        capacity=capacity,
+        priority=priority,
+        episodic=episodic,
+        steps=needs.steps,
+        variable_bytes=budget if spec.has_varying else None,
     )
 
 
@@ -127,7 +134,11 @@ def _leaves(
     spelled = _field_names(table, dict.fromkeys(joined.values()), episodic)
     guessed = table.guess({column: spelled[name] for column, name in joined.items()}, advance)
     leaves = {spelled[joined[column]]: field for column, field in guessed.items()}
-    true = {name: columns for name, columns in vectors.items() if not any(guessed[each].shape for each in columns)}
+    true = {
+        name: columns
+        for name, columns in vectors.items()
+        if not any(guessed[each].shape or guessed[each].varies for each in columns)
+    }
     if true != vectors:  # "obs_0" and "obs_1" are arrays, such as those of two agents
         return _leaves(table, names, episodic, unseen, true)
     for name, columns in vectors.items():
@@ -184,11 +195,14 @@ def _paired(leaves: dict[str, Field], table: Table, episodic: bool) -> dict[str,
         now, following = leaves.get(name), leaves[f"next_{name}"]
         if now is None or (table.cell_type.has_dtypes and not episodic):
             continue
-        dtype = np.result_type(now.dtype, following.dtype)
+        dtype: Any = (
+            now._type_name if object in (now.dtype, following.dtype) else np.result_type(now.dtype, following.dtype)
+        )
         if not table.cell_type.has_dtypes and {now.dtype.name, following.dtype.name} == {"int64", "float32"}:
             dtype = np.dtype("float32")  # whole numbers in one of the two are chance
         # The same shape too, so that the check names the line where they differ.
-        leaves[name] = leaves[f"next_{name}"] = Field(dtype, now.shape, next=episodic)
+        shape = following.shape if following.shape[:1] == (None,) and now.shape else now.shape
+        leaves[name] = leaves[f"next_{name}"] = Field(dtype, shape, next=episodic)
         if episodic:
             del leaves[f"next_{name}"]
     return {name: field for name, field in leaves.items() if not (episodic and name in ENDINGS)}

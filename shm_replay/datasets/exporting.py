@@ -3,16 +3,18 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from shm_replay.datasets.column_names import STANDARD, priority_name
-from shm_replay.datasets.containers.npz import write_npz
+from shm_replay.datasets.containers.npz import LENGTHS, items_name, write_npz
 from shm_replay.datasets.containers.text import check_header, write_text
 from shm_replay.datasets.formats import FilePath, is_checkpoint, path_text
 from shm_replay.datasets.minari import places
 from shm_replay.datasets.spool import Spool, ordered_ids, priority_columns
-from shm_replay.datasets.table import CHUNK_BYTES
+from shm_replay.datasets.table import CHUNK_BYTES, Advance
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
@@ -22,12 +24,14 @@ from shm_replay.replay.opening import open_source
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.paths import is_within
 from shm_replay.replay.schema.spec import BufferSpec
+from shm_replay.replay.schema.values import Array, Shape
 
 if TYPE_CHECKING:
     import gymnasium
 
 _FORMATS = {".npz": "npz", ".tsv": "text", ".txt": "text"}
 _PRIORITY = Field("float32")
+_MOST_PADDING = 32  # times its own size, that text may take as an array of str
 
 
 def export_file(
@@ -78,6 +82,8 @@ def export_file(
             check_header(chosen)
         fields = {leaf.name: leaf.field for leaf in store.spec.schema.leaves}
         kept = {column: fields.get(column, _PRIORITY) for column in chosen.values()}
+        if is_text:
+            _check_cells(kept)
         file = stack.enter_context(replacing(target))
         # Beside the result, because /tmp is often memory.
         scratch = stack.enter_context(tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(target))))
@@ -85,33 +91,56 @@ def export_file(
         spool = Spool(scratch, kept, len(ids))
         with progress_bar("Copying steps", len(ids), progress) as advance:
             spool.take(store, ids, advance)
-        _write(file, spool, chosen, kept, target, is_text, header, progress)
+        _write(file, spool, chosen, target, is_text, header, progress)
     return spool.rows
 
 
 def _write(
-    file: IO[bytes],
-    spool: Spool,
-    chosen: Mapping[str, str],
-    fields: Mapping[str, Field],
-    path: str,
-    is_text: bool,
-    header: bool,
-    progress: bool,
+    file: IO[bytes], spool: Spool, chosen: Mapping[str, str], path: str, is_text: bool, header: bool, progress: bool
 ) -> None:
-    row_bytes = sum(fields[column].nbytes for column in chosen.values())
-    if is_text and (empty := [column for column in chosen.values() if not fields[column].nbytes]):
-        raise InvalidInput(f"text has no cell for the empty {quoted(empty)}. Export an .npz, or choose other columns.")
+    row_bytes = sum(map(spool.row_bytes, chosen.values()))
     with progress_bar(f"Writing {path}", spool.rows * (1 if is_text else row_bytes), progress) as advance:
         if is_text:
             step = max(CHUNK_BYTES // 64 // row_bytes, 1)  # spelled out, a number takes that much more room
             write_text(file, list(chosen), spool.chunks(list(chosen.values()), step), advance, header=header)
         else:
-            arrays = (
-                (label, fields[column], spool.pieces(column, max(CHUNK_BYTES // (fields[column].nbytes or 1), 1)))
-                for label, column in chosen.items()
+            write_npz(
+                file, (each for label, column in chosen.items() for each in _arrays(spool, label, column, advance))
             )
-            write_npz(file, spool.rows, arrays, advance)
+
+
+def _arrays(
+    spool: Spool, label: str, column: str, advance: Advance
+) -> Iterator[tuple[str, np.dtype[Any], Shape, Iterable[Array]]]:
+    field, row_bytes, longest = spool.fields[column], spool.row_bytes(column), max(spool.longest[column], 1)
+    # numpy pads each string to the longest, at four bytes a character, and drops NULs at its end.
+    is_padded = field._type_name == "text" and not spool.has_nul[column]
+    is_padded &= spool.rows * (4 * longest - _MOST_PADDING * row_bytes) <= 1 << 24
+    step = max(CHUNK_BYTES // (4 * longest if is_padded else row_bytes or 1), 1)
+
+    def pieces(read: Callable[[str, int, int], Array], counts: bool = True) -> Iterator[Array]:
+        for start in range(0, spool.rows, step):
+            yield read(column, start, stop := min(start + step, spool.rows))
+            advance((stop - start) * row_bytes * counts)
+
+    if is_padded or not field.varies:
+        yield (
+            label,
+            np.dtype(f"U{longest}") if is_padded else field.dtype,
+            (spool.rows, *field.shape),
+            pieces(spool.read),
+        )
+        return
+    dtype, shape = field._item
+    yield items_name(label, field), dtype, (spool.items[column], *shape), pieces(lambda *at: spool.read_items(*at)[0])
+    yield label + LENGTHS, np.dtype(np.int64), (spool.rows,), pieces(lambda *at: spool.read_items(*at)[1], False)
+
+
+def _check_cells(fields: Mapping[str, Field]) -> None:
+    empty = [name for name, field in fields.items() if not field.nbytes]
+    if unfit := empty or [name for name, field in fields.items() if field.varies]:
+        what = "the empty" if empty else "values of any length, as in"
+        raise InvalidInput(f"text has no cell for {what} {quoted(unfit)}. Export an .npz, or choose other columns.")
 
 
 def format_of(path: str, format: object) -> str:

@@ -102,6 +102,11 @@ def import_steps(
                     f'{table.marks.interleaving}. {SORT} Or store each run of rows as an episode with on_gap="cut" '
                     "(--on-gap cut), or import them into a buffer that is not episodic."
                 )
+            if needs.longest_row > (most := store_of(buffer).ring.most_row_bytes):
+                raise InvalidInput(
+                    f"{table.path} has a row whose values take {needs.longest_row:,} bytes, but {buffer.address} "
+                    f"allows one {most:,}. Raise variable_bytes."
+                )
             if not keep_last:
                 _check_fit(needs, spec, table.path, buffer.address)
             check_unchanged()
@@ -136,8 +141,9 @@ def _check_fit(needs: Needs, spec: BufferSpec, path: str, address: str) -> None:
             f"{path} needs {needs.rows:,} rows{why}, but the capacity of {address} is {spec.capacity:,}. "
             f"Raise the capacity, {remedy}"
         )
-    if needs.compressed_bytes > (spec.compressed_bytes or 0):
+    if needs.variable_bytes > (spec.variable_bytes or 0) and spec.eviction == "fifo":
+        kind, option = ("", "variable_bytes") if spec.has_varying else ("compressed ", "compressed_bytes")
         raise InvalidInput(
-            f"{path} needs {needs.compressed_bytes:,} compressed bytes, but {address} has {spec.compressed_bytes:,}. "
-            f"Raise compressed_bytes, {remedy}"
+            f"{path} needs {needs.variable_bytes:,} {kind}bytes, but {address} has {spec.variable_bytes:,}. "
+            f"Raise {option}, {remedy}"
         )

@@ -6,7 +6,7 @@ A live buffer overwrites its rows, so they are taken in one quick pass. Only the
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,8 @@ from shm_replay.replay.read.listing import NO_IDS, all_ids, read_in_pieces
 from shm_replay.replay.read.pipeline import make_pipeline
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.spec import DEFAULT_TREE, BufferSpec
-from shm_replay.replay.schema.values import Array
+from shm_replay.replay.schema.values import Array, Target, is_bfloat16
+from shm_replay.replay.schema.varying import conform_varying, from_bytes
 from shm_replay.replay.store import Store
 
 _log = logging.getLogger("shm_replay")
@@ -43,20 +44,33 @@ def ordered_ids(store: Store) -> NDArray[np.int64]:
     return interruptibly(lambda: np.concatenate(kept)[np.argsort(np.concatenate(episodes), kind="stable")], len(ids))
 
 
+def _widened(field: Field) -> Field:
+    """No data file has bfloat16, and float32 holds it exactly."""
+    return Field("float32", field.shape) if is_bfloat16(field.dtype) else field
+
+
 class Spool:
-    """`fields` are the columns to keep, named as leaves or priorities. The file has a region for each."""
+    """`fields` are the columns to keep, named as leaves or priorities. The file has a region for each.
+
+    For values of any length that has where each begins, and its length. They themselves follow the last region.
+    """
 
     def __init__(self, file: IO[bytes], fields: Mapping[str, Field], most_rows: int) -> None:
-        self._file, self._fields = file, fields
+        self._file = file
+        self.fields = fields = {name: _widened(field) for name, field in fields.items()}
         starts = np.cumsum([0, *(field.nbytes * most_rows for field in fields.values())]).tolist()
         self._starts: dict[str, int] = dict(zip(fields, starts, strict=False))
+        self._end: int = starts[-1]
+        self.items = dict.fromkeys(fields, 0)  # of all values of any length; a string's are bytes
+        self.longest = dict.fromkeys(fields, 0)  # text, in characters
+        self.has_nul = dict.fromkeys(fields, False)
         self.rows = 0
         self.unfinished = 0  # episodes that are truncated here, and not in the buffer
 
     def take(self, store: Store, ids: NDArray[np.int64], advance: Advance) -> None:
         pipeline = make_pipeline(store)
         held: Batch | None = None  # until the next row is known, which tells whether its episode goes on
-        for batch in read_in_pieces(pipeline, ids, max(CHUNK_BYTES // pipeline.row_bytes, 1)):
+        for batch in read_in_pieces(pipeline, ids, max(CHUNK_BYTES // pipeline.usual_row_bytes, 1)):
             if held is not None:
                 self._append(store.spec, held, batch)
             held = batch
@@ -84,13 +98,46 @@ class Spool:
             arrays[STEP] = batch.info["step"].astype(np.int64)
         for tree, name in enumerate(priority_columns(spec)):
             arrays[name] = priorities_in(batch, tree)
-        for name, field in self._fields.items():
+        for name, field in self.fields.items():
+            values = arrays[name] if name in arrays else np.ones(batch.size, field.dtype)
+            values = self._append_items(name, values) if field.varies else values.astype(field.dtype, copy=False)
             self._file.seek(self._starts[name] + self.rows * field.nbytes)
-            self._file.write(arrays[name].data if name in arrays else np.ones(batch.size, field.dtype).data)
+            self._file.write(values.data)
         self.rows += batch.size
 
-    def read(self, name: str, start: int, stop: int) -> Array:
-        field = self._fields[name]
+    def _append_items(self, name: str, values: Any) -> Array:
+        field = self.fields[name]
+        if field._type_name == "text":
+            self.longest[name] = max(self.longest[name], *map(len, values))
+            self.has_nul[name] |= any("\0" in text for text in values)
+        target = Target(f'"{name}"', "export_file", field.dtype, field.shape, (len(values),))
+        items, lengths = conform_varying(values, field, target, None)
+        starts = self._end + (lengths.cumsum() - lengths) * field._item_bytes
+        self._file.seek(self._end)
+        self._end += self._file.write(items.tobytes())
+        self.items[name] += len(items)
+        return np.stack([starts, lengths], axis=1)
+
+    def row_bytes(self, name: str) -> int:
+        """On average."""
+        return self.fields[name].nbytes + self.items[name] * self.fields[name]._item_bytes // max(self.rows, 1)
+
+    def read_items(self, name: str, start: int, stop: int) -> tuple[Array, Array]:
+        """Of values of any length: all end to end, and their lengths."""
+        field, runs = self.fields[name], []
+        self._file.seek(self._starts[name] + start * field.nbytes)
+        starts, lengths = np.frombuffer(self._file.read((stop - start) * field.nbytes), np.int64).reshape(-1, 2).T
+        ends = starts + lengths * field._item_bytes
+        for run in np.split(np.arange(len(starts)), np.flatnonzero(starts[1:] != ends[:-1]) + 1) if len(ends) else ():
+            self._file.seek(starts[run[0]])
+            runs.append(self._file.read(ends[run[-1]] - starts[run[0]]))
+        dtype, shape = field._item
+        return np.frombuffer(b"".join(runs), dtype).reshape(-1, *shape), lengths
+
+    def read(self, name: str, start: int, stop: int) -> Any:
+        field = self.fields[name]
+        if field.varies:
+            return from_bytes(field, *self.read_items(name, start, stop))
         self._file.seek(self._starts[name] + start * field.nbytes)
         values = np.frombuffer(self._file.read((stop - start) * field.nbytes), field.dtype)
         return values.reshape(stop - start, *field.shape)

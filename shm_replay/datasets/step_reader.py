@@ -10,6 +10,7 @@ from shm_replay.datasets.table import PART, Advance, BadValue, Chunk, Table, dec
 from shm_replay.errors import InvalidInput
 from shm_replay.replay import codec
 from shm_replay.replay.priorities import highest_priority
+from shm_replay.replay.ragged import Ragged
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.spec import BufferSpec, budget_for
 from shm_replay.replay.schema.values import Array
@@ -31,7 +32,8 @@ class Needs:
 
     steps: int = 0
     rows: int = 0
-    compressed_bytes: int = 0
+    variable_bytes: int = 0
+    longest_row: int = 0  # its bytes of those
 
 
 class StepReader:
@@ -113,7 +115,7 @@ class StepReader:
         for steps in self.read(advance):
             count = len(steps.numbers)
             needs.steps += count
-            needs.compressed_bytes += self._packed_bytes(steps.rows, range(count), is_next=False)
+            self._count_bytes(needs, steps.rows, range(count), is_next=False)
             if not self._spec.schema.has_next:
                 continue
             gaps = steps.rows.gaps(last)
@@ -134,7 +136,7 @@ class StepReader:
 
     def _count_tails(self, needs: Needs, rows: Prepared, ends: Sequence[int]) -> None:
         needs.rows += len(ends)
-        needs.compressed_bytes += self._packed_bytes(rows, ends, is_next=True)
+        self._count_bytes(needs, rows, ends, is_next=True)
 
     def _gap(self, steps: CheckedSteps, index: int, column: int) -> InvalidInput:
         name = self._spec.schema.columns[column].name
@@ -146,11 +148,19 @@ class StepReader:
             "environments, import them into a buffer that is not episodic."
         )
 
-    def _packed_bytes(self, rows: Prepared, chosen: Sequence[int], *, is_next: bool) -> int:
+    def _count_bytes(self, needs: Needs, rows: Prepared, chosen: Sequence[int], *, is_next: bool) -> None:
         """The core's own function does the compressing, so that the sum is exact."""
-        return sum(
-            budget_for(len(codec.compress(array[index, ...].data)))
-            for leaf, array in zip(self._spec.schema.leaves, rows.arrays(), strict=True)
-            if leaf.field.compress and leaf.is_next == is_next
-            for index in chosen
-        )
+        if not self._spec.variable_bytes or not len(chosen):
+            return
+        sizes = np.zeros(len(chosen), np.int64)
+        for leaf, array in zip(self._spec.schema.leaves, rows.arrays(), strict=True):
+            if leaf.field.compress and leaf.is_next == is_next:
+                sizes += [len(codec.compress(array[index, ...].tobytes())) for index in chosen]
+            elif leaf.field.varies:
+                if isinstance(array, Ragged):
+                    each = array.lengths * leaf.field._item_bytes
+                else:
+                    each = np.array([len(value.encode() if isinstance(value, str) else value) for value in array])
+                sizes += each[list(chosen)] * (leaf.is_next == is_next)
+        needs.variable_bytes += sum(map(budget_for, sizes.tolist()))
+        needs.longest_row = max(needs.longest_row, int(sizes.max()))

@@ -7,9 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
+from shm_replay.datasets.varying import lengths_in, may_be_uneven, string_type
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.values import Array, Shape, Target, conform
+from shm_replay.replay.schema.varying import conform_varying, from_bytes
 
 CHUNK_BYTES = 1 << 22
 PART = 1 << 32  # a row's number is this times the index of its part, plus its number there
@@ -122,20 +124,59 @@ class Table(Protocol):
 
     def guess(self, columns: Mapping[int, str], advance: Advance) -> dict[int, Field]:
         """The field that holds each column without loss, given the name that it will have, which some may share."""
-        shapes: dict[int, Shape] = {}
+        surveys = {column: _Survey(self, column, name) for column, name in columns.items()}
         needs: dict[str, set[str]] = {name: set() for name in columns.values()}
         for chunk in self.chunks(columns, advance):
             for column, name in columns.items():
-                try:
-                    if column not in shapes:
-                        shapes[column] = self.cell_type.shape_of_first(chunk.cells[column], name)
-                except BadValue as error:
-                    raise InvalidInput(f'{self.place(chunk.numbers_of(column)[0], column)}: "{name}" {error}') from None
-                needs[name] |= self.cell_type.needs(chunk.cells[column], shapes[column])
-        if not shapes:
+                needs[name] |= surveys[column].needs_of(chunk)
+        if not any(survey.has_begun for survey in surveys.values()):
             raise InvalidInput(f"{self.path} holds no steps, so its fields are not known.")
         dtypes = {name: self.cell_type.dtype_for(found, name) for name, found in needs.items()}
-        return {column: Field(dtypes[name], shapes[column]) for column, name in columns.items()}
+        return {column: surveys[column].field(dtypes[name]) for column, name in columns.items()}
+
+
+class _Survey:
+    """What one column's cells tell of its field."""
+
+    def __init__(self, table: Table, column: int, name: str) -> None:
+        self._table, self._column, self._name = table, column, name
+        self._may_be_uneven = not table.is_text and may_be_uneven(name)
+        self._string: str | None = None
+        self._shape: Shape | None = None
+        self._lengths: set[int | None] = set()
+        self._first: Chunk | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._first is not None
+
+    def needs_of(self, chunk: Chunk) -> set[str]:
+        cells, at = chunk.cells[self._column], 0
+        if self._first is None:
+            self._first = chunk.take(slice(1))
+            self._string = None if self._table.is_text else string_type(cells[0], self._name)
+        if self._string:
+            return set()
+        if self._may_be_uneven:
+            self._lengths.update(lengths := lengths_in(cells))
+            at = next((at for at, length in enumerate(lengths) if length != 0), -1)
+        if self._shape is None and at >= 0:
+            self._shape = self._shape_of_first(chunk.take(slice(at, at + 1)))
+        return self._table.cell_type.needs(cells, self._shape or ())
+
+    def _shape_of_first(self, chunk: Chunk) -> Shape:
+        try:
+            return self._table.cell_type.shape_of_first(chunk.cells[self._column], self._name)
+        except BadValue as error:
+            place = self._table.place(chunk.numbers_of(self._column)[0], self._column)
+            raise InvalidInput(f'{place}: "{self._name}" {error}') from None
+
+    def field(self, dtype: DTypeLike) -> Field:
+        if self._string:
+            return Field(self._string)
+        assert self._first is not None
+        shape = self._shape_of_first(self._first) if self._shape is None else self._shape
+        return Field(dtype, (None, *shape[1:]) if shape and len(self._lengths - {None}) > 1 else shape)
 
 
 class _Cell(Target):
@@ -143,8 +184,25 @@ class _Cell(Target):
         raise BadValue(f"{expectation}, but the file has {got}. {remedy}")
 
 
-def decoded(table: Table, cells: Array, field: Field, *, is_single: bool = False) -> Array:
+def _decoded_varying(table: Table, cells: Array, field: Field) -> Any:
+    if table.is_text:
+        raise BadValue(
+            "has values of any length, which lines of delimited text do not hold. Use JSON Lines or Parquet."
+        )
+    rows: Any = cells
+    if field._type_name == "text":  # HDF5 and numpy often have it as bytes
+        try:
+            rows = [cell.decode() if isinstance(cell, bytes) else cell for cell in cells]
+        except UnicodeDecodeError:
+            raise BadValue('is text, but the file has bytes that are no UTF-8. Declare sr.Field("bytes").') from None
+    target = _Cell("", "", field.dtype, field.shape, (len(cells),), field.finite)
+    return from_bytes(field, *conform_varying(rows, field, target, None))
+
+
+def decoded(table: Table, cells: Array, field: Field, *, is_single: bool = False) -> Any:
     """In the field's type and shape. A single cell loses its axis, so that a refusal tells of it alone."""
+    if field.varies:
+        return _decoded_varying(table, cells, field)
     raw = table.cell_type.decode(cells, field)
     if raw.shape[1:] == (1, *field.shape):  # Stable-Baselines3's axis of environments
         raw = raw[:, 0]
@@ -156,7 +214,7 @@ def column_of(table: Table, chunk: Chunk, column: int, field: Field) -> Array:
     """As `decoded`, but a refusal names the first bad row."""
     cells = chunk.cells[column]
     try:
-        return decoded(table, cells, field)
+        return np.asarray(decoded(table, cells, field))
     except BadValue:
         rows = []
     for index, number in enumerate(chunk.numbers_of(column)):

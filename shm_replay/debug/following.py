@@ -41,7 +41,7 @@ class _RingCursor:
         self._given += batch.size
         self._ticket, self.has_more = end, end < head or bool(len(self._earlier))
         # A lost ticket may have been a tail's, or never used, so the writers' own count bounds what was missed.
-        emptied = int((found == 0).sum()) if self._store.spec.compressed_bytes else 0  # to make room for others
+        emptied = int((found == 0).sum()) if self._store.spec.variable_bytes else 0  # to make room for others
         unread = max(head - end, 0) + len(self._earlier) + len(ready) - batch.size
         self.missed = max(self.missed, min(self._lost + emptied, added - self._given - unread))
         return batch

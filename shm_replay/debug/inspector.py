@@ -7,6 +7,7 @@ import numpy as np
 
 from shm_replay.closing import Closing
 from shm_replay.debug import following, mistakes, scanning, searching, statistics, structure
+from shm_replay.debug.backlog import Backlogs
 from shm_replay.debug.findings import Finding
 from shm_replay.errors import Closed, NotFound
 from shm_replay.replay import options, printing
@@ -41,7 +42,7 @@ class Inspector(Closing):
         self._is_checkpoint = is_file(source)
         self._open_store: Store | None = open_source(source, name)
         self._address = self._viewed.address
-        self._nbytes = self._viewed.spec.nbytes
+        self._nbytes, self._backlogs = self._viewed.spec.nbytes, Backlogs()
 
     @property
     def _viewed(self) -> Store:
@@ -50,7 +51,7 @@ class Inspector(Closing):
         return self._open_store
 
     def stats(self) -> dict[str, Any]:
-        """Sizes, open handles, and counts since the buffer was created."""
+        """Sizes, open handles, counts since the buffer was created, and the backlog of any consumers."""
         ring = self._viewed.ring
         counts = self._viewed.counts()
         stored, removed = ring.steps(), ring.steps_removed()
@@ -65,6 +66,7 @@ class Inspector(Closing):
             "evicted_hits": self._evicted_hits(),
             **self._viewed.open_handles(),
             "manager": "checkpoint" if self._is_checkpoint else manager,
+            **({"consumers": self._backlogs.now(self._viewed)} if self._viewed.spec.consumers else {}),
         }
 
     def _evicted_hits(self) -> dict[str, float] | None:
@@ -177,7 +179,10 @@ class Inspector(Closing):
     def describe(
         self, *, fields: str | Sequence[str] | None = None, progress: bool = False
     ) -> dict[str, dict[str, Any]]:
-        """For each field: dtype, shape, rows, the min, max, mean and std of its finite elements, and nan and inf."""
+        """For each field: dtype, shape, rows, the min, max, mean and std of its finite elements, and nan and inf.
+
+        One of any length also has `lengths`, with their min, max and mean. Those of text count characters.
+        """
         return statistics.describe(self._viewed, fields, options.flag(progress, "progress"))
 
     @explaining_shortages("check the buffer")
@@ -192,6 +197,7 @@ class Inspector(Closing):
             *structure.check_structure(store),
             *mistakes.check_values(store, options.flag(progress, "progress")),
             *mistakes.check_priorities(store),
+            *mistakes.check_budget(store),
             *samplers.findings(watch),
         ]
 

@@ -10,8 +10,9 @@ from shm_replay.debug.findings import Finding, counted
 from shm_replay.debug.scanning import batches, masses, stored_names
 from shm_replay.replay.batch import Batch, is_cut, leaves_by_name
 from shm_replay.replay.checkpoint.progress import progress_bar
+from shm_replay.replay.ragged import Ragged, varies
 from shm_replay.replay.read.listing import NO_IDS
-from shm_replay.replay.schema.values import Array
+from shm_replay.replay.schema.values import Array, as_array
 from shm_replay.replay.store import Store
 from shm_replay.shm.liveness import is_stopped
 
@@ -29,6 +30,15 @@ def _warning(kind: str, message: str, cause: str) -> Finding:
     return Finding(level="warning", kind=kind, message=message, cause=cause)
 
 
+def _is_not_finite(values: Any) -> Array:
+    """For each row."""
+    array = as_array(values.values if isinstance(values, Ragged) else values)
+    if array.dtype.kind not in "fc":
+        return np.zeros(len(values), bool)
+    is_bad = np.asarray(~np.isfinite(array).all(axis=tuple(range(1, array.ndim))))
+    return np.diff(np.append(0, is_bad.cumsum())[values.offsets]) > 0 if isinstance(values, Ragged) else is_bad
+
+
 class _Values:
     """One field, over all rows."""
 
@@ -40,10 +50,13 @@ class _Values:
         self._first_bad = 0
         self._bad_writers: set[int] = set()
 
-    def add(self, batch: Batch, values: Array, following: Array | None) -> None:
+    def add(self, batch: Batch, values: Any, following: Any) -> None:
+        self.rows += batch.size
+        if varies(values):  # one instruction in every row is no mistake
+            return self.count_bad(batch, _is_not_finite(values))
+        values, following = as_array(values), None if following is None else as_array(following)
         if self.first is None:
             self.first = values[0].copy()
-        self.rows += batch.size
         self.is_constant = self.is_constant and bool((values == self.first).all())
         self.equals_next = self.equals_next and following is not None and np.array_equal(values, following)
         if values.dtype.kind in "fc" and not (finite := np.isfinite(values)).all():
@@ -126,7 +139,7 @@ def check_values(store: Store, progress: bool) -> Iterator[Finding]:
 
 def _last_values(store: Store) -> Iterator[_Values]:
     """An episode's last `next_*` values are no step's own, so the pass over the steps did not meet them."""
-    names = [leaf.name for leaf in store.spec.schema.leaves if leaf.is_next and leaf.field.dtype.kind in "fc"]
+    names = [leaf.name for leaf in store.spec.schema.leaves if leaf.is_next and leaf.field.dtype.kind in "fcV"]
     if not names:
         return
     fields = [_Values(name) for name in names]
@@ -134,7 +147,7 @@ def _last_values(store: Store) -> Iterator[_Values]:
         is_last, leaves = batch["terminated"] | batch["truncated"], leaves_by_name(batch)
         for values in fields:
             values.rows += batch.size
-            values.count_bad(batch, is_last & ~np.isfinite(leaves[values.name]).reshape(batch.size, -1).all(axis=1))
+            values.count_bad(batch, is_last & _is_not_finite(leaves[values.name]))
     yield from fields
 
 
@@ -189,6 +202,15 @@ class _Lowest:
                 "A priority of 0 does not delete a row: use buffer.remove() or `shm-replay remove`. If these are true "
                 'errors, raise epsilon, or read with normalize="batch".',
             )
+
+
+def check_budget(store: Store) -> Iterator[Finding]:
+    if shortage := store.budget_shortage():
+        yield _warning(
+            "small_budget",
+            shortage,
+            "Values are longer, or compress less, than the budget allows for. If fewer rows will do, all is well.",
+        )
 
 
 def check_priorities(store: Store) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shm_replay.debug.backlog import Backlogs
 from shm_replay.debug.processes import Processes
 from shm_replay.debug.runs import Report, RunView, outline_checkpoint
 from shm_replay.replay.checkpoint import format
@@ -14,6 +15,7 @@ from shm_replay.replay.layout import record
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import COUNTERS, Seat, Store
 from shm_replay.shm import board
+from shm_replay.shm.names import Identity
 
 PRIORITIES_READ = 1024  # of each tree, whatever the buffer's size
 _PERCENTILES = (0, 10, 50, 90, 100)
@@ -32,6 +34,7 @@ class Monitor:
         self._view = view
         self._processes = Processes()
         self._seats: dict[str, list[Seat]] = {}
+        self._backlogs: dict[Identity, Backlogs] = {}
         self._looked_at: float | None = None
         self._workers: list[Report] = []
         self._metrics: dict[str, float] = {}
@@ -50,6 +53,7 @@ class Monitor:
             earlier = self._seats.setdefault(name, seats[name] if interval else [])
             buffer |= _activity(_totals(seats[name]), _totals(earlier), interval)
             buffer["priorities"] = _live_priorities(stores[name])
+            buffer["consumers"] = self._backlogs.setdefault(stores[name].identity, Backlogs()).now(stores[name])
         processes = self._processes.report(
             seats=seats,
             earlier=self._seats,
@@ -78,6 +82,7 @@ def report_checkpoint(archive: Archive) -> Report:
         totals = _totals([]) | archive.buffers[buffer["name"]].counts
         buffer |= _activity(totals, _totals([]), None)
         buffer["priorities"] = _saved_priorities(archive, buffer["name"])
+        buffer["consumers"] = {}  # it would take reading every row
     return outline | {"time": time.time(), "interval": None, "processes": [], "metrics": {}}
 
 

@@ -56,6 +56,10 @@ def _leaf(store: Store, name: str) -> Leaf:
     leaves = {leaf.name: leaf for leaf in store.spec.schema.columns}
     if name not in leaves:
         raise InvalidInput(f'{store.address} has no field "{name}". {choices(name, leaves, "fields")}')
+    if leaves[name].field.varies:
+        raise InvalidInput(
+            f'"{name}" of {store.address} has values of any length, which are not plotted. Name another.'
+        )
     return leaves[name]
 
 
@@ -142,7 +146,7 @@ def _returns(axes: "Axes", store: Store, reward: str | None) -> None:
 
 def overview(store: Store, field: str | None, tree: int) -> "Figure":
     """Priorities, ages, rewards and episode returns. `field` is the reward."""
-    has_reward = any(leaf.name == "reward" for leaf in store.spec.schema.columns)
+    has_reward = any(leaf.name == "reward" and not leaf.field.varies for leaf in store.spec.schema.columns)
     reward = _leaf(store, field or "reward").name if field or has_reward else None
     figure = _figure(f"{store.address}: {store.ring.steps():,} steps", 10, 6)
     priorities, ages, rewards, returns = figure.subplots(2, 2).flat
@@ -236,7 +240,8 @@ def _curves(store: Store, ids: Array, leaves: list[Leaf], title: str) -> "Figure
 def episode(store: Store, id: int, field: str | None) -> "Figure":
     """The frames of `field` or of the first image; without one, the fields as curves."""
     ids = episode_ids(store, id)
-    leaves = [_leaf(store, field)] if field else store.spec.schema.columns[:-2] or store.spec.schema.columns
+    fixed = [leaf for leaf in store.spec.schema.columns if not leaf.field.varies]
+    leaves = [_leaf(store, field)] if field else fixed[:-2] or fixed
     first = step_pipeline(store, ()).read(ids[-1:]).info["episode"]
     title = f"{store.address}: {len(ids):,} steps of episode {first[0] if len(first) else id}"
     if image := next(filter(_is_image, leaves), None):

@@ -11,22 +11,28 @@ from numpy.typing import NDArray
 from shm_replay.debug.scanning import Names, batches, step_pipeline, stored_names
 from shm_replay.replay.batch import is_cut, leaves_by_name
 from shm_replay.replay.checkpoint.progress import progress_bar
-from shm_replay.replay.schema.values import Array
+from shm_replay.replay.ragged import Ragged, varies
+from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.values import Array, as_array
 from shm_replay.replay.store import Store
 
 
 class FieldStatistics:
     """Of all elements of an array's rows. NaN and infinities are counted, and left out of the rest."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_lengths: bool = False) -> None:
+        self._lengths = FieldStatistics() if has_lengths else None
         self._count = self._nan = self._inf = self._row_count = 0
         self._mean = self._squares = 0.0
         self._low: Any = math.inf
         self._high: Any = -math.inf
 
-    def add(self, rows: Array) -> None:
+    def add(self, rows: Any) -> None:
         self._row_count += len(rows)
-        values = rows.reshape(-1)
+        if self._lengths:
+            self._lengths.add(rows.lengths if isinstance(rows, Ragged) else np.array(list(map(len, rows)), np.int64))
+            rows = rows.values if isinstance(rows, Ragged) else np.empty(0)
+        values = as_array(rows).reshape(-1)
         if values.dtype.kind in "fc" and not (finite := np.isfinite(values)).all():
             nan = int(np.isnan(values).sum())
             self._nan, self._inf = self._nan + nan, self._inf + int((~finite).sum()) - nan
@@ -53,6 +59,11 @@ class FieldStatistics:
         return {"rows": self._row_count, **(figures if self._count else dict.fromkeys(figures))} | {
             "nan": self._nan,
             "inf": self._inf,
+            **(
+                {"lengths": {key: self._lengths.summary()[key] for key in ("min", "max", "mean")}}
+                if self._lengths
+                else {}
+            ),
         }
 
 
@@ -60,7 +71,8 @@ def describe(store: Store, fields: Names, progress: bool) -> dict[str, dict[str,
     flags = {f"has_{name}" for name in store.spec.annotations}
     chosen = step_pipeline(store, stored_names(store) if fields is None else fields).read(np.empty(0, np.int64))
     arrays = {name: array for name, array in leaves_by_name(chosen).items() if fields is not None or name not in flags}
-    moments = {name: FieldStatistics() for name in arrays}
+    moments = {name: FieldStatistics(has_lengths=varies(array)) for name, array in arrays.items()}
+    declared = {leaf.name: leaf.field for leaf in store.spec.schema.leaves} | store.spec.annotations
     needed = [*arrays, *(f"has_{name}" for name in arrays if name in store.spec.annotations)]
     with progress_bar("reading", store.ring.steps(), progress) as advance:
         for batch in batches(store, needed):
@@ -68,9 +80,12 @@ def describe(store: Store, fields: Names, progress: bool) -> dict[str, dict[str,
             for name, each in moments.items():
                 each.add(leaves[name][leaves[f"has_{name}"]] if name in store.spec.annotations else leaves[name])
             advance(batch.size)
+    types = {
+        name: declared.get(name, Field("bool")) for name in arrays
+    }  # the others say whether an annotation is there
     return {
-        name: {"dtype": array.dtype.name, "shape": list(array.shape[1:]), **moments[name].summary()}
-        for name, array in arrays.items()
+        name: {"dtype": field._type_name, "shape": list(field.shape), **moments[name].summary()}
+        for name, field in types.items()
     }
 
 
@@ -85,7 +100,7 @@ class Finished:
 
 def row_sums(rewards: Array) -> NDArray[np.float64]:
     with np.errstate(all="ignore"):
-        sums: NDArray[np.float64] = rewards.real.reshape(len(rewards), -1).sum(axis=1, dtype=np.float64)
+        sums: NDArray[np.float64] = as_array(rewards).real.reshape(len(rewards), -1).sum(axis=1, dtype=np.float64)
     return sums
 
 

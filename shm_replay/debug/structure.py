@@ -18,7 +18,7 @@ _FLAWS = {
     "stamp": ("slot", "a stamp that is no id of that slot, nor a writer's claim", _IN_ROWS),
     "header": ("row", "a priority or hit count that is invalid or another row's", _IN_ROWS),
     "link": ("row", "links that disagree with the neighbours in the stream", _IN_ROWS),
-    "compressed": ("row", "a compressed value that cannot be unpacked", _IN_ROWS),
+    "compressed": ("row", "a value that is compressed or of any length, and cannot be read", _IN_ROWS),
     "tree_leaf": ("slot", "a mass in the tree that does not follow from the priority", _IN_INDEX),
     "tree_sum": ("tree node", "a sum or minimum that does not follow from the children", _IN_INDEX),
     "tree_mark": ("slot group", "changes that learners will never be told of", _IN_INDEX),
@@ -28,6 +28,7 @@ _FLAWS = {
 def check_structure(store: Store) -> Iterator[Finding]:
     capacity = store.spec.capacity
     packed = sum(leaf.field.nbytes for leaf in store.spec.schema.columns if leaf.field.compress)
+    packed += (store.spec.variable_bytes or 0) // capacity // 16  # a word is read for each chunk
     step = min(_SLOTS_A_CALL, _BYTES_A_CALL // (packed + 1) + 1)
     counts: Counter[str] = Counter()
     slots: dict[str, int] = {}

@@ -61,6 +61,8 @@ def put(batched: Any, index: Any, single: Any) -> None:
     if isinstance(batched, Mapping | tuple):
         for key in batched.keys() if isinstance(batched, Mapping) else range(len(batched)):
             put(batched[key], index, single[key])
+    elif isinstance(batched, np.ndarray) and batched.dtype == object:  # a value of any length for each
+        batched[index] = single
     else:
         batched[index] = batched.new_tensor(as_array(single)) if hasattr(batched, "new_tensor") else as_array(single)
 
@@ -83,5 +85,7 @@ def are_equal(one: Any, other: Any) -> bool:
     if isinstance(one, Mapping | tuple):
         keys = one.keys() if isinstance(one, Mapping) else range(len(one))
         return all(are_equal(one[key], other[key]) for key in keys)
-    first = as_array(one)
-    return np.array_equal(first, as_array(other).astype(first.dtype), equal_nan=True)
+    if isinstance(one, str):
+        return bool(one == other)
+    first, second = as_array(one), as_array(other)
+    return not (first.size or second.size) or np.array_equal(first, second.astype(first.dtype), equal_nan=True)

@@ -1,5 +1,6 @@
 """The wrappers that `gymnasium.record` returns."""
 
+import functools
 import logging
 from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
@@ -18,6 +19,7 @@ from shm_replay.integrations._autoreset import (
     named_mode,
     put,
 )
+from shm_replay.integrations._spaces import as_stored, each_as_stored, has_varying
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.schema.values import Array, as_array, is_set, snapshot
 
@@ -32,6 +34,11 @@ def ended_in(terminated: Any, truncated: Any) -> Array:
     return ended
 
 
+def _converter(convert: Callable[[Any, Any], Any], space: Any) -> Callable[[Any], Any] | None:
+    """None if its values are stored as they come."""
+    return functools.partial(convert, space) if has_varying(space) else None
+
+
 class Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gym.Env[Any, Any], buffer: Buffer, extras: Extras | None) -> None:
         super().__init__(env)
@@ -39,30 +46,33 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         self.ids = -1
         self._extras = extras
         self._obs: Any = None
+        self._stored_obs = _converter(as_stored, getattr(env, "observation_space", None))
+        self._stored_action = _converter(as_stored, getattr(env, "action_space", None))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
         self.writer.end_episode()
-        self._obs = snapshot(obs)
+        self._obs = snapshot(self._stored_obs(obs) if self._stored_obs else obs)
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         before = self._obs
         if before is None:
             raise InvalidInput("the episode has ended or not begun. Call reset() before step().")
-        chosen = snapshot(action)
+        chosen = snapshot(self._stored_action(action) if self._stored_action else action)
         extras = snapshot(dict(self._extras(self.env))) if self._extras else None
         obs, reward, terminated, truncated, info = self.env.step(action)
         goes_on = (terminated is False and truncated is False) or not (is_set(terminated) or is_set(truncated))
-        self._obs = snapshot(obs) if goes_on else None
+        after = self._stored_obs(obs) if self._stored_obs else obs
+        self._obs = snapshot(after) if goes_on else None
         try:
             if extras is None:  # keywords need no dict
                 self.ids = self.writer.add(
-                    obs=before, action=chosen, reward=reward, terminated=terminated, truncated=truncated, next_obs=obs
+                    obs=before, action=chosen, reward=reward, terminated=terminated, truncated=truncated, next_obs=after
                 )
             else:
                 row = {"obs": before, "action": chosen, **extras}
-                row.update(reward=reward, next_obs=obs, terminated=terminated, truncated=truncated)
+                row.update(reward=reward, next_obs=after, terminated=terminated, truncated=truncated)
                 self.ids = self.writer.add(row)
         except InvalidInput:
             self.writer.end_episode()  # the environment has moved on without this step
@@ -96,6 +106,12 @@ class VectorRecorder(VectorWrapper):
         self.ids = np.full(env.num_envs, -1)
         self._extras = extras
         self._obs: Any = None
+        observations, actions = (getattr(env, f"single_{name}_space", None) for name in ("observation", "action"))
+        self._stored_obs, self._stored_final = (
+            _converter(each_as_stored, observations),
+            _converter(as_stored, observations),
+        )
+        self._stored_action = _converter(each_as_stored, actions)
         self._ended = np.zeros(env.num_envs, bool)  # and not reset yet, so the next step is no transition
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -104,20 +120,21 @@ class VectorRecorder(VectorWrapper):
         obs, info = self.env.reset(seed=seed, options=options)
         self.writer.end_episode(active=chosen)
         self._ended &= ~chosen
-        self._obs = snapshot(obs)
+        self._obs = snapshot(self._stored_obs(obs) if self._stored_obs else obs)
         return obs, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if self._obs is None:
             raise InvalidInput("no episode has begun. Call reset() before step().")
-        row = {"obs": self._obs, "action": snapshot(actions)}
+        row = {"obs": self._obs, "action": snapshot(self._stored_action(actions) if self._stored_action else actions)}
         if self._extras:
             row.update(snapshot(dict(self._extras(self.env))))
         obs, reward, terminated, truncated, info = self.env.step(actions)
         resetting, ended = self._ended, ended_in(terminated, truncated)
         if self._mode is not AutoresetMode.SAME_STEP:
             self._ended = ended | resetting if self._mode is AutoresetMode.DISABLED else ended
-        self._obs = snapshot(obs)
+        after = self._stored_obs(obs) if self._stored_obs else obs
+        self._obs = snapshot(after)
         try:
             if (
                 self._is_assumed
@@ -130,7 +147,7 @@ class VectorRecorder(VectorWrapper):
                 and named_mode(self.env) is not self._mode
             ):
                 raise self._contradiction("an environment that had ended went on without a reset")
-            next_obs = self._next_observations(obs, info, ended.nonzero()[0].tolist())
+            next_obs = self._next_observations(after, info, ended.nonzero()[0].tolist())
             row.update(reward=reward, next_obs=next_obs, terminated=terminated, truncated=truncated)
             self.ids = self.writer.add(row, active=~resetting)
         except InvalidInput:
@@ -142,6 +159,8 @@ class VectorRecorder(VectorWrapper):
         if not ended:
             return obs
         finals = {index: final_observation(info, obs, index) for index in ended}
+        if convert := self._stored_final:
+            finals = {index: None if final is None else convert(final) for index, final in finals.items()}
         if self._mode is not AutoresetMode.SAME_STEP:
             # Only the environment's own word outweighs this: a wrapper may have changed `obs`, and not the info.
             if named_mode(self.env) is not self._mode and any(

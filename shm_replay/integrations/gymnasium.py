@@ -9,11 +9,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from shm_replay.errors import InvalidInput
 from shm_replay.integrations._autoreset import as_arrays, as_mode, put
 from shm_replay.integrations._recorders import Extras, Recorder, VectorRecorder, ended_in
-from shm_replay.integrations._spaces import field_for
+from shm_replay.integrations._spaces import field_for, has_varying
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.progress import progress_bar
@@ -105,6 +106,12 @@ def _explore(env: AnyEnv, action: Any, space: spaces.Space[Any], epsilon: float,
             return action
         return action.new_tensor(space.sample()) if hasattr(action, "new_tensor") else space.sample()
     chosen = np.flatnonzero(rng.random(env.num_envs) < epsilon)
+    if len(chosen) and has_varying(space):  # a tuple with a value for each environment cannot be changed in place
+        each = list(iterate(env.action_space, action))
+        for index in chosen:
+            each[index] = space.sample()
+        empty: Any = create_empty_array(space, env.num_envs)
+        return concatenate(space, each, empty)
     if len(chosen):
         keeps_type = isinstance(space, spaces.Dict | spaces.Tuple) or hasattr(action, "new_tensor")
         action = snapshot(action) if keeps_type else np.array(action)
@@ -154,6 +161,8 @@ def fill(
     """
     epsilon, drop_last = options.real(epsilon, "epsilon", 0, 1), options.flag(drop_last, "drop_last")
     stacks = _Stacks(Window(frame_stack=frame_stack, stack_padding=stack_padding), isinstance(env, VectorEnv))
+    if frame_stack and has_varying(_spaces_of(env)[0]):
+        raise InvalidInput("fill() cannot stack observations of any length. Keep the last few in the policy.")
     recorder = record(env, buffer, extras=extras, autoreset=autoreset)
     rng = np.random.default_rng(seed)
     space = copy.deepcopy(_spaces_of(env)[1])

@@ -16,7 +16,7 @@ from shm_replay.errors import Damaged, InvalidInput
 from shm_replay.extras import importing
 from shm_replay.integrations._sb3_arrays import ReadOnlyDict, read_only, refuse_edit
 from shm_replay.integrations._sb3_storage import EmptySlot, Storage, name_of_run
-from shm_replay.integrations._spaces import field_for
+from shm_replay.integrations._spaces import field_for, has_varying
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.internal import cut_streams
@@ -99,6 +99,8 @@ class SharedReplayBuffer(ReplayBuffer):
     def _lay_out(self) -> None:
         space = self.observation_space
         self._keys = list(space.spaces) if isinstance(space, spaces.Dict) else None
+        if has_varying(space):
+            raise InvalidInput(f"Stable-Baselines3 needs observations of a fixed shape, but got {space}. Pad them.")
         obs: Any = field_for(space, "obs")
         self._obs_fields: list[Field] = list(obs.values()) if self._keys else [obs]
         if not all(isinstance(field, Field) for field in self._obs_fields):

@@ -9,6 +9,7 @@ import numpy as np
 
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay.batch import Batch, batch_behind, format_of, leaves_of, with_arrays
+from shm_replay.replay.ragged import rearranged, varies
 from shm_replay.replay.schema.paths import Path, is_within, name_of, nest
 from shm_replay.replay.schema.values import Array
 
@@ -24,14 +25,18 @@ def arrays_of(batch: object, user: str) -> dict[Path, Any]:
     return leaves_of(batch)
 
 
-def paths_within(arrays: Mapping[Path, Any], field: str, user: str) -> list[Path]:
+def paths_within(arrays: Mapping[Path, Any], field: str, user: str, *, skips_varying: bool = False) -> list[Path]:
     paths = [path for path in arrays if is_within(path, field)]
     if not paths:
         raise InvalidInput(
             f"{user} found no {field!r} in the batch. Name the array with field=. "
             f"{choices(field, map(name_of, arrays), 'arrays')}"
         )
-    return paths
+    fixed = [path for path in paths if not varies(arrays[path])]
+    if len(fixed) < len(paths) and not (skips_varying and fixed):
+        name = name_of(next(path for path in paths if path not in fixed))
+        raise InvalidInput(f'{user} needs a fixed shape, but "{name}" has values of any length. Name another array.')
+    return fixed
 
 
 def copies_of(path: Path, field: str, arrays: Mapping[Path, Any]) -> list[Path]:
@@ -71,13 +76,17 @@ def rebuilt(batch: AnyBatch, arrays: Mapping[Path, Any], added: Mapping[str, str
     return with_arrays(batch, nest(arrays.items()), form)
 
 
-def real_steps(batch: Any, name: str) -> Array:
+def real_steps(batch: Any, name: str) -> Any:
     """An array with a time axis as one row for each step: without padding, and window after window."""
     array: Array = batch[name]
     form = format_of(batch)
     if (time := form.time_axis(name)) is None:
         return array
-    by_row = np.moveaxis(array, (form.row_axis(name), time), (0, 1))
-    if form.recurrent:
-        return np.asarray(by_row[np.arange(by_row.shape[1]) < batch.lengths[:, None]])
-    return np.asarray(by_row[batch["mask"].T if form.time_major else batch["mask"]])
+
+    def real(_: object, array: Array) -> Array:
+        by_row = np.moveaxis(array, (form.row_axis(name), time), (0, 1))
+        if form.recurrent:
+            return np.asarray(by_row[np.arange(by_row.shape[1]) < batch.lengths[:, None]])
+        return np.asarray(by_row[batch["mask"].T if form.time_major else batch["mask"]])
+
+    return rearranged(real, [array])

@@ -13,8 +13,9 @@ import numpy as np
 from shm_replay.errors import Closed, InvalidInput
 from shm_replay.recipes.agents import AgentWriter, PreparedStep, Row, Step, check_step, ends_episode, steps_in, unknown
 from shm_replay.replay import options
+from shm_replay.replay.ragged import Ragged, varies
 from shm_replay.replay.schema.fields import Field, Schema, fields_like
-from shm_replay.replay.schema.paths import nest, walk
+from shm_replay.replay.schema.paths import name_of, nest, walk
 from shm_replay.replay.schema.values import Shape, Target, as_array, conform
 from shm_replay.replay.write.form import Form, Prepared, row_of
 
@@ -100,9 +101,22 @@ def _shown(step: PreparedStep) -> Step:
     return MappingProxyType({agent: MappingProxyType(row_of(prepared)) for agent, prepared in step.items()})
 
 
+def _field_like(name: str, value: Any, leading: Shape) -> Field:
+    if leading and isinstance(value, Ragged):
+        return Field(value.dtype, (None, *value.values.shape[1:]))
+    is_listed = leading and (isinstance(value, list) or varies(value)) and len(value)
+    if is_listed and isinstance(value[0], str | bytes):
+        return Field("text" if isinstance(value[0], str) else "bytes")
+    if is_listed and len({np.shape(step)[:1] for step in value}) > 1:
+        items = fields_like({name: [item for step in value for item in step]})[name]
+        return Field(items.dtype, (None, *items.shape[1:]))
+    field = fields_like({name: value})[name]
+    return Field(field._type_name, field.shape[len(leading) :])
+
+
 def _form_like(row: Row, leading: Shape) -> Form:
     """For an agent that is not trained: its rewards still count for its neighbours."""
-    fields = {path: Field(field.dtype, field.shape[len(leading) :]) for path, field in walk(fields_like(row))}
+    fields = {path: _field_like(name_of(path), value, leading) for path, value in walk(row)}
     if reward := fields.get(("reward",)):
         fields["reward",] = Field("float32", reward.shape)
     return Form(Schema(nest(fields.items())))

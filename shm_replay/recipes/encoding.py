@@ -79,7 +79,7 @@ def one_hot(
 def scale_frames(batch: AnyBatch, *, field: str = "obs") -> AnyBatch:
     """The batch with the uint8 arrays of `field`, and of its next value, divided by 255, as float32."""
     arrays = arrays_of(batch, "scale_frames()")
-    paths = paths_within(arrays, field, "scale_frames()")
+    paths = paths_within(arrays, field, "scale_frames()", skips_varying=True)
     found: list[np.dtype[Any]] = []
 
     def scale(value: Any) -> Array:

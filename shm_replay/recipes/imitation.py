@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shm_replay.errors import InvalidInput, choices, quoted
-from shm_replay.recipes.arrays import real_steps
+from shm_replay.recipes.arrays import arrays_of, paths_within, real_steps
 from shm_replay.recipes.returns import scan_backward
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch, RecurrentBatch, format_of
@@ -78,6 +78,7 @@ def copy_with_returns(
             f"copy_with_returns() needs {quoted(missing)} for every step, to fill {address}, but the episodes "
             f"have {quoted(have)}. Read them with those fields, or drop them from that buffer."
         )
+    paths_within(arrays_of(episodes, "copy_with_returns()"), reward, "copy_with_returns()")  # refuses one that varies
     rewards = real_steps(episodes, reward).astype(np.float64)
     if form.recurrent:
         lengths = cast(RecurrentBatch, episodes).lengths

@@ -14,6 +14,7 @@ from shm_replay.replay import options, recycled
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.internal import spec_of
+from shm_replay.replay.ragged import Ragged
 from shm_replay.replay.read.reader import Reader
 from shm_replay.replay.schema.fields import ENDINGS, Field, Fields, Schema
 from shm_replay.replay.schema.paths import Path, name_of, nest, walk
@@ -33,7 +34,15 @@ def _teams(agents: object) -> dict[str, tuple[Hashable, ...]]:
 
 
 def _plain(field: Field, shape: Shape) -> Field:
-    return Field(field.dtype, shape, finite=field.finite, pad=field.pad, compress=field.compress, mutable=field.mutable)
+    return Field(
+        field._type_name, shape, finite=field.finite, pad=field.pad, compress=field.compress, mutable=field.mutable
+    )
+
+
+def _bits_of(value: Any) -> object:
+    if isinstance(value, Ragged):
+        return value.values.tobytes(), value.lengths.tobytes()
+    return value if isinstance(value, str | bytes) else value.tolist() if value.dtype == object else value.tobytes()
 
 
 def _is_policy(node: object) -> bool:
@@ -45,10 +54,11 @@ class Lockstep(AgentWriter):
     """Stores the rows of all agents in one step as one row of a buffer that was made with `Lockstep.fields`.
 
     Any reader of that buffer gives batch[policy][field] as (batch, agent, ...), and batch[policy]["present"].
+    A field of any length has no such axis: it is a tuple, with a place for each agent.
 
     agents: a mapping of all agents to their policies. Its order is that of the agent axis.
     trained: store only these policies' rows, and skip the others'.
-    seed: of `reader`. timeout: as for `Buffer.writer`.
+    seed, consumer, acknowledge: of `reader`. timeout: as for `Buffer.writer`.
     """
 
     @staticmethod
@@ -78,7 +88,10 @@ class Lockstep(AgentWriter):
                         f"nor an episode's end. {choices(name, schema.fields, f'fields of {policy}')}"
                     )
             for leaf in schema.leaves:
-                if schema.columns[leaf.column].path[0] not in shared:
+                is_own = schema.columns[leaf.column].path[0] not in shared
+                if is_own and leaf.field.varies:
+                    leaves |= {(policy, *leaf.path, at): _plain(leaf.field, leaf.field.shape) for at in range(count)}
+                elif is_own:
                     leaves[policy, *leaf.path] = _plain(leaf.field, (count, *leaf.field.shape))
                 elif leaves.setdefault(leaf.path, field := _plain(leaf.field, leaf.field.shape)) != field:
                     raise InvalidInput(
@@ -96,6 +109,8 @@ class Lockstep(AgentWriter):
         trained: Iterable[str] | None = None,
         seed: int | None = None,
         timeout: float | None = None,
+        consumer: str | None = None,
+        acknowledge: bool = False,
     ) -> None:
         if not isinstance(buffer, Buffer):
             raise InvalidInput(f"Lockstep takes one Buffer for all policies, but got {reprlib.repr(buffer)}.")
@@ -105,6 +120,7 @@ class Lockstep(AgentWriter):
         }
         self._buffer, self._timeout = buffer, options.seconds(timeout)
         self._seed = None if seed is None else options.whole(seed, "seed", 0)
+        self._consumer, self._acknowledges = consumer, options.flag(acknowledge, "acknowledge")
         self._parts = {name: node for name, node in buffer.fields.items() if _is_policy(node)}
         self._leaves = [leaf for leaf in spec_of(buffer).schema.leaves if leaf.path[0] not in self._own_endings]
         self._shared = {leaf.path: leaf.field for leaf in self._leaves if leaf.path[0] not in self._parts}
@@ -124,7 +140,8 @@ class Lockstep(AgentWriter):
             )
         own = dict(walk(self._parts[policy]))
         for path, field in own.items():
-            if field.shape[:1] != (count,):
+            places = [each[-1] for each in own if each[:-1] == path[:-1]] if field.varies else None
+            if places != list(range(count)) if field.varies else field.shape[:1] != (count,):
                 raise InvalidInput(
                     f'"{policy}" has {count} agents, but "{policy}/{name_of(path)}" of {address} has shape '
                     f"{field.shape}. Pass the same agents as to Lockstep.fields."
@@ -135,7 +152,10 @@ class Lockstep(AgentWriter):
                 f'{address} is episodic, so "{policy}" needs the bool fields "terminated" and "truncated". '
                 "Declare them."
             )
-        fields = {path: _plain(field, field.shape[1:]) for path, field in own.items()}
+        fields = dict(
+            (path[:-1], field) if field.varies else (path, _plain(field, field.shape[1:]))
+            for path, field in own.items()
+        )
         return Schema(nest((fields | {path: _plain(each, each.shape) for path, each in self._shared.items()}).items()))
 
     def policy_of(self, agent: Hashable) -> str:
@@ -171,7 +191,7 @@ class Lockstep(AgentWriter):
         for agent, prepared in step.items() if self._shared else ():
             for leaf, value in zip(prepared.form.schema.leaves, prepared.arrays(), strict=True):
                 first = values.setdefault(leaf.path, value) if leaf.path in self._shared else value
-                if first is not value and first.tobytes() != value.tobytes():
+                if first is not value and _bits_of(first) != _bits_of(value):
                     raise InvalidInput(
                         f'"{leaf.name}" is shared, but differs between the agents {next(iter(step))!r} and {agent!r}. '
                         "Give all the same value, or do not share it."
@@ -186,10 +206,13 @@ class Lockstep(AgentWriter):
         }
         if not step:
             return None
-        arrays = self._shared_values(step)
+        arrays: dict[Path, Any] = self._shared_values(step)
         complete = {policy for policy, team in self.agents.items() if all(agent in step for agent in team)}
         for leaf in self._leaves:
-            if leaf.path not in self._shared:
+            if leaf.path not in self._shared and leaf.field.varies:
+                empty: Any = leaf.field.pad if leaf.field.dtype == object else []
+                arrays[leaf.path] = [empty] * leading[0] if leading else empty
+            elif leaf.path not in self._shared:
                 arrays[leaf.path] = recycled.empty(leading + leaf.field.shape, leaf.field.dtype)
                 if leaf.path[0] not in complete:
                     arrays[leaf.path][...] = leaf.field.pad
@@ -197,7 +220,9 @@ class Lockstep(AgentWriter):
             policy, place = self._places[agent]
             index = (slice(None), place) if leading else (place,)
             for leaf, value in zip(prepared.form.schema.leaves, prepared.arrays(), strict=True):
-                if leaf.path not in self._shared:
+                if leaf.path not in self._shared and leaf.field.varies:
+                    arrays[policy, *leaf.path, place] = value
+                elif leaf.path not in self._shared:
                     arrays[policy, *leaf.path][index] = value
             arrays[policy, PRESENT][index] = True
         return nest(arrays.items()) | (self._endings(arrays) if self._buffer.episodic else {})
@@ -219,7 +244,7 @@ class Lockstep(AgentWriter):
     def reader(self) -> Reader:
         """The ordinary reader that serves `sample`, `take`, `update_priorities` and `annotate`."""
         self._check_open()
-        return self._buffer.reader(seed=self._seed)
+        return self._buffer.reader(seed=self._seed, consumer=self._consumer, acknowledge=self._acknowledges)
 
     def sample(
         self,
@@ -241,6 +266,10 @@ class Lockstep(AgentWriter):
     def take(self, count: int, *, at_least: int | None = None, timeout: float | None = None) -> Batch:
         """As `Reader.take`: the oldest steps that no learner has taken, for all policies."""
         return self.reader.take(count, at_least=at_least, timeout=timeout)
+
+    def acknowledge(self, ids: Any) -> int:
+        """As `Reader.acknowledge`."""
+        return self.reader.acknowledge(ids)
 
     def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
         """As `Reader.update_priorities`: one priority for each step, whatever the number of agents."""

@@ -188,6 +188,15 @@ class MixIn(_Scheme):
         """As the reader's, for fresh and replayed rows alike."""
         return int(self._drawn_from[0].source.update_priorities(ids, priorities, **_limit(timeout)))
 
+    def acknowledge(self, batch: Any) -> int:
+        """As the reader's, for the fresh rows of one of its batches."""
+        whole, source = batch_behind(batch), self._drawn_from[0].source
+        if not (isinstance(whole, Combined) and len(whole.parts) == 2 and not is_mixture(whole)):
+            raise InvalidInput(f"acknowledge() takes a batch that this MixIn drew, but got {reprlib.repr(batch)}.")
+        if not hasattr(source, "acknowledge"):
+            raise InvalidInput(f"{reprlib.repr(source)} has no acknowledge(). Give MixIn a reader.")
+        return int(source.acknowledge(whole.parts[0]))
+
     def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
         """As the reader's."""
         return int(_annotating(self._drawn_from[0])(ids, **_limit(timeout), **values))
@@ -268,7 +277,9 @@ class Mixture(_Scheme):
 
     def _arrays_to_fill(self, out: Any, rows: int) -> dict[Path, Array]:
         if not (blanks := self._blanks(rows)):
-            raise shape_unknown("this Mixture draws Episodes, or from a mix-in or a source of your own")
+            raise shape_unknown(
+                "this Mixture draws Episodes or values of any length, or from a mix-in or a source of your own"
+            )
         return conform_out(out, blanks)
 
     def update_priorities(self, batch: Any, priorities: Any, *, timeout: float | None = None) -> int:

@@ -73,6 +73,10 @@ class Normalizer:
         self._field, self._leaves = field, schema.select([field], "field", schema.columns)
         if any(leaf.field.dtype.kind == "c" for leaf in self._leaves):
             raise InvalidInput(f'"{field}" holds complex numbers, which have no such moments. Name a real field.')
+        if varying := [leaf.name for leaf in self._leaves if leaf.field.varies]:
+            raise InvalidInput(
+                f'"{varying[0]}" has values of any length, and so no fixed features. Name another field.'
+            )
         first = self._leaves[0].path
         self._depth = next(end for end in range(1, len(first) + 1) if name_of(first[:end]) == field)
         self._ends = np.cumsum([np.prod(leaf.field.shape, dtype=int) for leaf in self._leaves])

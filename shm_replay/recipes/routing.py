@@ -106,6 +106,11 @@ class _Copier:
                     f'field "{leaf.name}" has shape {shape} in {source.address} but {leaf.field.shape} in '
                     f"{rule.to.address}, so it cannot be copied. Declare the same shape."
                 )
+            if (field := leaves[places[leaf.path]].field)._varying != leaf.field._varying:
+                raise InvalidInput(
+                    f'field "{leaf.name}" is {field} in {source.address} but {leaf.field} in {rule.to.address}, so it '
+                    "cannot be copied. Declare it alike."
+                )
             self._picks.append(places[leaf.path])
         flags = {leaf.name: place for place, leaf in enumerate(leaves) if leaf.field.dtype == bool}
         self._flags = {name: place for name, place in flags.items() if not leaves[place].field.shape}
@@ -129,7 +134,9 @@ class _Copier:
         if not (chosen.any() if isinstance(chosen, np.ndarray) else chosen):
             return None
         # The core converts Python's numbers to any type itself.
-        copy = self._form.row([value if (value := values[place]).ndim else value.item() for place in self._picks])
+        copy = self._form.row(
+            [value if getattr(value := values[place], "ndim", 1) else value.item() for place in self._picks]
+        )
         return copy, None if verb == "add" or where is None else chosen
 
 

@@ -14,6 +14,7 @@ from shm_replay._core import native
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay.origin import HeaderFormat, Origin, no_info  # noqa: F401 (pickles name the first)
 from shm_replay.replay.printing import batch_text
+from shm_replay.replay.ragged import type_text
 from shm_replay.replay.schema.paths import Path, name_of, walk
 from shm_replay.replay.schema.values import Array
 
@@ -67,6 +68,8 @@ def leaf_named(name: str, arrays: Mapping[str, Any], noun: str) -> Any:
 
 class Batch(Mapping[str, Any]):
     """Field names to C-contiguous arrays, nested as the schema is. It is the caller's, to keep or change.
+
+    Values of any length come as a `Ragged`, and text and bytes as arrays of objects.
 
     ids: which rows these are.
     weights: the importance weights, as float32.
@@ -165,7 +168,7 @@ class Batch(Mapping[str, Any]):
         return f"<Batch from JAX: {self._arrays!r}>" if has_passed_jax(self) else self._summary()
 
     def _summary(self) -> str:
-        arrays = ", ".join(f"{name}: {array.dtype}{list(array.shape)}" for name, array in self._leaves().items())
+        arrays = ", ".join(f"{name}: {type_text(array)}" for name, array in self._leaves().items())
         return f"<Batch of {self.size}: {arrays}>"
 
     def __str__(self) -> str:
@@ -273,9 +276,19 @@ def _not_through_jax(name: str) -> str:
 
 
 def _for_jax(batch: Batch) -> dict[str, Any]:
-    if has_passed_jax(batch) or not batch._format.has_step_ids:
+    if has_passed_jax(batch):
         return batch._arrays
-    return {name: node for name, node in batch._arrays.items() if name != STEP_IDS}
+    left_out = STEP_IDS if batch._format.has_step_ids else None
+    return {name: _without_text(node) for name, node in batch._arrays.items() if name != left_out}
+
+
+def _without_text(node: Any) -> Any:
+    """JAX has no such arrays, so None stands in for them."""
+    if type(node) is dict:
+        return {key: _without_text(child) for key, child in node.items()}
+    if type(node) in (tuple, list):
+        return type(node)(map(_without_text, node))
+    return None if type(node) is np.ndarray and node.dtype == object else node
 
 
 def _without_ids(kind: type[B], arrays: dict[str, Any], beside: dict[str, Any]) -> B:

@@ -19,7 +19,7 @@ from shm_replay.replay.write.writer import Writer
 from shm_replay.shm.names import Identity
 
 _HANDLE_FOR = dict.fromkeys(["add", "extend"], "writer") | dict.fromkeys(
-    ["sample", "take", "update_priorities", "annotate"], "reader"
+    ["sample", "take", "update_priorities", "annotate", "acknowledge"], "reader"
 )
 
 
@@ -70,6 +70,10 @@ class Buffer:
         return dict(self._spec.annotations)
 
     @property
+    def consumers(self) -> tuple[str, ...]:
+        return self._spec.consumers
+
+    @property
     def episodic(self) -> bool:
         return self._spec.episodic
 
@@ -110,6 +114,8 @@ class Buffer:
         threads: int = 1,
         newest: int | None = None,
         where: Mapping[str, Any] | None = None,
+        consumer: str | None = None,
+        acknowledge: bool = False,
     ) -> Reader:
         """Open a handle that draws batches of rows or, on an episodic buffer, of windows.
 
@@ -123,6 +129,8 @@ class Buffer:
         threads: how many share the copying of a large batch, the caller's included. They change no draw.
         newest: draw only among so many of the rows last added, counted as the capacity is.
         where: as for `sample`, but for all this reader's draws, takes and lists of ids.
+        consumer: under which of the buffer's consumers it takes.
+        acknowledge: rows that it takes and does not `acknowledge` return to that consumer when it closes or dies.
         """
         return Reader(
             self._store,
@@ -137,6 +145,8 @@ class Buffer:
             threads=threads,
             newest=newest,
             where=where,
+            consumer=consumer,
+            acknowledge=acknowledge,
         )
 
     def remove(

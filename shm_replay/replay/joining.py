@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from shm_replay.errors import InvalidInput
 from shm_replay.replay import recycled
 from shm_replay.replay.batch import Batch, BatchFormat, Headers, RecurrentBatch, leaves_by_name, leaves_of
+from shm_replay.replay.ragged import Ragged, rearranged, type_text, varies
 from shm_replay.replay.schema.paths import Path, name_of, nest
 from shm_replay.replay.schema.values import Array, as_array
 
@@ -108,19 +109,23 @@ def _lined_up(name: str, arrays: list[Array], form: BatchFormat) -> list[Array]:
         return arrays
     longest = max(array.shape[time] for array in arrays)
 
-    def padded(array: Array) -> Array:
-        widths = [(0, longest - size if axis == time else 0) for axis, size in enumerate(array.shape)]
-        return np.pad(array, widths, constant_values=form.pads[name])
+    def padded(pad: Any, array: Array) -> Array:
+        shape = [longest - size if axis == time else size for axis, size in enumerate(array.shape)]
+        return np.concatenate([array, np.full(shape, pad, array.dtype)], axis=time)
 
-    return [array if array.shape[time] == longest else padded(array) for array in arrays]
+    return [each if each.shape[time] == longest else rearranged(padded, [each], form.pads[name]) for each in arrays]
 
 
 def _described(arrays: list[Array]) -> str:
-    return ", ".join(f"{array.dtype}{list(array.shape)}" for array in arrays)
+    return ", ".join(map(type_text, arrays))
 
 
-def _stacked(arrays: list[Array], axis: int = 0) -> Array:
+def _stacked(arrays: list[Any], axis: int = 0) -> Any:
     """The core is faster, and recycles its memory, but takes only contiguous arrays."""
+    if type(arrays[0]) is Ragged:
+        if not all(type(array) is Ragged for array in arrays):
+            raise TypeError("only some vary")
+        return rearranged(lambda _, *places: np.concatenate(places, axis=axis), arrays)
     if not axis:
         try:
             return recycled.join(arrays)
@@ -132,13 +137,13 @@ def _stacked(arrays: list[Array], axis: int = 0) -> Array:
 def _joined(nodes: list[Any], name: str, form: BatchFormat) -> Any:
     """Nodes that are nested differently raise LookupError."""
     first = nodes[0]
-    if type(first) is np.ndarray:
+    if type(first) is np.ndarray or type(first) is Ragged:
         try:
             if form.time_major or form.episodes:
                 return _stacked(_lined_up(name, nodes, form), form.row_axis(name))
             return _stacked(nodes)
         except (ValueError, TypeError):
-            if not all(isinstance(node, np.ndarray) for node in nodes):
+            if not all(isinstance(node, np.ndarray | Ragged) for node in nodes):
                 raise LookupError from None
             raise InvalidInput(
                 f'"{name}" differs between the batches to be joined: {_described(nodes)}. Use equal fields and windows.'
@@ -186,10 +191,12 @@ def concatenate_into(batches: Sequence[Batch], arrays: dict[Path, Array]) -> Bat
 
 
 def _by_features(name: str, arrays: list[Array], form: BatchFormat) -> Array:
+    if any(map(varies, arrays)):
+        raise InvalidInput(f'by="features" cannot join "{name}", whose values have any length. Use by="list".')
     leading = 1 + max(form.row_axis(name), form.time_axis(name) or 0)
     arrays = _lined_up(name, arrays, form)
     try:
-        return _stacked([array[..., None] if array.ndim == leading else array for array in arrays], -1)
+        return np.asarray(_stacked([array[..., None] if array.ndim == leading else array for array in arrays], -1))
     except (ValueError, TypeError):
         raise InvalidInput(
             f'by="features" needs "{name}" to differ in its last axis at most, but got {_described(arrays)}. '
@@ -212,9 +219,10 @@ def select(batch: Batch, chosen: NDArray[np.bool_]) -> Batch:
     """The rows for which `chosen` is true, of a batch that has one id for each row."""
     form = batch._format
 
-    def rows_of(name: str, array: Array) -> Array:
+    def rows_of(name: str, array: Array) -> Any:
         is_steps = form.concatenated and name in form.pads
-        return array.compress(np.repeat(chosen, batch["lengths"]) if is_steps else chosen, axis=form.row_axis(name))
+        kept = np.repeat(chosen, batch["lengths"]) if is_steps else chosen
+        return rearranged(lambda _, each: each.compress(kept, axis=form.row_axis(name)), [array])
 
     def pieces(sizes: list[int]) -> list[Array]:
         return np.split(chosen, np.cumsum(sizes)[:-1]) if sizes else []

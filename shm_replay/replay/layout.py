@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shm_replay._core import native
+from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.spec import BufferSpec
-from shm_replay.replay.schema.values import Array
+from shm_replay.replay.schema.values import Array, is_bfloat16
 
 
 class Bits(NamedTuple):
@@ -39,6 +40,16 @@ _LIVE_BITS = {
 }
 
 
+def is_in_arena(field: Field) -> bool:
+    """Then a row holds only where its value is."""
+    return bool(field.compress) or field.varies
+
+
+def plain_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """One that numpy knows without another library."""
+    return np.dtype("<u2") if is_bfloat16(dtype) else dtype
+
+
 def record(parts: Iterable[tuple[str, Any, int]], size: int) -> np.dtype[np.void]:
     """The dtype of `size` bytes with these names, types and offsets."""
     names, formats, offsets = zip(*sorted(parts, key=lambda part: part[2]), strict=True)
@@ -49,11 +60,17 @@ def live_layout(spec: BufferSpec, ring: native.Ring) -> RowLayout:
     header_size, size, offsets = ring.row_layout()
     packed = record(native.PACKED_PARTS, native.PACKED_BYTES)
     columns = [
-        (leaf.name, packed if leaf.field.compress else (leaf.field.dtype, leaf.field.shape), offset - header_size)
+        (
+            leaf.name,
+            packed if is_in_arena(leaf.field) else (plain_dtype(leaf.field.dtype), leaf.field.shape),
+            offset - header_size,
+        )
         for leaf, offset in zip(spec.schema.columns, offsets, strict=True)
     ]
     header = [(name, *place) for name, place in ring.header_layout().items()]
-    return RowLayout(record([*header, ("fields", record(columns, size - header_size), header_size)], size), _LIVE_BITS)
+    marks = {f"mark_{index}": Bits(0, {"taken": native.TAKEN}) for index in range(len(spec.consumers))}
+    fields = ("fields", record(columns, size - header_size), header_size)
+    return RowLayout(record([*header, fields], size), _LIVE_BITS | marks)
 
 
 def convert(rows: Array, source: RowLayout, target: RowLayout) -> Array:

@@ -72,6 +72,8 @@ class Manager(Closing):
         rate_limit: RateLimit | None = None,
         back_pressure: Literal["steps", "episodes"] | None = None,
         seed: int | None = None,
+        variable_bytes: int | None = None,
+        consumers: Sequence[str] | None = None,
     ) -> Buffer:
         """Make a buffer and reserve all its memory.
 
@@ -82,11 +84,12 @@ class Manager(Closing):
         min_size: `sample` waits until this many steps are stored, or the ring is full.
         episodic: add the fields `terminated` and `truncated`, and link steps so that windows can be cut.
         annotations: names to `Field`s that learners write with `Reader.annotate`.
-        compressed_bytes: the memory for all compressed values. When it is used up, the oldest rows go.
-            By default about a quarter of their uncompressed size.
         rate_limit: make samplers or learners wait when they get ahead of the others.
         back_pressure: writers wait rather than evict "steps", or "episodes", that no learner has taken.
         seed: of a reservoir's lottery.
+        variable_bytes, or compressed_bytes: the memory for all values that are compressed or of any length. When it is
+            used up, the oldest rows go. By default a quarter of the first's size, and 256 bytes for each of the second.
+        consumers: names, under each of which every row is taken once.
         """
         spec = BufferSpec(
             fields,
@@ -100,6 +103,8 @@ class Manager(Closing):
             rate_limit=rate_limit,
             back_pressure=back_pressure,
             seed=seed,
+            variable_bytes=variable_bytes,
+            consumers=consumers,
         )
         return self._create(name, spec)
 
@@ -141,7 +146,7 @@ class Manager(Closing):
         """Make the buffer `name` from a checkpoint. It appears whole or not at all.
 
         source: which of the checkpoint's buffers; by default its only one, or the one called `name`.
-        overrides: another capacity, min_size, priority, compressed_bytes or rate_limit, or more annotations.
+        overrides: another capacity, min_size, priority, variable_bytes or rate_limit, or more annotations.
             If the rows do not fit, the newest are kept. In a tree that is new, every row has a priority of 1.
         """
         with Archive(path) as archive:

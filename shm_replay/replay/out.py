@@ -9,8 +9,9 @@ import numpy as np
 
 from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay.batch import Batch, format_of, leaves_by_name, leaves_of
+from shm_replay.replay.ragged import varies
 from shm_replay.replay.schema.paths import Path, name_of
-from shm_replay.replay.schema.values import Array, Shape
+from shm_replay.replay.schema.values import Array, Shape, as_bfloat16, is_bfloat16
 
 
 class Blank(NamedTuple):
@@ -23,7 +24,7 @@ class Blank(NamedTuple):
 
 def blanks_like(example: Batch, rows: int) -> list[Blank] | None:
     """None if the shapes depend on what is drawn."""
-    if (form := format_of(example)).episodes:
+    if (form := format_of(example)).episodes or any(map(varies, leaves_of(example).values())):
         return None
     blanks = []
     for path, array in leaves_of(example).items():
@@ -42,7 +43,8 @@ def _as_numpy(name: str, value: Any) -> Array:
     if not hasattr(value, "detach"):  # as PyTorch's tensors have
         raise InvalidInput(f'out["{name}"] must be a numpy array or a CPU tensor, but got {reprlib.repr(value)}.')
     try:
-        array: Array = value.numpy()
+        is_narrow = is_bfloat16(value.dtype) and value.is_cpu and not value.requires_grad
+        array: Array = as_bfloat16(value) if is_narrow else value.numpy()  # type: ignore[assignment]
     except (TypeError, RuntimeError) as error:
         raise InvalidInput(
             f'out["{name}"] must be a plain CPU tensor without a gradient. PyTorch says: {error}'

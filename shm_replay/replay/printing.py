@@ -1,22 +1,31 @@
 """What `print` shows of a buffer and of a batch."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from shm_replay.replay.ragged import Ragged, type_text
 from shm_replay.replay.schema.spec import DEFAULT_TREE, BufferSpec
-from shm_replay.replay.schema.values import Array
+from shm_replay.replay.schema.values import Array, as_array
 from shm_replay.terminal import pretty_bytes, table, text_columns
 
 _MOST_SPELLED = 8
+_MOST_CHARACTERS = 40
 
 
 def _indented(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  " + line for line in table(text_columns(*[""] * len(rows[0])), rows)[1:]]
 
 
-def values_text(values: Array) -> str:
+def values_text(given: Any) -> str:
     """A few values in full, and of many their range."""
+    if isinstance(given, Ragged):
+        return f"lengths {values_text(given.lengths).partition(', mean')[0]}; {values_text(given.values)}"
+    if isinstance(given, str | bytes):
+        return repr(given[:_MOST_CHARACTERS]) + "..." * (len(given) > _MOST_CHARACTERS)
+    if (values := as_array(given)).dtype == object:
+        return ", ".join(map(values_text, values.flat[:2])) + ", ..." * (values.size > 2)
     if values.ndim == 0:
         return f"{values.item():.4g}" if values.dtype.kind in "fc" else str(values.item())
     if values.size <= _MOST_SPELLED:
@@ -37,7 +46,7 @@ def values_text(values: Array) -> str:
 
 def batch_text(size: int, arrays: Mapping[str, Array], ids: Array, weights: Array) -> str:
     named = [*arrays.items(), (".weights", weights), (".ids", ids)]
-    rows = [(name, f"{array.dtype}{list(array.shape)}", values_text(np.asarray(array))) for name, array in named]
+    rows = [(name, type_text(array), values_text(array)) for name, array in named]
     rows[-1] = (*rows[-1][:2], rows[-1][2].partition(", mean")[0])  # that of ids says nothing
     return "\n".join([f"Batch of {size:,}", *_indented(rows)])
 
@@ -47,8 +56,9 @@ def settings_rows(spec: BufferSpec) -> list[tuple[str, str]]:
     trees = [
         ("priority" if name == DEFAULT_TREE else f"priority {name}", str(tree)) for name, tree in spec.trees.items()
     ]
-    plain = ("eviction", "min_size", "episodic", "compressed_bytes", "rate_limit", "back_pressure", "seed")
+    plain = ("eviction", "min_size", "episodic", "variable_bytes", "rate_limit", "back_pressure", "seed")
     rows = [*(trees or [("priority", "uniform")]), *((name, getattr(spec, name)) for name in plain)]
+    rows.append(("consumers", ", ".join(spec.consumers) or None))
     return [(name, str(value)) for name, value in rows if value is not None]
 
 

@@ -22,7 +22,7 @@ class Drawable(Protocol[Drawn_co]):
 class Source(Protocol):
     """A reader, a scheme made of readers, or any object with these members.
 
-    Where they mean something, a source also has a reader's `take` and `annotate`.
+    Where they mean something, a source also has a reader's `take`, `acknowledge` and `annotate`.
     """
 
     def sample(self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None) -> Batch:

@@ -123,6 +123,17 @@ class Store:
             f"the rate limit of {ratio:g} samples per insert: {counts['added']:,} added, {counts['sampled']:,} sampled"
         )
 
+    def budget_shortage(self) -> str | None:
+        """What to say if the budget has evicted rows for which there were still slots."""
+        needed, budget = self.ring.budget_needed(), self.spec.variable_bytes
+        if not (needed and budget):
+            return None
+        return (
+            f"{self.address} holds only about {min(budget / needed, 1):.0%} of its capacity of {self.spec.capacity:,} "
+            f"rows, as their values use up variable_bytes={budget:,} first. "
+            f"About variable_bytes={float(f'{1.1 * needed:.2g}'):,.0f} would hold them all."
+        )
+
     def manager_is_gone(self) -> str | None:
         """Why nothing more can be waited for, if so."""
         if self.ring.has_manager() and not self.ring.is_closed():

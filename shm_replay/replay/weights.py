@@ -12,13 +12,17 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
+import numpy as np
+
 from shm_replay._core import native
 from shm_replay.errors import Closed, InvalidInput, ReplayError
 from shm_replay.replay import options
 from shm_replay.replay.attaching import await_member
 from shm_replay.replay.read.pipeline import Pipeline, make_pipeline
 from shm_replay.replay.schema.fields import Field, fields_like
+from shm_replay.replay.schema.paths import name_of, nest, walk
 from shm_replay.replay.schema.spec import WeightsSpec
+from shm_replay.replay.schema.values import is_bfloat16
 from shm_replay.replay.store import Store, closed_by, create_store, map_store
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.write.form import Form
@@ -61,6 +65,19 @@ class Snapshot(Mapping[str, Any]):
 def check_publishable(arrays: object) -> None:
     if not isinstance(arrays, Mapping):
         raise InvalidInput(f"publish() takes a mapping of names to arrays, but got {type(arrays).__name__}.")
+
+
+def _fields_for(example: Mapping[str, Any]) -> dict[str, Any]:
+    """As `fields_like`, which would widen bfloat16 and take text."""
+    stand_ins, narrow = [], set()
+    for path, value in walk(example):
+        if isinstance(value, str | bytes):
+            raise InvalidInput(f'weights are arrays of numbers, but "{name_of(path)}" is {reprlib.repr(value)}.')
+        if is_bfloat16(getattr(value, "dtype", None)):
+            narrow.add(path)
+        stand_ins.append((path, np.broadcast_to(0, value.shape) if path in narrow else value))
+    fields = fields_like(nest(stand_ins))
+    return nest((path, Field("bfloat16", each.shape) if path in narrow else each) for path, each in walk(fields))
 
 
 class Weights:
@@ -223,7 +240,8 @@ class Weights:
         return self._mapped
 
     def _lay_out(self, example: Mapping[str, Any], timeout: float | None) -> tuple[Store, Pipeline]:
-        fields = {**fields_like(example), _PUBLISHED: Field("float64")}
+        check_publishable(example)
+        fields = {**_fields_for(example), _PUBLISHED: Field("float64")}
         waiter = self._waiter(timeout)
         with liveness.Hold() as hold:
             while not hold.take(self._segment.fd, liveness.LAYING_OUT):

@@ -31,6 +31,32 @@ def test_a_short_soak(options):
     assert not re.search(r"^rows (checked|removed) +0$", done.stdout, re.MULTILINE)
 
 
+def test_a_short_soak_of_a_queue():
+    done = soak("--queue --kills=8 --learner-kills=8 --stops=2 --learner-stops=2")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert not re.search(r"^rows (checked|sought) +0$", done.stdout, re.MULTILINE)
+
+
+@pytest.mark.parametrize("harm", ["torn_rows", "lost_rows", "revived_rows"])
+def test_it_notices_harm_in_a_queue(manager, monkeypatch, harm):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    from soaking.queueing import ACKNOWLEDGED, OWED, Queue, QueueDirector
+
+    queue = Queue.create(manager, 256)
+    director, number = QueueDirector(queue, PATIENCE, seed=0), queue.added.size - 1
+
+    def do_harm():
+        director._kill_all_and_audit()
+        queue.added[number] = OWED
+        queue.fates[:, number] = ACKNOWLEDGED * (harm == "revived_rows")
+        rows = selfchecking.varying_rows(np.array([number]))
+        rows["items"].values[-1] += harm == "torn_rows"
+        if harm != "lost_rows":
+            queue.buffer.writer(timeout=PATIENCE).extend(rows)
+
+    assert run_with(director, do_harm) == {harm}
+
+
 def test_a_soak_that_runs_out_of_time_fails():
     done = soak("--capacity=64 --seconds=0")
     assert done.returncode == 1

@@ -47,6 +47,7 @@ void batch_plan(Batch *batch, const Ring *ring, Window window, bool with_notes) 
     }
     ask(batch, FIELD, AT_ANCHOR, &ring->columns[NUMBER], batch->numbers, sizeof(u64));
     ask(batch, FIELD, AT_ANCHOR, &ring->columns[FRAME], batch->frames, sizeof(Frame));
+    if (ring->has_varying) ask(batch, FIELD, AT_ANCHOR, &ring->columns[STRING], batch->strings, sizeof(Packed));
     if (with_notes) {
         ask(batch, ANNOTATION, AT_ANCHOR, ring->annotations, batch->annotations, sizeof(Note));
         ask(batch, HAS_ANNOTATION, AT_ANCHOR, ring->annotations, batch->has_annotation, 1);
@@ -64,11 +65,18 @@ static bool grow(Filling *filling, size_t least, size_t likely) {
     return true;
 }
 
+static bool grow_heap(Heaps *heaps, int output, size_t least, size_t likely) {
+    Heap *heap = &heaps->each[output];
+    CHECK(least <= likely && (heap->bytes = realloc(heap->bytes, heap->room = least)));
+    return true;
+}
+
 void batch_open(Batch *batch, Filling *filling) {
     batch->workshop = (Workshop){0};
     CHECK(filling_open(filling, &batch->plan, &batch->workshop, batch->arrays, batch->ids, BATCH));
     filling->grow = grow;
     filling->owner = batch;
+    filling->heaps = (Heaps){.each = memset(batch->heaps, 0, sizeof batch->heaps), .grow = grow_heap};
 }
 
 void batch_close(Batch *batch, Filling *filling) {
@@ -76,6 +84,7 @@ void batch_close(Batch *batch, Filling *filling) {
         free(batch->arrays[index]);
         batch->arrays[index] = NULL;
     }
+    for (size_t index = 0; index < COUNT_OF(batch->heaps); index++) free(batch->heaps[index].bytes);
     filling_close(filling);
     workshop_close(&batch->workshop);
 }
@@ -115,9 +124,23 @@ static void check_rests(const Batch *batch, const Filling *filling) {
     happened(RAGGED_ROWS, filling->filled);
 }
 
+static void check_strings(const Batch *batch, const Filling *filling, const Heap *heap) {
+    size_t end = 0;
+    for (size_t at = 0; at < filling->filled; end += batch->strings[at++].length) {
+        char expected[LONGEST_STRING];
+        size_t length = string_of(batch->numbers[at], expected);
+        CHECK(batch->strings[at].first == end && batch->strings[at].length == length);
+        bool is_whole_string = !length || !memcmp(heap->bytes + end, expected, length);
+        CHECK(is_whole_string);
+    }
+    CHECK(end == heap->size);
+}
+
 void batch_check(const Batch *batch, const Filling *filling) {
     const Plan *plan = &batch->plan;
     if (plan->is_ragged) check_rests(batch, filling);
+    for (int index = 0; index < plan->output_count; index++)
+        if (varies(&plan->outputs[index])) check_strings(batch, filling, &batch->heaps[index]);
     for (size_t at = 0; at < filling->filled; at++) {
         u64 number = batch->numbers[at];
         CHECK(is_frame(&batch->frames[at], frame_of(number)));

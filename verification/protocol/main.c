@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "ring/chunks.h"
 #include "test.h"
 
 enum { WRITERS = 3, SAMPLERS = 2, TAKERS = 2, REMOVERS = 2, SECONDS_A_ROUND = 60 };
@@ -10,7 +11,7 @@ enum { WRITERS = 3, SAMPLERS = 2, TAKERS = 2, REMOVERS = 2, SECONDS_A_ROUND = 60
 static const Scenario SCENARIOS[] = {
     {"flat", .capacity = 21},
     {"flat, with two levels of dirty bits", .capacity = 530},
-    {"flat, compressed", .capacity = 40, .chunks = 64},
+    {"flat, compressed", .capacity = 40, .chunks = 96},
     {"episodes", .capacity = 45, .episodic = true},
     {"episodes with next values", .capacity = 45, .episodic = true, .has_next = true},
     {"episodes with next values, compressed", .capacity = 70, .chunks = 128, .episodic = true, .has_next = true},
@@ -22,6 +23,10 @@ static const Scenario SCENARIOS[] = {
      .back_pressure = FOR_EPISODES},
     {"giving episodes back", .capacity = 90, .episodic = true, .has_takers = true, .gives_back = true,
      .back_pressure = FOR_EPISODES},
+    {"waiting for bytes", .capacity = 60, .chunks = 72, .has_takers = true, .back_pressure = FOR_STEPS},
+    {"consumers of rows", .capacity = 21, .has_takers = true, .has_consumers = true, .back_pressure = FOR_STEPS},
+    {"consumers of episodes", .capacity = 120, .chunks = 360, .episodic = true, .has_next = true, .has_takers = true,
+     .has_consumers = true, .back_pressure = FOR_EPISODES},
     {"removing rows", .capacity = 21, .has_removers = true},
     {"removing steps", .capacity = 70, .chunks = 128, .episodic = true, .has_next = true, .has_removers = true},
     {"removing what is to be taken", .capacity = 21, .has_takers = true, .has_removers = true,
@@ -58,11 +63,12 @@ static void play_round(const Scenario *scenario, const Ring *ring, u64 *random) 
     alarm(SECONDS_A_ROUND); /* a hang ends in SIGALRM */
 
     int first_taker = WRITERS + SAMPLERS + scenario->has_removers * REMOVERS;
-    int count = first_taker + scenario->has_takers * TAKERS;
+    int count = first_taker + scenario->has_takers * TAKERS + scenario->has_consumers;
     Actor actors[count], *last = &actors[count - 1];
     pthread_t threads[count];
     for (int at = 0; at < count; at++) {
         actors[at] = (Actor){.scenario = scenario, .ring = *ring, .random = random_bits(random)};
+        actors[at].consumer = scenario->has_consumers && at == count - 2;
         actors[at].life = at < WRITERS              ? be_writer
                           : at < WRITERS + SAMPLERS ? be_sampler
                           : at < first_taker        ? be_remover
@@ -72,7 +78,8 @@ static void play_round(const Scenario *scenario, const Ring *ring, u64 *random) 
     for (int at = 0; at < count; at++) CHECK(!pthread_join(threads[at], NULL));
     audit(last);
     if (scenario->has_takers) take_the_rest(last);
-    ledger_close(scenario->back_pressure && !scenario->has_removers);
+    if (scenario->has_consumers) take_the_rest(last - 1);
+    ledger_close(MAX(ring->consumer_count, 1), scenario->back_pressure && !scenario->has_removers);
     for (Actor *actor = actors; actor <= last; actor++) {
         taker_close(&actor->taker);
         presence_close(&actor->ring.presence);
@@ -90,6 +97,7 @@ static void play(const Scenario *scenario, u64 rounds, u64 *random) {
         [NUMBER] = {.size = sizeof(u64)},
         [FRAME] = {.size = sizeof(Frame), .has_next = scenario->has_next, .packed = scenario->chunks},
         [REWARD] = {.size = sizeof(float)},
+        [STRING] = {.size = scenario->chunks ? sizeof(Packed) : 0, .item_size = scenario->chunks > 0},
         [TERMINATED] = {.size = 1},
         [TRUNCATED_FLAG] = {.size = 1},
     };
@@ -99,7 +107,8 @@ static void play(const Scenario *scenario, u64 rounds, u64 *random) {
     Ring ring = {
         .capacity = scenario->capacity,
         .min_size = 1,
-        .chunk_count = scenario->chunks,
+        .budget = scenario->chunks * CHUNK_BYTES,
+        .consumer_count = scenario->has_consumers * CONSUMERS,
         .episodic = scenario->episodic,
         .back_pressure = scenario->back_pressure,
         .column_count = scenario->episodic ? MOST_COLUMNS : TERMINATED,

@@ -11,6 +11,12 @@ Frame next_frame_of(u64 number) { return frame_of(is_terminal(number) ? ~number 
 
 bool is_frame(const Frame *frame, Frame expected) { return !memcmp(frame, &expected, sizeof expected); }
 
+size_t string_of(u64 number, char *to) {
+    size_t length = number % 4 ? number * 37 % LONGEST_STRING : 0;
+    for (size_t at = 0; at < length; at++) to[at] = (char)(number + at * 3);
+    return length;
+}
+
 Note note_of(u64 number, u64 salt) {
     Note annotation = {{salt}};
     for (u64 at = 1; at < NOTE_WORDS; at++) annotation.words[at] = salt ^ (number + at);

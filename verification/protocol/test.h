@@ -8,9 +8,17 @@
 #include "read/take.h"
 #include "ring/random.h"
 
-enum { WORDS = 40, NOTE_WORDS = 6, EPISODE_STEPS = 7, BATCH = 8, STREAM_ROOM = 512 };
+enum {
+    LONGEST_STRING = 250,
+    WORDS = 40,
+    NOTE_WORDS = 6,
+    EPISODE_STEPS = 7,
+    BATCH = 8,
+    CONSUMERS = 2,
+    STREAM_ROOM = 512
+};
 enum { NOTE, NEW_REWARD };
-enum { NUMBER, FRAME, REWARD, TERMINATED, TRUNCATED_FLAG, MOST_COLUMNS };
+enum { NUMBER, FRAME, REWARD, STRING, TERMINATED, TRUNCATED_FLAG, MOST_COLUMNS };
 
 /* What must have happened often enough before a round may end. */
 typedef enum {
@@ -34,7 +42,7 @@ typedef enum {
 typedef struct {
     const char *name;
     u64 capacity, chunks;
-    bool episodic, has_next, has_takers, gives_back, has_removers;
+    bool episodic, has_next, has_takers, gives_back, has_removers, has_consumers;
     BackPressure back_pressure;
 } Scenario;
 
@@ -46,6 +54,7 @@ typedef struct Actor {
     u64 random;
     Effort effort;
     Taker taker;
+    int consumer;
     jmp_buf death;
 } Actor;
 
@@ -87,13 +96,14 @@ void check_crews(u64 random);
 /* final_audit.c: for when nobody else is running. */
 void audit(Actor *actor);
 
-/* ledger.c: a step that is owed must be delivered once, unless it stays in the hands of a taker, who may have died. */
+/* ledger.c: a step that is owed must be delivered once to each consumer, unless it stays in the hands of a taker, who
+ * may have died. */
 u64 ledger_new_stream(void); /* the first of STREAM_ROOM numbers */
 void ledger_owe(u64 number);
-void ledger_hold(u64 number);
-void ledger_release(u64 number);
-void ledger_deliver(u64 number);
-void ledger_close(bool has_back_pressure);
+void ledger_hold(int consumer, u64 number);
+void ledger_release(int consumer, u64 number);
+void ledger_deliver(int consumer, u64 number);
+void ledger_close(int consumers, bool has_back_pressure);
 
 /* rows.c: every byte of a row follows from its number. */
 typedef struct {
@@ -106,6 +116,8 @@ typedef struct {
 Frame frame_of(u64 number);
 Frame next_frame_of(u64 number);
 bool is_frame(const Frame *frame, Frame expected);
+/* A ring with chunks has a column of any length for it, and any other an empty one. Returns its length. */
+size_t string_of(u64 number, char *to);
 Note note_of(u64 number, u64 salt);
 bool is_note_of(const Note *annotation, u64 number);
 int pack(const char *from, char *to, int size, int room);
@@ -131,6 +143,8 @@ typedef struct {
     char *arrays[16];
     u64 ids[BATCH], numbers[BATCH], steps[BATCH], lengths[BATCH];
     Frame frames[BATCH], stacks[BATCH][2], next_frames[BATCH];
+    Packed strings[BATCH];
+    Heap heaps[16];
     Note annotations[BATCH];
     float weights[BATCH], rewards[BATCH], discounts[BATCH];
     bool has_annotation[BATCH], truncated[BATCH];

@@ -26,17 +26,21 @@ static bool add_rows(Actor *actor, Writer *writer, u64 *counters) {
     int64_t ids[MOST_ROWS];
     Frame frames[MOST_ROWS], next_frames[MOST_ROWS];
     float rewards[MOST_ROWS], given[MOST_ROWS];
+    char texts[MOST_ROWS][LONGEST_STRING];
+    Span strings[MOST_ROWS];
     bool terminated[MOST_ROWS], truncated[MOST_ROWS] = {0};
     size_t total = STREAMS * (1 + random_below(&actor->random, MOST_ROWS / STREAMS));
     for (size_t at = 0; at < total; at++) {
         u64 number = numbers[at] = counters[at % STREAMS]++;
         frames[at] = frame_of(number);
         next_frames[at] = next_frame_of(number);
+        strings[at] = (Span){texts[at], string_of(number, texts[at])};
         rewards[at] = reward_of(number);
         given[at] = priority_of(number);
         terminated[at] = is_terminal(number);
     }
-    const char *values[] = {(char *)numbers, (char *)frames, (char *)rewards, (char *)terminated, (char *)truncated};
+    const char *values[] = {(char *)numbers, (char *)frames,     (char *)rewards,
+                            (char *)strings, (char *)terminated, (char *)truncated};
     const char *next_values[MOST_COLUMNS] = {[FRAME] = (char *)next_frames};
     const float *priorities[MAX_TREES] = {given}; /* the second tree gets the default */
     Rows rows = {.count = total, .values = values, .next_values = next_values, .priorities = priorities};
@@ -45,6 +49,7 @@ static bool add_rows(Actor *actor, Writer *writer, u64 *counters) {
     while (waits_on(&actor->ring, status));
     /* A row that is given back takes the room that was found in its slot. */
     if (status == NO_ROOM || (status == NO_SLOT && actor->scenario->gives_back)) return false;
+    if (status == NEVER_FITS && actor->scenario->chunks) return false; /* unfinished episodes leave no such stretch */
     CHECK(status == OK);
     happened(ROWS, total);
 
@@ -64,8 +69,9 @@ void be_writer(Actor *actor) {
         for (u64 calls = random_below(&actor->random, STREAM_ROOM / MOST_ROWS); calls && !is_over(); calls--) {
             if (!add_rows(actor, &writer, counters)) break;
             if (!actor->ring.episodic || !one_in(actor, 16)) continue;
-            Status status = writer_cut(&writer, NULL, ENDLESS_EFFORT);
+            Status status = writer_cut(&writer, NULL, &(Gap){0}, ENDLESS_EFFORT);
             CHECK(status == OK || (status == NO_ROOM && actor->ring.back_pressure) ||
+                  (status == NEVER_FITS && actor->scenario->chunks) ||
                   (status == NO_SLOT && actor->scenario->gives_back));
             if (status == NO_SLOT) break;
         }

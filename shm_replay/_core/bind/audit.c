@@ -71,11 +71,26 @@ static PyObject *scan_links_function(PyObject *Py_UNUSED(module), PyObject *args
     return array;
 }
 
+static PyObject *scan_backlog_function(PyObject *Py_UNUSED(module), PyObject *args) {
+    RingObject *object;
+    int consumer;
+    unsigned long long first, end;
+    if (!PyArg_ParseTuple(args, "O!iKK", ring_type, &object, &consumer, &first, &end) || !check_mapped(object, false))
+        return NULL;
+    if (consumer < 0 || consumer >= object->ring.consumer_count)
+        return PyErr_Format(PyExc_ValueError, "no such consumer");
+    Backlog backlog;
+    WITHOUT_GIL_IF(end - first > 4096, backlog = scan_backlog(&object->ring, consumer, first, end));
+    return Py_BuildValue("KKK", (unsigned long long)backlog.untaken, (unsigned long long)backlog.held,
+                         (unsigned long long)backlog.first);
+}
+
 PyMethodDef audit_functions[] = {
     {"audit", audit_function, METH_VARARGS, NULL},
     {"is_being_written", is_being_written_function, METH_VARARGS, NULL},
     {"scan_slots", scan_slots_function, METH_VARARGS, NULL},
     {"scan_steps", scan_steps_function, METH_VARARGS, NULL},
+    {"scan_backlog", scan_backlog_function, METH_VARARGS, NULL},
     {"scan_links", scan_links_function, METH_VARARGS, NULL},
     {0},
 };

@@ -30,7 +30,7 @@ static PyObject *given_array(const PlanObject *self, int index, size_t rows, PyO
     Shape shape;
     shape_of(self, index, rows, 0, &shape);
     PyArrayObject *array = (PyArrayObject *)PyList_GetItem(out, index);
-    bool fits = self->plan.outputs[index].where != AT_REST &&
+    bool fits = self->plan.outputs[index].where != AT_REST && !self->types[index].varying &&
                 exact_array((PyObject *)array, self->types[index].dtype->type_num, &shape, NULL) &&
                 PyArray_ISWRITEABLE(array);
     for (int other = 0; fits && other < index; other++)
@@ -95,6 +95,7 @@ bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t r
     int count = plan->plan.output_count;
     Py_ssize_t given = out ? PyList_Size(out) : 0;
     batch->plan = plan;
+    batch->heaps = NULL;
     if (!(batch->list = PyList_New(count + 2))) return false;
     char **data = batch->data = count + 2 <= FEW_COLUMNS ? batch->few : malloc((size_t)(count + 2) * sizeof *data);
     if (!data) return PyErr_NoMemory(), give_up(batch);
@@ -111,11 +112,11 @@ bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t r
     bool is_open = filling_open(filling, &plan->plan, batch->workshop, data, (u64 *)data[count], rows);
     filling->grow = grow;
     filling->owner = batch;
-    return is_open || (PyErr_NoMemory(), batch_close(batch, filling, false));
+    if (!is_open) PyErr_NoMemory();
+    return (is_open && (!plan->plan.has_varying || heaps_open(batch, filling))) || batch_close(batch, filling, false);
 }
 
-/* Contiguous, and a copy if a view would keep much memory for nothing. */
-static PyObject *shortened(PyObject *array, int axis, size_t length) {
+PyObject *shortened(PyObject *array, int axis, size_t length) {
     size_t room = (size_t)PyArray_DIM((PyArrayObject *)array, axis);
     if (length == room) return Py_NewRef(array);
     PyObject *swapped = PyArray_SwapAxes((PyArrayObject *)array, 0, axis);
@@ -142,6 +143,7 @@ PyObject *batch_close(BatchArrays *batch, Filling *filling, bool is_done) {
                       where == AT_REST ? filling->steps : filling->filled);
         is_done = array && PyList_SetItem(batch->list, index, array) == 0;
     }
+    if (plan->has_varying) is_done = is_done && heaps_deliver(batch, filling), heaps_close(batch, filling);
     if (is_done) batch->plan->last_size = filling->gather.size, batch->plan->last_steps = filling->steps;
     return is_done ? batch->list : (Py_DecRef(batch->list), NULL);
 }

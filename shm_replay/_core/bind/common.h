@@ -46,10 +46,16 @@ typedef struct {
     bool writable;
 } RingObject;
 
+typedef enum { FIXED, ARRAYS, TEXT, BYTES } Varying; /* what a value of any length is to Python */
+
 typedef struct {
     PyArray_Descr *dtype;
     Shape shape; /* after the batch and time axes */
     char pad[16];
+    Varying varying; /* then those are of its places, and these of one item */
+    PyArray_Descr *item_dtype;
+    Shape item_shape;
+    size_t last_room; /* what its heap needed for the last batch */
 } OutputType;
 
 typedef struct {
@@ -62,7 +68,12 @@ typedef struct {
     bool is_workshop_lent; /* guarded by the GIL */
     unsigned fork_count;
     size_t last_size, last_steps; /* of its last batch; the second is along the axis of the outputs AT_REST */
+    size_t last_heaped;           /* its bytes in values of any length */
 } PlanObject;
+
+static inline bool is_long_batch(const PlanObject *plan, size_t rows) {
+    return is_long_work(&plan->plan, rows) || plan->last_heaped > 4 * BYTES_WORTH_THE_GIL;
+}
 
 /* What a reader remembers of the rows through one filter, or through none. Guarded by that reader's mutex. */
 typedef struct {
@@ -164,6 +175,7 @@ typedef struct {
     float *weights;
     char **data, *few[FEW_COLUMNS]; /* of each array; in the second if they fit */
     Workshop *workshop;             /* the plan's, or one of its own if another thread has that */
+    PyObject *heaps;                /* null, or for each output the array that holds its heap */
 } BatchArrays;
 /* Makes the arrays and opens the filling. `out` is null, or a list of arrays for
  * the first outputs; if one does not fit, this returns false with no exception. */
@@ -172,3 +184,11 @@ bool batch_open(BatchArrays *batch, Filling *filling, PlanObject *plan, size_t r
 void plan_notice_fork(PlanObject *plan);
 /* Closes the filling, and if it is done returns the list, with arrays that are no longer than what they hold. */
 PyObject *batch_close(BatchArrays *batch, Filling *filling, bool is_done);
+/* Contiguous, and a copy if a view would keep much memory for nothing. */
+PyObject *shortened(PyObject *array, int axis, size_t length);
+
+/* heaps.c: for a plan that has values of any length. Each returns false with an exception set. */
+bool heaps_open(BatchArrays *batch, Filling *filling);
+/* Puts in the place of each array of places an array of str or bytes, or a pair of values and lengths. */
+bool heaps_deliver(BatchArrays *batch, Filling *filling);
+void heaps_close(BatchArrays *batch, Filling *filling);

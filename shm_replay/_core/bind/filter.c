@@ -3,7 +3,7 @@
 
 static bool fits(const Ring *ring, const Term *term, size_t size) {
     const Column *column = term->column;
-    if (!column || column->packed || (size != 1 && size != 2 && size != 4 && size != 8)) return false;
+    if (!column || is_in_arena(column) || (size != 1 && size != 2 && size != 4 && size != 8)) return false;
     bool is_annotation = column->annotation == column;
     switch (term->what) {
     case FIELD: return !is_annotation && size == column->size;

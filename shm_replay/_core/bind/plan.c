@@ -18,7 +18,7 @@ static bool fits(const Plan *plan, const Output *output) {
     case HEADER: return output->size == plan->ring->header_size;
     case REWARD_SUM:
     case TO_GO:
-        return column && !column->packed && (output->pad_size == 4 || output->pad_size == 8) &&
+        return column && !is_in_arena(column) && (output->pad_size == 4 || output->pad_size == 8) &&
                output->size / output->pad_size * output->item_size == column->size;
     case TRUNCATED: return column && !is_annotation && output->size == 1;
     case HAS_ANNOTATION: return is_annotation && output->size == 1;
@@ -37,12 +37,14 @@ static bool parse_output(PyObject *tuple, const Plan *plan, Output *output, Outp
     int next, following, zero_frames, kind;
     Py_ssize_t frames, item_size, pad_size;
     const char *pad;
-    PyObject *dtype, *shape;
-    if (!PyArg_ParseTuple(tuple, "IIIppnpCny#O!O", &what, &where, &column, &next, &following, &frames, &zero_frames,
-                          &kind, &item_size, &pad, &pad_size, &PyArrayDescr_Type, &dtype, &shape) ||
-        !parse_shape(shape, &type->shape))
+    PyObject *dtype, *shape, *item_dtype, *item_shape;
+    if (!PyArg_ParseTuple(tuple, "IIIppnpCny#O!O(iO!O)", &what, &where, &column, &next, &following, &frames,
+                          &zero_frames, &kind, &item_size, &pad, &pad_size, &PyArrayDescr_Type, &dtype, &shape,
+                          &type->varying, &PyArrayDescr_Type, &item_dtype, &item_shape) ||
+        !parse_shape(shape, &type->shape) || !parse_shape(item_shape, &type->item_shape))
         return false;
     type->dtype = (PyArray_Descr *)Py_NewRef(dtype);
+    type->item_dtype = (PyArray_Descr *)Py_NewRef(item_dtype);
     if (what >= WHAT_COUNT || where >= WHERE_COUNT || frames < 1 || pad_size != PyDataType_ELSIZE(type->dtype) ||
         (size_t)pad_size > sizeof type->pad)
         return refuse();
@@ -61,7 +63,11 @@ static bool parse_output(PyObject *tuple, const Plan *plan, Output *output, Outp
         .pad = type->pad,
         .pad_size = (size_t)pad_size,
     };
-    return fits(plan, output) || refuse();
+    size_t one_item = (size_t)(PyDataType_ELSIZE(type->item_dtype) *
+                               PyArray_MultiplyList(type->item_shape.sizes, type->item_shape.count));
+    return (fits(plan, output) &&
+            (varies(output) ? type->varying && one_item == output->column->item_size : !type->varying)) ||
+           refuse();
 }
 
 static bool parse_needed(PyObject *tuple, Plan *plan) {
@@ -126,7 +132,10 @@ static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *keywords
 static void plan_dealloc(PlanObject *self) {
     plan_notice_fork(self);
     workshop_close(&self->workshop);
-    for (int index = 0; index < self->plan.output_count; index++) Py_XDECREF((PyObject *)self->types[index].dtype);
+    for (int index = 0; index < self->plan.output_count; index++) {
+        Py_XDECREF((PyObject *)self->types[index].dtype);
+        Py_XDECREF((PyObject *)self->types[index].item_dtype);
+    }
     free(self->types);
     free(self->plan.outputs);
     free(self->plan.window.needed);
@@ -151,7 +160,7 @@ static PyObject *plan_read(PlanObject *self, PyObject *const *args, Py_ssize_t g
     /* The same ids get the same goals. */
     for (size_t at = 0; self->plan.goal && at < count; at++) filling.seed = filling.seed * 31 + ids[at];
     Status status;
-    for (bool takes_long = is_long_work(&self->plan, count);; takes_long = true) {
+    for (bool takes_long = is_long_batch(self, count);; takes_long = true) {
         WITHOUT_GIL_IF(takes_long,
                        status = fill_given(&filling, ids, count, &done, &(Effort){.may_take_long = takes_long}));
         if (status != AGAIN || PyErr_CheckSignals() < 0) break;

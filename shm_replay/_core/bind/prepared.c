@@ -28,10 +28,29 @@ static void prepared_dealloc(PreparedObject *self) {
     free_object((PyObject *)self);
 }
 
+static PyObject *pair_of(const Call *call, int index) {
+    const Column *column = &call->form->layout.columns[call->form->inputs[index].column];
+    return pair_of_spans((const Span *)*data_of(call, index), call->rows.count, column->item_size);
+}
+
+static bool copy_spanned(Call *call, int index) {
+    PyObject *pair = pair_of(call, index);
+    if (!pair) return false;
+    const char *from = PyBytes_AsString(PyTuple_GetItem(pair, 0));
+    for (Span *span = (Span *)*data_of(call, index), *end = span + call->rows.count; span < end; from += span++->length)
+        span->data = from;
+    Py_DECREF(call->held[index].given);
+    return call->held[index].given = pair, true;
+}
+
 bool keep_values(PreparedObject *self, bool copies) {
     for (int index = 0; index < self->call.form->input_count; index++) {
         Held *held = &self->held[index];
         const char **data = data_of(&self->call, index);
+        if (self->call.form->inputs[index].varying) {
+            if (copies && !copy_spanned(&self->call, index)) return false;
+            continue;
+        }
         if (!held->owner && *data != held->small) {
             if (!copies) continue;
             size_t size = size_of(&self->call, index) * self->call.rows.count;
@@ -47,6 +66,9 @@ bool keep_values(PreparedObject *self, bool copies) {
 /* Its base has no buffer, so numpy will not make it writable. */
 static PyObject *view(PreparedObject *self, int index) {
     const Input *input = &self->call.form->inputs[index];
+    if (input->varying)
+        return PyObject_CallMethod((PyObject *)self->call.form, "varying_value", "iNN", index,
+                                   pair_of(&self->call, index), shape_tuple(&self->call.leading));
     Shape shape = self->call.leading;
     for (int axis = 0; axis < input->shape.count; axis++) shape.sizes[shape.count++] = input->shape.sizes[axis];
     Py_INCREF((PyObject *)input->dtype);
@@ -70,6 +92,12 @@ static PyObject *to_bytes(PreparedObject *self, PyObject *Py_UNUSED(unused)) {
     int inputs = call->form->input_count, last = inputs + call->tree_count;
     PyObject *parts = PyTuple_New(last + 1);
     for (int index = 0; parts && index <= last; index++) {
+        if (index < inputs && call->form->inputs[index].varying) {
+            PyObject *pair = pair_of(call, index);
+            if (!pair) return Py_DecRef(parts), NULL;
+            PyTuple_SetItem(parts, index, pair);
+            continue;
+        }
         size_t size = index < inputs ? size_of(call, index) : index < last ? sizeof(float) : sizeof(bool);
         const void *from = call->rows.active;
         if (index < last) from = index < inputs ? *data_of(call, index) : (char *)call->priorities[index - inputs];

@@ -13,12 +13,15 @@ typedef struct {
     Reader reader;
     Memory memory;               /* through no filter */
     int updated_tree;            /* a reader that draws uniformly can still update priorities */
+    int consumer, acknowledges;  /* for each seat that it takes */
     u64 now, next_reap, aged_at; /* in milliseconds; `now` is when the present try began */
 } ReaderObject;
 
 static Status open_seat(HandleObject *base, bool forked) {
     Reader *reader = &((ReaderObject *)base)->reader;
     Status status = handle_open(&reader->handle, &base->ring->ring, READING);
+    reader->handle.consumer = ((ReaderObject *)base)->consumer;
+    reader->handle.acknowledges = ((ReaderObject *)base)->acknowledges;
     if (forked && status == OK) {
         ((ReaderObject *)base)->memory = (Memory){0}; /* another thread may have been in the middle of it */
         u64 number = reader->handle.number;
@@ -37,19 +40,26 @@ static void close_seat(HandleObject *base) {
 }
 
 static int reader_init(ReaderObject *self, PyObject *args, PyObject *keywords) {
-    static char *names[] = {
-        "ring",   "seed", "tree", "uniform", "distinct", "includes_newest", "episode_first", "weighs_by_batch",
-        "newest", NULL};
+    static char *names[] = {"ring",          "seed",
+                            "tree",          "uniform",
+                            "distinct",      "includes_newest",
+                            "episode_first", "weighs_by_batch",
+                            "newest",        "consumer",
+                            "acknowledges",  NULL};
     RingObject *ring;
     unsigned long long seed, newest;
-    int tree, uniform, distinct, includes_newest, episode_first, weighs_by_batch;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!KipppppK", names, ring_type, &ring, &seed, &tree, &uniform,
-                                     &distinct, &includes_newest, &episode_first, &weighs_by_batch, &newest))
+    int tree, uniform, distinct, includes_newest, episode_first, weighs_by_batch, consumer = 0, acknowledges = false;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!KipppppK|ip", names, ring_type, &ring, &seed, &tree, &uniform,
+                                     &distinct, &includes_newest, &episode_first, &weighs_by_batch, &newest, &consumer,
+                                     &acknowledges))
         return -1;
     if (self->base.open_seat || tree >= ring->ring.tree_count)
         return PyErr_SetString(PyExc_ValueError, "a reader is opened once, on one of its ring's trees"), -1;
     if (!ring->ring.semaphore && (ring->ring.tree_count || ring->ring.annotation_count))
         return PyErr_SetString(PyExc_ValueError, "a reader needs this ring's semaphore"), -1;
+    if ((consumer || acknowledges) && (unsigned)consumer >= (unsigned)ring->ring.consumer_count)
+        return PyErr_SetString(PyExc_ValueError, "this ring has no such consumer"), -1;
+    self->consumer = consumer, self->acknowledges = acknowledges;
     self->updated_tree = tree;
     self->reader = (Reader){.random = seed,
                             .tree = uniform ? -1 : tree,
@@ -143,7 +153,7 @@ static PyObject *reader_sample(ReaderObject *self, PyObject *const *args, Py_ssi
     BatchArrays batch;
     if (!batch_open(&batch, &sampling.draw.filling, plan, size, args[4] == Py_None ? NULL : args[4]))
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
-    bool takes_long = is_long_work(&plan->plan, size) || self->reader.episode_first;
+    bool takes_long = is_long_batch(plan, size) || self->reader.episode_first;
     sampling.draw.filling.filter = terms_of(filter);
     bool is_done = draw_open(&sampling.draw, &memory_through(self, filter)->experience, batch.weights)
                        ? persist(self, try_sampling, &sampling, takes_long, args[3], filter)
@@ -300,6 +310,17 @@ static PyObject *reader_unmark(ReaderObject *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *reader_acknowledge(ReaderObject *self, PyObject *args) {
+    Marking marking;
+    PyObject *timeout;
+    if (!parse_marks(self, args, &marking, &timeout) || !handle_enter(&self->base)) return NULL;
+    size_t done;
+    WITHOUT_GIL_IF(marking.count > ROWS_WORTH_THE_GIL || marking.window->to_end,
+                   done = take_acknowledge(&self->reader.handle, marking.window, marking.ids, marking.count));
+    handle_exit(&self->base);
+    return PyLong_FromSize_t(done);
+}
+
 /* For a caller that chose the rows itself, and read them by id. */
 static PyObject *reader_count_draw(ReaderObject *self, PyObject *argument) {
     size_t count;
@@ -329,6 +350,7 @@ static PyMethodDef methods[] = {
     {"_find", METHOD(reader_find), METH_VARARGS, NULL},
     {"_mark", METHOD(reader_mark), METH_VARARGS, NULL},
     {"_unmark", METHOD(reader_unmark), METH_VARARGS, NULL},
+    {"_acknowledge", METHOD(reader_acknowledge), METH_VARARGS, NULL},
     {"_annotate", METHOD(reader_annotate), METH_VARARGS, NULL},
     {"_count_draw", METHOD(reader_count_draw), METH_O, NULL},
     {"_show_fetched", METHOD(reader_show_fetched), METH_O, NULL},

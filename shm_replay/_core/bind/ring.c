@@ -5,6 +5,7 @@
 
 #include "index/index.h"
 #include "lz4/lz4.h"
+#include "ring/chunks.h"
 #include "ring/random.h"
 #include "ring/slot.h"
 #include "ring/tickets.h"
@@ -16,11 +17,15 @@ static bool parse_columns(PyObject *list, Column **columns, int *count) {
     if (*count > MAX_COLUMNS) return PyErr_SetString(PyExc_ValueError, "too many columns"), false;
     if (!(*columns = calloc((size_t)*count + 1, sizeof(Column)))) return PyErr_NoMemory();
     for (int index = 0; index < *count; index++) {
-        Py_ssize_t size;
+        Py_ssize_t size, item_size = 0;
         int has_next, packed;
-        if (!PyArg_ParseTuple(PyList_GetItem(list, index), "npp", &size, &has_next, &packed)) return false;
+        if (!PyArg_ParseTuple(PyList_GetItem(list, index), "npp|n", &size, &has_next, &packed, &item_size))
+            return false;
         if ((size_t)size > MAX_COLUMN_SIZE) return PyErr_SetString(PyExc_ValueError, "column too large"), false;
-        (*columns)[index] = (Column){.size = (size_t)size, .has_next = has_next, .packed = packed};
+        if (item_size && (packed || size != sizeof(Packed)))
+            return PyErr_SetString(PyExc_ValueError, "a column of any length holds places"), false;
+        (*columns)[index] =
+            (Column){.size = (size_t)size, .item_size = (size_t)item_size, .has_next = has_next, .packed = packed};
     }
     return true;
 }
@@ -47,7 +52,7 @@ static bool parse_mutable(PyObject *list, Ring *ring) {
     for (int index = 0, first = ring->annotation_count - ring->mutable_count; index < ring->mutable_count; index++) {
         size_t place = PyLong_AsSize_t(PyList_GetItem(list, index));
         Column *column = first >= 0 && place < (size_t)ring->column_count ? &ring->columns[place] : NULL;
-        if (!column || column->packed || column->has_next || column->size != ring->annotations[first + index].size)
+        if (!column || is_in_arena(column) || column->has_next || column->size != ring->annotations[first + index].size)
             return PyErr_SetString(PyExc_ValueError, "this column cannot be mutable"), false;
         column->annotation = &ring->annotations[first + index];
     }
@@ -61,25 +66,27 @@ const Column *column_at(const Ring *ring, unsigned index) {
 }
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"capacity",      "min_size",    "chunks", "episodic",   "keeps_newest",
-                            "columns",       "annotations", "trees",  "rate_limit", "reservoir",
-                            "back_pressure", "mutable",     NULL};
-    unsigned long long capacity, min_size, chunks;
+    static char *names[] = {"capacity",      "min_size",    "budget",    "episodic",        "keeps_newest",
+                            "columns",       "annotations", "trees",     "rate_limit",      "reservoir",
+                            "back_pressure", "mutable",     "consumers", "rehearsed_limit", NULL};
+    unsigned long long capacity, min_size, budget, rehearsed_limit;
     int episodic, keeps_newest, reservoir;
-    unsigned back_pressure;
+    unsigned back_pressure, consumers;
     double samples_per_insert, tolerance;
     PyObject *columns, *annotations, *trees, *mutable;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "KKKppO!O!O!(dd)pIO!", names, &capacity, &min_size, &chunks,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "KKKppO!O!O!(dd)pIO!IK", names, &capacity, &min_size, &budget,
                                      &episodic, &keeps_newest, &PyList_Type, &columns, &PyList_Type, &annotations,
                                      &PyList_Type, &trees, &samples_per_insert, &tolerance, &reservoir, &back_pressure,
-                                     &PyList_Type, &mutable))
+                                     &PyList_Type, &mutable, &consumers, &rehearsed_limit))
         return NULL;
     RingObject *self = (RingObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     Ring *ring = &self->ring;
     *ring = (Ring){.capacity = capacity,
                    .min_size = min_size,
-                   .chunk_count = chunks,
+                   .budget = budget,
+                   .rehearsed_limit = rehearsed_limit,
+                   .consumer_count = (int)MIN(consumers, MAX_CONSUMERS),
                    .samples_per_insert = samples_per_insert,
                    .tolerance = tolerance,
                    .reservoir = reservoir,
@@ -94,9 +101,8 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
         parse_trees(trees, ring)) {
         if (capacity && capacity <= MAX_CAPACITY && ring->column_count >= (episodic ? 2 : 1)) {
             ring_lay_out(ring, NULL);
-            double size =
-                (double)capacity * (double)(ring->row_size + ring->annotation_size) + (double)chunks * sizeof(Chunk);
-            if (size < 0x1p60 && ring->has_packed == (chunks > 0)) return (PyObject *)self;
+            double size = (double)capacity * (double)(ring->row_size + ring->annotation_size) + (double)budget;
+            if (size < 0x1p60 && has_arena(ring) == (ring->most_row_bytes > 0)) return (PyObject *)self;
         }
         PyErr_SetString(PyExc_ValueError, "no ring has this layout");
     }
@@ -195,6 +201,11 @@ static PyObject *ring_leaves_rows(RingObject *self, PyObject *Py_UNUSED(unused))
 
 static PyObject *ring_steps_removed(RingObject *self, PyObject *Py_UNUSED(unused)) {
     return check_mapped(self, false) ? PyLong_FromUnsignedLongLong(steps_removed(&self->ring)) : NULL;
+}
+
+static PyObject *ring_budget_needed(RingObject *self, PyObject *Py_UNUSED(unused)) {
+    return check_mapped(self, false) ? PyLong_FromUnsignedLongLong(LOAD(self->ring.control->budget_needed, relaxed))
+                                     : NULL;
 }
 
 static PyObject *ring_is_full(RingObject *self, PyObject *Py_UNUSED(unused)) {
@@ -316,10 +327,12 @@ static PyObject *ring_header_layout(RingObject *self, PyObject *Py_UNUSED(unused
                       PART("id", "i8", offsetof(Row, stamp)), PART("hits", "u4", offsetof(Row, hits)),
                       PART("writer", "u4", offsetof(Row, writer)), PART("stream", "u4", offsetof(Row, stream)),
                       LINK(next, "u8"), LINK(previous, "i8"), LINK(episode, "i8"), LINK(step, "u8"));
-    for (int tree = 0; parts && tree < ring->tree_count; tree++) {
+    for (int word = 0; parts && word < ring->tree_count + ring->consumer_count; word++) {
         char name[32];
-        snprintf(name, sizeof name, "priority_%d", tree);
-        PyObject *part = Py_BuildValue("(si)", "f4", (int)(ring->priority_offset + (size_t)tree * sizeof(Word)));
+        bool is_mark = word >= ring->tree_count;
+        snprintf(name, sizeof name, is_mark ? "mark_%d" : "priority_%d", is_mark ? word - ring->tree_count : word);
+        PyObject *part =
+            Py_BuildValue("(si)", is_mark ? "u4" : "f4", (int)(ring->priority_offset + (size_t)word * sizeof(Word)));
         if (!part || PyDict_SetItemString(parts, name, part) < 0) Py_CLEAR(parts);
         Py_XDECREF(part);
     }
@@ -331,16 +344,22 @@ static PyObject *ring_regions(RingObject *self, PyObject *Py_UNUSED(unused)) {
     if (!check_mapped(self, false)) return NULL;
     const Ring *ring = &self->ring;
 #define REGION(name, start, end) name, (char *)(start) - self->mapping.memory, (char *)(end) - self->mapping.memory
-    return Py_BuildValue("{s(nn)s(nn)s(nn)s(nn)s(nn)s(nn)s(nn)}", REGION("control", ring->control, ring->control + 1),
+    return Py_BuildValue("{s(nn)s(nn)s(nn)s(nn)s(nn)s(nn)s(nn)s(nn)}",
+                         REGION("control", ring->control, ring->control + 1),
                          REGION("seats", ring->seats, ring->seats + MAX_SEATS),
                          REGION("evictions", ring->evictions, ring->evictions + EVICTION_LOG),
                          REGION("index", ring->evictions + EVICTION_LOG, ring->rows),
                          REGION("rows", ring->rows, row_at(ring, ring->capacity)),
-                         REGION("annotations", ring->annotation_records, ring->chunks),
-                         REGION("chunks", ring->chunks, ring->chunks + ring->chunk_count));
+                         REGION("annotations", ring->annotation_records, ring->owners),
+                         REGION("owners", ring->owners, ring->owners + ring->chunk_count),
+                         REGION("arena", ring->arena, ring->arena + ring->arena_size));
 }
 
 static PyObject *ring_size(RingObject *self, void *Py_UNUSED(unused)) { return PyLong_FromSize_t(self->ring.size); }
+
+static PyObject *ring_most_row_bytes(RingObject *self, void *Py_UNUSED(unused)) {
+    return PyLong_FromUnsignedLongLong(self->ring.most_row_bytes);
+}
 
 static PyMethodDef methods[] = {
     {"map", METHOD(ring_map), METH_VARARGS, NULL},
@@ -352,6 +371,7 @@ static PyMethodDef methods[] = {
     {"was_freed", METHOD(ring_was_freed), METH_NOARGS, NULL},
     {"leaves_rows", METHOD(ring_leaves_rows), METH_NOARGS, NULL},
     {"steps_removed", METHOD(ring_steps_removed), METH_NOARGS, NULL},
+    {"budget_needed", METHOD(ring_budget_needed), METH_NOARGS, NULL},
     {"is_full", METHOD(ring_is_full), METH_NOARGS, NULL},
     {"has_manager", METHOD(ring_has_manager), METH_NOARGS, NULL},
     {"steps", METHOD(ring_steps), METH_NOARGS, NULL},
@@ -369,7 +389,9 @@ static PyMethodDef methods[] = {
     {"some_priorities", METHOD(ring_some_priorities), METH_VARARGS, NULL},
     {0},
 };
-static PyGetSetDef attributes[] = {{"size", (getter)ring_size, NULL, NULL, NULL}, {0}};
+static PyGetSetDef attributes[] = {{"size", (getter)ring_size, NULL, NULL, NULL},
+                                   {"most_row_bytes", (getter)ring_most_row_bytes, NULL, NULL, NULL},
+                                   {0}};
 static PyType_Slot slots[] = {
     {Py_tp_new, ring_new}, {Py_tp_dealloc, ring_dealloc}, {Py_tp_methods, methods}, {Py_tp_getset, attributes}, {0},
 };

@@ -74,6 +74,14 @@ static inline const char *read_input(Call *call, const Input *input, int index, 
     return data ? data : (conversion_failed(), NULL);
 }
 
+static const char *read_varying(Call *call, const Input *input, int index, Held *held) {
+    const char *spans = read_spans(call, input, held);
+    if (spans) return spans;
+    Py_CLEAR(held->owner);
+    PyObject *pair = convert(call, index, held->given);
+    return pair ? spans_of_pair(call, input, held, pair) : NULL;
+}
+
 bool read_values(Call *call) {
     if (is_given(call->active)) {
         static const Input flags = {.type = NPY_BOOL};
@@ -83,7 +91,9 @@ bool read_values(Call *call) {
     }
     for (int index = 0; index < call->form->input_count; index++) {
         const Input *input = &call->form->inputs[index];
-        const char *data = read_input(call, input, index, &call->held[index]);
+        Held *held = &call->held[index];
+        const char *data =
+            input->varying ? read_varying(call, input, index, held) : read_input(call, input, index, held);
         if (!data) return false;
         (input->is_next ? call->next_values : call->values)[input->column] = data;
     }
@@ -94,6 +104,7 @@ bool same_columns(const Ring *first, const Ring *second) {
     bool same = first->column_count == second->column_count;
     for (int index = 0; same && index < first->column_count; index++)
         same = first->columns[index].size == second->columns[index].size &&
+               first->columns[index].item_size == second->columns[index].item_size &&
                first->columns[index].has_next == second->columns[index].has_next;
     return same;
 }
@@ -103,7 +114,8 @@ static bool parse_input(PyObject *tuple, FormObject *form) {
     Input *input = &form->inputs[form->input_count];
     PyObject *dtype, *shape;
     int is_next, finite;
-    if (!PyArg_ParseTuple(tuple, "ippO!O", &input->column, &is_next, &finite, &PyArrayDescr_Type, &dtype, &shape) ||
+    if (!PyArg_ParseTuple(tuple, "ippiO!O", &input->column, &is_next, &finite, &input->varying, &PyArrayDescr_Type,
+                          &dtype, &shape) ||
         !parse_shape(shape, &input->shape))
         return false;
     input->dtype = (PyArray_Descr *)Py_NewRef(dtype);
@@ -114,9 +126,12 @@ static bool parse_input(PyObject *tuple, FormObject *form) {
 
     Ring *layout = &form->layout;
     npy_intp size = PyDataType_ELSIZE(input->dtype) * PyArray_MultiplyList(input->shape.sizes, input->shape.count);
-    if (!is_next) layout->columns[layout->column_count++].size = (size_t)size;
+    size_t item_size = input->varying ? (size_t)size : 0;
+    if (input->varying) size = sizeof(Span);
+    if (!is_next) layout->columns[layout->column_count++] = (Column){.size = (size_t)size, .item_size = item_size};
     if (input->column < (is_next ? 0 : form->input_count - 1) || input->column >= layout->column_count ||
-        (size_t)size != layout->columns[input->column].size)
+        (size_t)size != layout->columns[input->column].size || item_size != layout->columns[input->column].item_size ||
+        (input->varying && !item_size))
         return PyErr_SetString(PyExc_ValueError, "an input does not fit its column"), false;
     if (is_next) layout->has_next = layout->columns[input->column].has_next = true;
     return true;
@@ -141,7 +156,8 @@ static int form_init(FormObject *self, PyObject *args, PyObject *Py_UNUSED(unuse
     }
     for (int ending = 0; ending < 2; ending++) {
         PyObject *place = PyDict_GetItemString(places, ending ? "truncated" : "terminated");
-        self->endings[ending] = place && PyLong_Check(place) ? (int)PyLong_AsLong(place) : -1;
+        int index = place && PyLong_Check(place) ? (int)PyLong_AsLong(place) : -1;
+        self->endings[ending] = index >= 0 && self->inputs[index].varying ? -1 : index;
     }
     return 0;
 }

@@ -27,6 +27,7 @@ typedef struct {
     const char **values, **next_values; /* per column */
     Held held_active;
     PyObject *kept; /* the rows that this is one of */
+    size_t varying_bytes;
     int tree_count;
     float one_priority[MAX_TREES], *many_priorities;
     const float *priorities[MAX_TREES];
@@ -50,6 +51,7 @@ static inline void call_init(Call *call, FormObject *form, Held *held, const cha
     call->next_values = pointers + form->input_count;
     call->priority = call->active = call->kept = NULL;
     call->many_priorities = NULL;
+    call->varying_bytes = 0;
     call->leading.count = call->tree_count = 0;
     call->rows = (Rows){1, call->values, call->next_values, call->priorities, NULL};
 }
@@ -72,6 +74,14 @@ bool read_values(Call *call);
 bool conversion_failed(void);
 /* For Python's conversions: a new array of which rows are active, or None. */
 PyObject *active_array(const Call *call);
+
+/* spans.c. Both return a Span for each row, whose bytes held->given then keeps alive. */
+/* Null if Python has to convert the value, or say what is wrong with it. Never sets an exception. */
+const char *read_spans(Call *call, const Input *input, Held *held);
+/* From what it converted that to: a pair of all the items and of each value's length. Null with an exception set. */
+const char *spans_of_pair(Call *call, const Input *input, Held *held, PyObject *pair);
+/* Such a pair, of two bytes objects. The lengths are int64. */
+PyObject *pair_of_spans(const Span *spans, size_t count, size_t item_size);
 
 bool same_columns(const Ring *first, const Ring *second);
 PreparedObject *new_prepared(FormObject *form);

@@ -16,8 +16,9 @@ static int parse_bytes(PyObject *object, void *address) {
 static Block block_of(const Ring *ring, PyArrayObject *const *arrays) {
     size_t count = (size_t)PyArray_NBYTES(arrays[0]) / ring->row_size, annotation_size = block_annotation_size(ring);
     if (annotation_size) count = MIN(count, (size_t)PyArray_NBYTES(arrays[1]) / annotation_size);
-    return (Block){PyArray_DATA(arrays[0]), PyArray_DATA(arrays[1]), PyArray_DATA(arrays[2]), count,
-                   (size_t)PyArray_NBYTES(arrays[2])};
+    return (Block){PyArray_DATA(arrays[0]),           PyArray_DATA(arrays[1]),
+                   PyArray_DATA(arrays[2]),           count,
+                   (size_t)PyArray_NBYTES(arrays[2]), 0};
 }
 
 /* All relaxed: a checkpoint checks each row by itself. */
@@ -49,7 +50,8 @@ static PyObject *copy_block(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     Block block = block_of(&object->ring, arrays);
     WITHOUT_GIL_IF(true, ticket = snapshot_copy(&object->ring, ticket, head, &block));
-    return Py_BuildValue("Knn", ticket, (Py_ssize_t)block.count, (Py_ssize_t)block.packed_size);
+    return Py_BuildValue("Knnn", ticket, (Py_ssize_t)block.count, (Py_ssize_t)block.packed_size,
+                         (Py_ssize_t)block.lacked);
 }
 
 static int parse_past(PyObject *tuple, void *address) {
@@ -98,7 +100,7 @@ static PyObject *restore_one_block(PyObject *Py_UNUSED(module), PyObject *args) 
     WITHOUT_GIL_IF(true, status = restore_block(&handle, &past, &block));
     work_done(&handle);
     handle_close(&handle);
-    return PyBool_FromLong(status == OK);
+    return PyLong_FromLong(status);
 }
 
 static PyObject *finish_restoring(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -3,8 +3,9 @@
 
 #include "index/power.h"
 #include "recover/audit.h"
+#include "ring/chunks.h"
 
-enum { CHUNK_BYTES = sizeof(Chunk), PACKED_BYTES = sizeof(Packed) };
+enum { PACKED_BYTES = sizeof(Packed) };
 
 #define CONSTANT(name) {#name, name}
 static const struct {
@@ -13,6 +14,8 @@ static const struct {
 } CONSTANTS[] = {
     CONSTANT(MAX_SEATS),
     CONSTANT(MAX_TREES),
+    CONSTANT(MAX_CONSUMERS),
+    CONSTANT(MAX_VALUE_BYTES),
     CONSTANT(MAX_THREADS),
     CONSTANT(MAX_CAPACITY),
     CONSTANT(MAX_MASS_LOG2),
@@ -42,6 +45,10 @@ static const struct {
     CONSTANT(USES),
     CONSTANT(PRIORITY_OPTION),
     CONSTANT(ACTIVE_OPTION),
+    CONSTANT(FIXED),
+    CONSTANT(ARRAYS),
+    CONSTANT(TEXT),
+    CONSTANT(BYTES),
 
     CONSTANT(OK),
     CONSTANT(AGAIN),
@@ -57,6 +64,8 @@ static const struct {
     CONSTANT(NO_ROOM),
     CONSTANT(NEVER_FITS),
     CONSTANT(ALL_TAKEN),
+    CONSTANT(TOO_LONG),
+    CONSTANT(DAMAGED),
 
     CONSTANT(FIELD),
     CONSTANT(HEADER),

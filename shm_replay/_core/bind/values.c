@@ -257,6 +257,8 @@ const char *read_value(const Input *input, const Shape *leading, Held *held) {
     int type;
     char spare[16];
     const char *data;
+    if (input->type >= NPY_USERDEF)
+        return input->finite ? NULL : exact_array(value, input->type, leading, &input->shape);
     if (PyArray_CheckExact(value)) {
         PyArrayObject *array = (PyArrayObject *)value;
         if (plain_type(PyArray_TYPE(array)) == input->type &&

@@ -9,7 +9,8 @@ typedef struct {
     int column, type;
     bool is_next, finite;
     PyArray_Descr *dtype;
-    Shape shape;
+    Shape shape;     /* of one item, if it varies */
+    Varying varying; /* then the core gets a Span for each value */
 } Input;
 
 /* Where a value is kept for the length of a call. Both references are its own, or null. */

@@ -17,12 +17,12 @@ typedef struct {
 
 static Status open_seat(HandleObject *base, bool Py_UNUSED(forked)) {
     WriterObject *self = (WriterObject *)base;
-    writer_free(&self->writer);
+    writer_free_inherited(&self->writer);
     return writer_open(&self->writer, &base->ring->ring, MAX(self->streams, 1), self->cuts_at_gaps);
 }
 
 static void close_seat(HandleObject *base) {
-    (base->seated ? writer_close : writer_free)(&((WriterObject *)base)->writer);
+    (base->seated ? writer_close : writer_free_inherited)(&((WriterObject *)base)->writer);
 }
 
 static int writer_init(WriterObject *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
@@ -93,6 +93,13 @@ static inline bool read_call(WriterObject *self, const Ring *ring, Call *call, b
     return read_values(call) && read_priority(self, ring, call);
 }
 
+/* The rows are stored, so whatever logging raises must not pass for a refusal. */
+static void report_shortage(WriterObject *self) {
+    self->writer.lease.found_short = false;
+    PyObject *result = PyObject_CallMethod((PyObject *)self, "_report_shortage", NULL);
+    result ? Py_DecRef(result) : PyErr_WriteUnraisable((PyObject *)self);
+}
+
 static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
     int64_t one_id, *ids = &one_id;
     PyObject *array = NULL;
@@ -100,8 +107,8 @@ static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
         if (!(array = PyArray_SimpleNew(call->leading.count, call->leading.sizes, NPY_INT64))) return NULL;
         ids = PyArray_DATA((PyArrayObject *)array);
     }
-    bool takes_long =
-        call->rows.count * ring->row_size > BYTES_WORTH_THE_GIL || (ring->has_packed && call->rows.count > 8);
+    bool takes_long = call->rows.count * ring->row_size + call->varying_bytes > BYTES_WORTH_THE_GIL ||
+                      (ring->has_packed && call->rows.count > 8);
     PyObject *waiter = NULL;
     Status status = AGAIN;
     while (handle_enter(&self->base)) {
@@ -116,6 +123,7 @@ static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
     }
     if (waiter) handle_end_wait(&self->base, waiter);
     if (status != OK) return Py_DecRef(array), NULL;
+    if (self->writer.lease.found_short) report_shortage(self);
     return array ? array : PyLong_FromLongLong(one_id);
 }
 
@@ -231,9 +239,13 @@ static PyObject *cut(WriterObject *self, PyObject *mask) {
         for (u32 index = 0; index < self->writer.stream_count; index++)
             was_open |= chosen[index] && self->writer.streams[index].episode;
         Effort effort = {.may_take_long = takes_long};
-        WITHOUT_GIL_IF(takes_long, status = writer_cut(&self->writer, chosen, &effort));
+        Gap gap = {0};
+        WITHOUT_GIL_IF(takes_long, status = writer_cut(&self->writer, chosen, &gap, &effort));
         handle_exit(&self->base);
-        if (status == OK || !handle_wait(&self->base, status, effort.lack, Py_None, NULL, &waiter)) break;
+        if (status == NEVER_FITS) handle_fail(&self->base, status, gap.row, 0);
+        if (status == OK || status == NEVER_FITS ||
+            !handle_wait(&self->base, status, effort.lack, Py_None, NULL, &waiter))
+            break;
     }
     if (waiter) handle_end_wait(&self->base, waiter);
     return status == OK ? PyBool_FromLong(was_open) : NULL;

@@ -407,6 +407,7 @@ static void undo(Reader *reader, Draw *draw) {
     draw->experience->waste = draw->progress.first_waste;
     forget_progress(draw);
     draw->filling.filled = draw->filling.steps = 0;
+    heaps_empty(draw->filling.gather.plan, &draw->filling.heaps);
 }
 
 static Status draw_from_seed(Reader *reader, Draw *draw, Effort *effort) {

@@ -35,8 +35,8 @@ bool filling_open(Filling *filling, const Plan *plan, Workshop *workshop, char *
     filling->crew = &workshop->crew;
     filling->ids = ids;
     const Window *window = &plan->window;
-    filling->group = window->to_end && !window->is_outlined
-                         ? 1 /* until it is known how long episodes are */
+    filling->group = plan->has_varying || (window->to_end && !window->is_outlined)
+                         ? 1 /* until it is known how long episodes and values are */
                          : group_for(plan, window->before + window->after + window->frames - 1, plan->row_bytes);
     return !plan->scratch_size ||
            (filling->gather.scratch = malloc(plan->scratch_size * (size_t)MAX(workshop->crew.size, 1)));
@@ -179,6 +179,20 @@ static inline bool verify(const Filter *changing, Walk *walk) {
     return walk->verdict == COMPLETE;
 }
 
+/* For a window that has just been verified, so that no length that it trusts is torn. Adds its bytes to `*bytes`. */
+static bool unfold(Filling *filling, const Place *place, const Place *end, u64 *bytes) {
+    if (place + 1 < end) prefetch_values(&filling->gather, place + 1);
+    u64 copied = 0;
+    bool is_copied = unfold_window(&filling->gather, &filling->heaps, place, &copied);
+    FAULT_POINT("unfold");
+    bool keeps = is_copied && walk_still_holds(place->walk);
+    heaps_settle(filling->gather.plan, &filling->heaps, keeps);
+    filling->copying += copied / BYTES_A_UNIT;
+    *bytes += keeps ? copied : 0;
+    if (!keeps) place->walk->verdict = LOST;
+    return keeps;
+}
+
 u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count) {
     const Plan *plan = filling->gather.plan;
     if (plan->is_plain) return fill_plain(filling, rows, ids, count);
@@ -196,6 +210,7 @@ u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count) {
         FAULT_POINT("gather");
         size_t at = 0;
         for (; at < placed && verify(changing, places[at].walk); at++) {
+            if (plan->has_varying && !unfold(filling, places + at, places + placed, &bytes)) break;
             const Walk *walk = places[at].walk;
             size_t steps = plan->is_ragged ? rest_of(plan->ring, walk) : 0;
             filling->ids[filling->filled++] = walk->anchor_id;
@@ -204,13 +219,14 @@ u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count) {
             kept |= 1u << (walk - walks);
         }
         filling->losses = (at ? 0 : filling->losses) + (at < placed);
-        if (at == placed) break;
+        if (at == placed || filling->heaps.has_failed) break;
+        copied = filling->copying;
         /* Those after a window that went are copied again, one place earlier. */
         for (next = places[at].walk; at < placed; at++) verify(changing, places[at].walk);
     }
     filling->useful += stops + bytes / BYTES_A_UNIT;
     u64 windows = (u64)__builtin_popcount(kept);
-    if (kept && plan->window.to_end && !plan->window.is_outlined)
+    if (kept && (plan->has_varying || (plan->window.to_end && !plan->window.is_outlined)))
         filling->group = group_for(plan, stops / windows, bytes / windows);
     return kept;
 }

@@ -4,7 +4,7 @@
 
 #include "os/crew.h"
 #include "read/filter.h"
-#include "read/gather.h"
+#include "read/unfold.h"
 #include "ring/effort.h"
 
 /* What lasts from one batch of a plan to the next, and serves one at a time. All zeros is one without threads. */
@@ -30,6 +30,7 @@ typedef struct Filling {
     /* Gives those outputs more room, and keeps what they hold. False if memory ran out. */
     bool (*grow)(struct Filling *filling, size_t least, size_t likely);
     void *owner;
+    Heaps heaps;         /* its owner's to set, if the plan has values of any length */
     size_t group;        /* how many anchors to bring at once, for their rows to stay in the cache */
     u64 copying, useful; /* in the units of Effort: all copying, and all work on the windows that were kept */
     u64 losses;          /* windows that went while they were copied, since one was last kept */
@@ -61,4 +62,6 @@ static inline u64 outlining_of(const Filling *filling) {
     u64 hops = filling->walker.outlines->hops;
     return filling->walker.outlines->hops = 0, hops;
 }
-static inline bool has_filling_failed(const Filling *filling) { return has_walker_failed(&filling->walker); }
+static inline bool has_filling_failed(const Filling *filling) {
+    return has_walker_failed(&filling->walker) || filling->heaps.has_failed;
+}

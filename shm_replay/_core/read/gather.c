@@ -43,11 +43,7 @@ static inline void put_number(const Output *output, char *to, size_t element, do
 /* A frame is unpacked once, however many stacks of the window show it. */
 static bool unpack(const Gather *gather, const Column *column, const Stop *stop, Memo *memo, char *to) {
     if (memo->unpacked && memo->unpacked_from == column->offset) return memcpy(to, memo->unpacked, column->size);
-    Packed packed;
-    memcpy(&packed, (const char *)stop->row + column->offset, sizeof packed);
-    if (!still_holds(stop->row, stop->id) ||
-        !chunks_read(gather->plan->ring, packed, gather->scratch, to, column->size))
-        return false;
+    if (!arena_unpack(gather->plan->ring, column, stop->row, stop->id, gather->scratch, to)) return false;
     memo->unpacked = to;
     memo->unpacked_from = column->offset;
     return true;

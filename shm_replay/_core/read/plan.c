@@ -10,7 +10,9 @@ static void take_in(Plan *plan, Output *output) {
     const Column *column = output->column;
     bool is_packed = output->what == FIELD && column->packed, is_mutable = output->what == FIELD && column->annotation;
     if (is_packed) plan->largest_packed = MAX(plan->largest_packed, packed_room(output->size));
-    if (is_packed || is_mutable || output->what > HEADER || output->where != AT_ANCHOR || output->frames > 1)
+    plan->has_varying |= varies(output);
+    if (is_packed || is_mutable || varies(output) || output->what > HEADER || output->where != AT_ANCHOR ||
+        output->frames > 1)
         plan->is_plain = false;
     output->pads_with_zeros = !memcmp(output->pad, (char[16]){0}, output->pad_size);
     bool is_copied = output->what == FIELD &&

@@ -93,6 +93,7 @@ typedef struct {
     bool is_plain;  /* every output is a plain copy from the anchor, so nothing is walked */
     bool is_ragged; /* some are AT_REST */
     bool has_annotations;
+    bool has_varying;     /* see unfold.h */
     Window whole_episode; /* for drawing an episode first */
     size_t largest_packed, scratch_size;
     size_t return_count;          /* the elements of all outputs that are TO_GO */
@@ -101,6 +102,8 @@ typedef struct {
 } Plan;
 
 void plan_finish(Plan *plan);
+
+static inline bool varies(const Output *output) { return output->what == FIELD && output->column->item_size; }
 
 static inline u64 positions_of(const Plan *plan, const Output *output) {
     u64 all = plan->window.before + plan->window.after;

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "ring/marks.h"
+
 static inline int64_t id_in(const Ring *ring, Row *row) {
     u64 id = LOAD(row->stamp, acquire); /* pairs with slot_publish */
     if (is_removed(id)) return -(int64_t)last_id_in(id);
@@ -33,6 +35,25 @@ size_t scan_steps(const Ring *ring, const Filter *filter, u64 first, size_t coun
         if (!filter || (filter_passes(filter, row, (u64)id) && still_holds(row, (u64)id))) ids[--start] = id;
     }
     return count - start;
+}
+
+/* Under back-pressure for episodes, an episode that is passed over has only its first step marked. */
+static bool is_behind_a_mark(const Ring *ring, Row *row, int consumer) {
+    if (ring->back_pressure != FOR_EPISODES) return false;
+    u64 first = LOAD(links_of(row)->episode, relaxed); /* only for a count */
+    return !holds(row_of(ring, first), first) || is_done_by(ring, row_of(ring, first), consumer);
+}
+
+Backlog scan_backlog(const Ring *ring, int consumer, u64 first, u64 end) {
+    Backlog backlog = {.first = end};
+    for (u64 ticket = first; ticket < end; ticket++) {
+        __builtin_prefetch(row_of(ring, ticket + 16));
+        Row *row = row_of(ring, ticket);
+        if (id_in(ring, row) <= 0 || is_done_by(ring, row, consumer) || is_behind_a_mark(ring, row, consumer)) continue;
+        ++*(is_claimed_by(ring, row, consumer) ? &backlog.held : &backlog.untaken);
+        backlog.first = MIN(backlog.first, ticket);
+    }
+    return backlog;
 }
 
 static bool read_step(const Ring *ring, u64 id, LinkValues *links) {

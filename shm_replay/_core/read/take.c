@@ -2,6 +2,7 @@
 
 #include "index/lock.h"
 #include "ring/edits.h"
+#include "ring/marks.h"
 #include "ring/pace.h"
 #include "ring/removals.h"
 #include "ring/tickets.h"
@@ -9,31 +10,43 @@
 
 /* Marks. */
 
-/* The tag keeps the mark off the slot's next row. False if the row is gone, or was like that already. */
-static bool set_mark(const Ring *ring, u64 id, bool taken) {
-    Word *hits = &row_of(ring, id)->hits;
-    u64 seen = LOAD(*hits, relaxed);
-    /* The swap also releases our copy of the row to the writer whom the mark lets evict it. */
-    while (seen >> 32 == tag_of(ring, id) && !!(seen & TAKEN) != taken)
-        if (SWAP_IF(*hits, seen, seen ^ TAKEN)) return true;
+typedef enum { LOOK, MARK, UNMARK, PASS_OVER, ACKNOWLEDGE } Deed;
+
+/* The tag keeps the mark off the slot's next row. False if the row is gone, or its mark is not for this deed. */
+static inline bool set_mark(const Handle *handle, u64 id, Deed deed) {
+    const Ring *ring = handle->ring;
+    Word *word = mark_of(ring, row_of(ring, id), handle->consumer);
+    u32 own = handle->acknowledges ? holder_in(handle) : TAKEN, bits = ring->consumer_count ? UINT32_MAX : TAKEN;
+    u32 mark = deed == UNMARK ? 0 : deed == MARK ? own : TAKEN;
+    /* The swap also releases our copy of the row to the writer whom the mark lets evict it. It pairs with this load. */
+    for (u64 seen = LOAD(*word, acquire); seen >> 32 == tag_of(ring, id);) {
+        if (deed == MARK || deed == PASS_OVER ? seen & TAKEN || is_held(ring, seen) : (seen & bits) != own) break;
+        if (SWAP_IF(*word, seen, (seen & ~(u64)bits) | mark)) return true;
+    }
     return false;
 }
 
-typedef enum { LOOK, MARK, UNMARK } Deed;
+#define SOME_ARE_HELD UINT64_MAX
 
-/* Goes along a window's own steps after the anchor. Returns how many it has with the anchor, or 0 if it finds one taken
- * or removed when it only looks. */
-static inline u64 visit_own_steps(const Ring *ring, const Window *window, u64 id, Deed deed) {
+/* Goes along a window's own steps after the anchor. Returns how many it has with the anchor. When it only looks, that
+ * is 0 if it finds one taken or removed, or SOME_ARE_HELD. */
+static inline u64 visit_own_steps(const Handle *handle, const Window *window, u64 id, Deed deed) {
+    const Ring *ring = handle->ring;
     u64 steps = 1, most = window->stride == FIRST_STEP_ONLY ? UINT64_MAX : MIN(window->after, window->stride);
     for (LinkValues links; steps < most && read_links(row_of(ring, id), id, &links); steps++) {
         if (links.next & LAST || successor_in(links.next) <= id) break;
-        id = successor_in(links.next);
-        if (deed != LOOK) set_mark(ring, id, deed == MARK);
-        if (deed == LOOK && is_taken(row_of(ring, id)) && still_holds(row_of(ring, id), id)) return 0;
+        Row *row = row_of(ring, id = successor_in(links.next));
+        if (deed != LOOK) {
+            set_mark(handle, id, deed);
+        } else if (is_claimed_by(ring, row, handle->consumer)) {
+            bool is_done = is_done_by(ring, row, handle->consumer);
+            if (still_holds(row, id)) return is_done ? 0 : SOME_ARE_HELD;
+        }
     }
     if (deed != LOOK || most == 1) return steps;
     u64 stamp = LOAD(row_of(ring, id)->stamp, relaxed); /* the lock orders marks and removals */
-    return is_removed(stamp) && last_id_in(stamp) == id ? 0 : steps;
+    /* Under back-pressure, a step that is gone was removed or taken, even if its slot no longer says so. */
+    return (ring->back_pressure ? stamp != id : is_removed(stamp) && last_id_in(stamp) == id) ? 0 : steps;
 }
 
 static void count_taken(Handle *handle, u64 steps) {
@@ -48,20 +61,22 @@ Status take_mark(Handle *handle, const Window *window, const u64 *ids, size_t to
     const Ring *ring = handle->ring;
     Status status = lock_acquire(handle, effort);
     if (status != OK) return status;
+    if (handle->acknowledges) STORE(handle->seat->holder, holder_in(handle), release); /* pairs with is_held */
     *contested = false;
     for (size_t at = 0; at < total && !*contested; at++) {
         Row *row = row_of(ring, ids[at]);
         /* Counted now: once the anchor is marked, writers may evict the steps after it. */
-        steps[at] = visit_own_steps(ring, window, ids[at], LOOK);
+        steps[at] = visit_own_steps(handle, window, ids[at], LOOK);
         /* The mark first, or it could be the next row's. Under back-pressure, a row that is gone was taken. */
-        bool is_marked = is_taken(row);
-        *contested = !steps[at] || (still_holds(row, ids[at]) ? is_marked : ring->back_pressure != NO_BACK_PRESSURE);
+        bool is_marked = is_claimed_by(ring, row, handle->consumer);
+        *contested = !steps[at] || steps[at] == SOME_ARE_HELD ||
+                     (still_holds(row, ids[at]) ? is_marked : ring->back_pressure != NO_BACK_PRESSURE);
     }
     u64 sum = 0;
     for (size_t at = 0; at < total && !*contested; sum += steps[at++]) {
-        if (!set_mark(ring, ids[at], true)) steps[at] = 0;
+        if (!set_mark(handle, ids[at], MARK)) steps[at] = 0;
         FAULT_POINT("take");
-        if (steps[at] > 1) visit_own_steps(ring, window, ids[at], MARK);
+        if (steps[at] > 1) visit_own_steps(handle, window, ids[at], MARK);
     }
     count_taken(handle, sum);
     lock_release(handle);
@@ -72,13 +87,31 @@ Status take_mark(Handle *handle, const Window *window, const u64 *ids, size_t to
 void take_undo(Handle *handle, const Window *window, const u64 *ids, size_t total) {
     u64 sum = 0;
     for (size_t at = 0; at < total; at++) {
-        u64 steps = visit_own_steps(handle->ring, window, ids[at], UNMARK);
-        if (set_mark(handle->ring, ids[at], false)) sum += steps;
+        u64 steps = visit_own_steps(handle, window, ids[at], UNMARK);
+        if (set_mark(handle, ids[at], UNMARK)) sum += steps;
     }
     count_taken(handle, -sum);
     atomic_fetch_add(&handle->ring->control->returns, 1); /* every taker has to look again; pairs with begin_search */
     rouse_learners(handle->ring->control);
     bell_count(&handle->ring->control->bells[USES], 1);
+}
+
+/* The anchor first again: were we to die after a later step, the window could never be taken whole. */
+size_t take_acknowledge(Handle *handle, const Window *window, const u64 *ids, size_t total) {
+    size_t done = 0;
+    for (const u64 *id = ids; id < ids + total; id++) {
+        Row *row = row_of(handle->ring, *id);
+        if (!holds(row, *id)) continue; /* a removed row keeps its tag */
+        /* Relaxed: right if the mark is still ours. A window's later steps have the same mark as its anchor. */
+        bool is_anchor = !handle->ring->episodic || is_on_stride(LOAD(links_of(row)->step, relaxed), window->stride);
+        if (!is_anchor || !set_mark(handle, *id, ACKNOWLEDGE)) continue;
+        FAULT_POINT("acknowledge");
+        visit_own_steps(handle, window, *id, ACKNOWLEDGE);
+        done++;
+    }
+    announce_room(handle->ring);
+    bell_count(&handle->ring->control->bells[USES], 1);
+    return done;
 }
 
 /* Finding. */
@@ -102,7 +135,7 @@ typedef struct {
 
 /* This window will never be whole, and must not hold the writers up for ever. */
 static Verdict pass_over(Handle *handle, u64 id, u64 steps) {
-    if (!handle->ring->back_pressure || !set_mark(handle->ring, id, true)) return NEVER;
+    if (!handle->ring->back_pressure || !set_mark(handle, id, PASS_OVER)) return NEVER;
     count(handle, MISSED, steps);
     announce_room(handle->ring);
     bell_count(&handle->ring->control->bells[USES], 1);
@@ -122,7 +155,8 @@ static Verdict judge_window(Search *search, Row *row, u64 id, bool is_in_order) 
     const Walk *walk = walk_alone(&search->walker, window, id);
     if (walk->verdict == EARLY && idmap_get(tips, links.episode)) return NEVER;
     if (walk->verdict != COMPLETE && walk->verdict != NEVER) return idmap_put(&search->early, links.episode, 1), EARLY;
-    if (walk->verdict == COMPLETE && visit_own_steps(search->handle->ring, window, id, LOOK)) return COMPLETE;
+    u64 steps = walk->verdict == COMPLETE ? visit_own_steps(search->handle, window, id, LOOK) : 0;
+    if (steps) return steps == SOME_ARE_HELD ? EARLY : COMPLETE; /* they may come back */
     const Ring *ring = search->handle->ring;
     bool counts = !(walk->is_broken && may_have_holes(ring)); /* what a removal costs is not missed */
     if (walk->verdict == NEVER && walk->alike_to > id && is_in_order)
@@ -136,7 +170,7 @@ static inline bool examine(Search *search, u64 ticket) {
     Row *row = row_of(ring, ticket);
     bool may_come;
     u64 id = stamp_under(ring, ticket, &search->settled, &may_come);
-    if (!is_id(id) || id > ticket || is_taken(row)) return may_come;
+    if (!is_id(id) || id > ticket || is_claimed_by(ring, row, search->handle->consumer)) return may_come;
     const Filter *filter = search->finding->filter;
     if (filter && is_step(ring, row) && !filter_passes(filter, row, id)) {
         /* Relaxed: only for messages. Reading first keeps the cache line shared. */
@@ -255,7 +289,7 @@ static bool reopen_edited(const Ring *ring, Taker *taker, const Filter *filter) 
 static bool begin_search(Handle *handle, Taker *taker, Finding *finding) {
     Control *control = handle->ring->control;
     if (!LOAD(handle->seat->takes, relaxed)) STORE(handle->seat->takes, 1, relaxed); /* see pace_reader */
-    u64 returns = LOAD(control->returns, acquire);                                   /* pairs with take_undo */
+    u64 returns = LOAD(control->returns, acquire); /* pairs with whoever returns rows */
     if (taker->returns != returns) taker_close(taker), taker->returns = returns;
     finding->head = atomic_load(&control->head);
     finding->cursor = finding->head - ring_span(handle->ring, finding->head);
@@ -328,7 +362,7 @@ Status take_find(Handle *handle, Taker *taker, Finding *finding, Effort *effort)
     if (status != OK) return status;
 
     if (finding->found < finding->wanted && ring->back_pressure && /* see write/room.c */
-        atomic_exchange(&ring->control->starved_at, finding->head) != finding->head)
+        atomic_exchange(&ring->control->starved_at[handle->consumer], finding->head) != finding->head)
         bell_ring(&ring->control->bells[USES]);
     if (finding->found < MAX(finding->least, 1) && is_paced(ring)) pace_ask_for_more(ring, added);
     finding->found = sort_unique(finding->ids, finding->found); /* a row may have outlived its lap */

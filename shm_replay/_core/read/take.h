@@ -1,5 +1,5 @@
-/* Taking rows: each goes to one learner, oldest first. A learner finds untaken windows and copies them without
- * the lock, and then marks them under it, all or none. The marks are in the rows, and not one shared cursor,
+/* Taking rows: each goes to one learner of each consumer, oldest first. A learner finds untaken windows and copies them
+ * without the lock, and then marks them under it, all or none. The marks are in the rows, and not one shared cursor,
  * because a cursor could not tell a ticket whose writer is slow from one whose writer is dead.
  *
  * A window stands for its own steps: its anchor, and those of its steps that come before the next anchor. */
@@ -37,5 +37,7 @@ Status take_find(Handle *handle, Taker *taker, Finding *finding, Effort *effort)
  * `*contested`, if another learner has taken one. */
 Status take_mark(Handle *handle, const Window *window, const u64 *ids, size_t count, u64 *steps, bool *contested,
                  Effort *effort);
+/* Makes the holds of a handle that acknowledges final. Returns how many of the windows it held. Needs no lock. */
+size_t take_acknowledge(Handle *handle, const Window *window, const u64 *ids, size_t count);
 /* Gives back windows that were marked and could not be delivered. */
 void take_undo(Handle *handle, const Window *window, const u64 *ids, size_t count);

@@ -6,6 +6,7 @@
 
 #include "ring/chunks.h"
 #include "index/tree.h"
+#include "ring/marks.h"
 
 enum { ROUNDS = 8, MOST_SUSPECTS = 512, SPINS = 200, NAPS = 100, NAP_MICROSECONDS = 200 };
 #define TOLERANCE 1e-5
@@ -44,13 +45,16 @@ static bool has_bad_stamp(const Ring *ring, Suspect *suspect) {
     /* Pairs with slot_take and slot_publish, before which the seat and the head were changed. */
     u64 stamp = suspect->witness = LOAD(row_at(ring, suspect->index)->stamp, acquire);
     if (stamp & BUSY) return LOAD(seat_of(ring, stamp)->working, relaxed) != suspect->index + 1;
-    if (!is_id(stamp) && !is_removed(stamp)) return stamp;
+    if (!stamp) return false;
+    if (!last_id_in(stamp)) return true;
     return slot_of(ring, last_id_in(stamp)) != suspect->index || !is_issued(ring, last_id_in(stamp));
 }
 
 static bool has_bad_header(const Ring *ring, Row *row, u64 id) {
     u32 tag = tag_of(ring, id);
     bool is_bad = LOAD(row->hits, relaxed) >> 32 != tag;
+    for (int consumer = 0; consumer < ring->consumer_count; consumer++)
+        is_bad |= LOAD(*mark_of(ring, row, consumer), relaxed) >> 32 != tag;
     for (int tree = 0; tree < ring->tree_count; tree++) {
         u64 word = LOAD(priorities_of(ring, row)[tree], relaxed);
         is_bad |= !is_priority(word, tag) || (word & INHERITED && !ring->trees[tree].keeps_peaks);
@@ -83,16 +87,23 @@ static bool has_bad_links(const Ring *ring, u64 id) {
            (!ends && other.episode != own.episode);
 }
 
-/* Chunks that were reused are an eviction under way. Chunks that are in place must unpack. */
+static bool owns(const Ring *ring, u64 id, Packed place) {
+    if (!place.length) return true;
+    if (ring->reservoir) return (place.first + place.length - 1) / ring->most_row_bytes == slot_of(ring, id);
+    for (u64 chunk = place.first / CHUNK_PAYLOAD; chunk < chunks_for(place.first + place.length); chunk++)
+        if (LOAD(ring->owners[chunk % ring->chunk_count], relaxed) != id) return false;
+    return true;
+}
+
+/* Only right if the row still holds afterwards. */
 static bool has_bad_packing(Auditor *auditor, Row *row, u64 id) {
     const Ring *ring = auditor->ring;
     for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
-        if (!column->packed) continue;
-        Packed place;
-        memcpy(&place, (const char *)row + column->offset, sizeof place);
-        if (!still_holds(row, id)) return false;
-        if (place.length > packed_room(column->size) ||
-            (!chunks_read(ring, place, auditor->scratch, auditor->value, column->size) && chunks_intact(ring, place)))
+        if (!is_in_arena(column)) continue;
+        Packed place = place_in(row, column);
+        if (!is_place_of(ring, column, place) || !owns(ring, id, place)) return true;
+        bool is_stored = place.length || column->has_next || is_step(ring, row); /* a tail has only next values */
+        if (column->packed && is_stored && !arena_unpack(ring, column, row, id, auditor->scratch, auditor->value))
             return true;
     }
     return false;
@@ -230,7 +241,8 @@ static void examine_row(Auditor *auditor, u64 slot) {
     if (is_id(id)) {
         if (has_bad_header(ring, row, id) && still_holds(row, id)) report(auditor, BAD_HEADER, slot);
         if (ring->episodic && has_bad_links(ring, id)) report(auditor, BAD_LINK, slot);
-        if (ring->has_packed && has_bad_packing(auditor, row, id)) report(auditor, BAD_PACKED, slot);
+        if (has_arena(ring) && has_bad_packing(auditor, row, id) && still_holds(row, id))
+            report(auditor, BAD_PACKED, slot);
     }
     for (int tree = 0; tree < ring->tree_count; tree++)
         examine(auditor, (Suspect){.flaw = BAD_LEAF, .tree = tree, .index = slot});

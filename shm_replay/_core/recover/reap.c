@@ -5,6 +5,7 @@
 #include "ring/slot.h"
 #include "ring/stream.h"
 #include "ring/tickets.h"
+#include "write/budget.h"
 
 enum { SLOTS_AT_ONCE = 4096 };
 
@@ -26,6 +27,7 @@ static void finish_write(Handle *heir) {
     /* It may have published rows without marking them, or marked only the lower levels. */
     u64 from = LOAD(seat->tickets_from, relaxed), to = LOAD(seat->tickets_to, relaxed);
     if (from && from < to) dirty_mark_tickets(ring, from, to);
+    budget_drop(heir);
     tickets_drop(heir);
     work_done(heir);
 }

@@ -1,11 +1,11 @@
 #include "recover/snapshot.h"
 
-#include "ring/chunks.h"
 #include "index/dirty.h"
 #include "ring/annotation.h"
 #include "ring/pace.h"
 #include "ring/slot.h"
 #include "ring/stream.h"
+#include "write/budget.h"
 
 /* A mutable field's new value is saved in its row. */
 static int saved_annotations(const Ring *ring) { return ring->annotation_count - ring->mutable_count; }
@@ -16,26 +16,27 @@ size_t block_annotation_size(const Ring *ring) {
     return size;
 }
 
-static size_t most_packed(const Ring *ring) {
-    size_t size = 0;
-    for (int index = 0; index < ring->column_count; index++)
-        if (ring->columns[index].packed) size += packed_room(ring->columns[index].size);
+/* Of the copy of a row. UINT64_MAX if a place is torn or damaged. */
+static u64 arena_bytes_of(const Ring *ring, const char *copy) {
+    u64 size = 0;
+    for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
+        if (!is_in_arena(column)) continue;
+        if (!is_place_of(ring, column, place_in(copy, column))) return UINT64_MAX;
+        size += place_in(copy, column).length;
+    }
     return size;
 }
 
-static bool copy_packed(const Ring *ring, char *copy, Block *block) {
+static void copy_packed(const Ring *ring, char *copy, const Block *block) {
     size_t end = block->packed_size;
     for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
-        if (!column->packed) continue;
-        Packed place;
-        memcpy(&place, copy + column->offset, sizeof place);
-        if (place.length > packed_room(column->size) || !chunks_copy(ring, place, block->packed + end)) return false;
+        if (!is_in_arena(column)) continue;
+        Packed place = place_in(copy, column);
+        arena_copy(ring, place, block->packed + end);
         place.first = end;
         memcpy(copy + column->offset, &place, sizeof place);
         end += place.length;
     }
-    block->packed_size = end;
-    return true;
 }
 
 /* False if one was outrun. */
@@ -54,10 +55,10 @@ static bool copy_annotations(const Ring *ring, u64 id, char *row, char *to) {
 }
 
 u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block) {
-    size_t room = block->count, packed_room = block->packed_size, reserve = most_packed(ring);
+    size_t room = block->count, packed_room = block->packed_size;
     size_t annotation_size = block_annotation_size(ring), header = ring->header_size;
-    block->count = block->packed_size = 0;
-    for (; ticket != head && block->count < room && block->packed_size + reserve <= packed_room; ticket++) {
+    block->count = block->packed_size = block->lacked = 0;
+    for (; ticket != head && block->count < room; ticket++) {
         Row *row = row_of(ring, ticket);
         u64 id = LOAD(row->stamp, acquire);                           /* pairs with slot_publish */
         if (!is_id(id) || (id >= head && !ring->reservoir)) continue; /* a reservoir is a fair sample at any time */
@@ -65,15 +66,21 @@ u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block) {
         /* Word by word, as some of the header may be changing. */
         for (size_t word = 0; word < header / sizeof(Word); word++)
             ((u64 *)copy)[word] = LOAD(((Word *)row)[word], relaxed);
+        /* A row that is held is saved as untaken. */
         for (size_t word = ring->priority_offset / sizeof(Word); word < header / sizeof(Word); word++)
-            ((u64 *)copy)[word] &= ~INHERITED;
+            ((u64 *)copy)[word] &= word < ring->mark_offset / sizeof(Word) ? ~INHERITED : ~(TAKEN - 1);
         copy_value(copy + header, (const char *)row + header, ring->row_size - header);
         /* The next call tries that row again. */
         if (ring->annotation_count &&
             !copy_annotations(ring, id, copy, block->annotations + block->count * annotation_size))
             break;
         FAULT_POINT("save");
-        if (!still_holds(row, id) || (reserve && !copy_packed(ring, copy, block))) continue;
+        u64 bytes = has_arena(ring) ? arena_bytes_of(ring, copy) : 0;
+        if (!still_holds(row, id) || bytes == UINT64_MAX) continue;
+        if (bytes > packed_room - block->packed_size) return block->lacked = bytes, ticket;
+        if (has_arena(ring)) copy_packed(ring, copy, block);
+        if (bytes && !still_holds(row, id)) continue;
+        block->packed_size += bytes;
         if (ring->episodic) {
             u64 *link = (u64 *)&links_of((Row *)copy)->next;
             if (*link & OPEN || (*link & VALUE_BITS) >= head) *link = OPEN | (*link & (LAST | CUT));
@@ -104,21 +111,34 @@ static void restore_links(Handle *handle, Row *row, u64 id) {
     if (link & OPEN) STORE(links_of(before)->next, (is_cut ? LAST | CUT : link & (LAST | CUT)) | id, relaxed);
 }
 
-static bool restore_packed(Handle *handle, const Block *block, Row *row, u64 id) {
+static Status restore_packed(Handle *handle, const Block *block, Row *row, u64 id) {
     const Ring *ring = handle->ring;
-    for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
-        if (!column->packed) continue;
-        Packed place;
-        memcpy(&place, (char *)row + column->offset, sizeof place);
-        if (place.first > block->packed_size || place.length > block->packed_size - place.first ||
-            place.length > packed_room(column->size) || !chunks_write(handle, id, block->packed + place.first, &place))
-            return false;
+    const Column *end = ring->columns + ring->column_count;
+    u64 size = 0;
+    for (const Column *column = ring->columns; column < end; column++) {
+        if (!is_in_arena(column)) continue;
+        Packed place = place_in(row, column);
+        if (place.first > block->packed_size || place.length > block->packed_size - place.first) return DAMAGED;
+        if ((size += place.length) > ring->most_row_bytes) return TOO_LONG;
+        if (!is_length_of(ring, column, place.length)) return DAMAGED;
+    }
+    Lease lease = {0};
+    bool takes_chunks = size && !ring->reservoir;
+    if (takes_chunks && !budget_take(handle, &lease, chunks_for(size), 0)) return DAMAGED;
+    u64 first = takes_chunks ? next_byte_of(ring, &lease) : size ? slot_of(ring, id) * ring->most_row_bytes : 0;
+    for (const Column *column = ring->columns; column < end; column++) {
+        if (!is_in_arena(column)) continue;
+        Packed saved = place_in(row, column), place = {saved.length ? first : 0, saved.length};
+        if (saved.length) first = arena_write(ring, place, block->packed + saved.first);
         memcpy((char *)row + column->offset, &place, sizeof place);
     }
-    return true;
+    if (takes_chunks) budget_give(ring, &lease, chunks_for(size), id), budget_drop(handle);
+    return OK;
 }
 
 static bool retag(const Ring *ring, Row *row, u32 tag) {
+    for (int consumer = 0; consumer < ring->consumer_count; consumer++)
+        STORE(*mark_of(ring, row, consumer), tagged(tag, is_done_by(ring, row, consumer) ? TAKEN : 0), relaxed);
     STORE(row->hits, tagged(tag, (u32)LOAD(row->hits, relaxed)), relaxed);
     for (int tree = 0; tree < ring->tree_count; tree++) {
         Word *word = &priorities_of(ring, row)[tree];
@@ -141,7 +161,7 @@ static void count_strays(Control *control, u64 id) {
 
 /* Of rows that were read into their slots, how many of the first need nothing done. This only reads them. */
 static size_t count_ready(const Ring *ring, const Past *past, const Block *block) {
-    if (ring->episodic || saved_annotations(ring) || !block->count) return 0;
+    if (ring->episodic || saved_annotations(ring) || ring->consumer_count || !block->count) return 0;
     u64 first = LOAD(((Row *)block->rows)->stamp, relaxed), tag = tag_of(ring, first);
     if (first < past->head - past->span || first >= past->head || (char *)row_of(ring, first) != block->rows) return 0;
     size_t ready = 0;
@@ -178,8 +198,10 @@ Status restore_block(Handle *handle, const Past *past, const Block *block) {
         if (!is_in_place && (in_ring || LOAD(row->stamp, relaxed))) return DAMAGED;
 
         if (!is_in_place) memcpy((char *)row + sizeof(Word), saved + sizeof(Word), ring->row_size - sizeof(Word));
-        if (!retag(ring, row, tag_of(ring, id)) || (ring->has_packed && !restore_packed(handle, block, row, id)))
-            return DAMAGED;
+        Status status = !retag(ring, row, tag_of(ring, id)) ? DAMAGED
+                        : has_arena(ring)                   ? restore_packed(handle, block, row, id)
+                                                            : OK;
+        if (status != OK) return status;
         count_strays(ring->control, id);
         if (ring->episodic) restore_links(handle, row, id);
         for (const Column *annotation = ring->annotations; annotation < ring->annotations + saved_annotations(ring);

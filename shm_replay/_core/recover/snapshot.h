@@ -3,11 +3,12 @@
 
 #include "ring/handle.h"
 
-/* Rows as they are in the ring, but with each compressed value's `first` an offset into `packed`. */
+/* Rows as they are in the ring, but with the `first` of each value in the arena an offset into `packed`. */
 typedef struct {
     char *rows, *annotations,
         *packed; /* `annotations` has, for each row, each annotation's value and then whether it is there */
     size_t count, packed_size;
+    size_t lacked; /* the room in `packed` that the next row needs, if that is why a copy stopped */
 } Block;
 
 size_t block_annotation_size(const Ring *ring);
@@ -24,6 +25,7 @@ typedef struct {
 
 /* For a formatted ring that nobody else has mapped: begin, then the blocks in order, then finish. */
 void restore_begin(Ring *ring, const Past *past);
-/* DAMAGED for what no ring could have held. The block's rows may have been read straight into their slots. */
+/* DAMAGED for what no ring could have held, and TOO_LONG for what this one cannot. The block's rows may have been read
+ * straight into their slots. */
 Status restore_block(Handle *handle, const Past *past, const Block *block);
 void restore_finish(Handle *handle);

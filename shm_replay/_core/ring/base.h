@@ -51,6 +51,7 @@ typedef enum {
     NO_ROOM,    /* back-pressure: learners have yet to take the rows that would be evicted */
     NEVER_FITS, /* ... and they never could */
     ALL_TAKEN,  /* too few windows are left to take */
+    TOO_LONG,   /* a row's values are more than the budget allows */
 } Status;
 
 static inline u64 high_product(u64 a, u64 b) { return (u64)(((unsigned __int128)a * b) >> 64); }

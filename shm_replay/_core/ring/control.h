@@ -13,13 +13,15 @@ typedef struct {
     _Atomic u32 entries[LOGGED_EDITS];
 } EditLog;
 
+enum { MAX_CONSUMERS = 16 };
+
 #define AFTER_CLEAR ((u64)1 << 63) /* in Control.offers, which then counts from there */
 
 typedef struct {
-    alignas(128) Word head;   /* the next ticket */
-    Word offers, last_winner; /* see write/reservoir.c */
-    Word paced_added;         /* see pace.h */
-    alignas(128) Word chunk_head;
+    alignas(128) Word head;       /* the next ticket */
+    Word offers, last_winner;     /* see write/reservoir.c */
+    Word paced_added;             /* see pace.h */
+    alignas(128) Word chunk_head; /* see write/budget.h */
     alignas(128) Word lock_owner;
     _Atomic u32 lock_wanted;
     u64 rebuilds;                                /* guarded by the lock; see index/index.c */
@@ -34,16 +36,17 @@ typedef struct {
     Word evicted_id;                          /* the ring has wrapped if this is not below that */
     Word removed_before;                      /* what `removed` was then, ... */
     Word held_from;                           /* ... and the least `held_in` since */
+    Word budget_needed;                       /* an estimate, once the budget has evicted before the capacity did */
     Word highest_loaded, strays, most_strays; /* see count_strays in recover/snapshot.c */
     alignas(128) Word serials;
     _Atomic u32 writers, streams;
-    Word pinned;                             /* of weights: a row that is being copied, and is not to be evicted */
-    alignas(128) Word paced_used, asked_for; /* see pace.h */
-    Word takes, returns;                     /* how often rows were marked as taken, and how often given back */
-    Word starved_at;                         /* the head when a learner last found too little to take */
-    Word held_in;                            /* see write/room.h */
-    _Atomic u32 leaves_rows;                 /* a taker's filter has passed a row by; only for messages */
-    alignas(128) Word removed;               /* see removals.h */
+    Word pinned;                                 /* of weights: a row that is being copied, and is not to be evicted */
+    alignas(128) Word paced_used, asked_for;     /* see pace.h */
+    Word takes, returns;                         /* how often rows were marked as taken, and how often given back */
+    Word held_in;                                /* see write/room.h */
+    _Atomic u32 leaves_rows;                     /* a taker's filter has passed a row by; only for messages */
+    alignas(128) Word starved_at[MAX_CONSUMERS]; /* the head when each last found too little to take */
+    alignas(128) Word removed;                   /* see removals.h */
     Word removing;
     Word most_steps; /* that a remover has found stored since the last clear; see has_enough */
     Bell bells[BELL_COUNT];

@@ -1,6 +1,7 @@
 #include "ring/handle.h"
 
 #include "recover/reap.h"
+#include "ring/marks.h"
 
 Status handle_take_seat(Handle *handle, Ring *ring, u32 index, u64 holder) {
     Control *control = ring->control;
@@ -35,7 +36,19 @@ Status handle_open(Handle *handle, Ring *ring, u32 role) {
     return NO_SEAT;
 }
 
+/* The word stays non-zero until the takers have been told, so that an heir tells them if we die first. */
+static void return_held_rows(Handle *handle) {
+    Control *control = handle->ring->control;
+    if (!LOAD(handle->seat->holder, relaxed)) return;
+    atomic_store(&handle->seat->holder, NO_LONGER_HOLDS);
+    FAULT_POINT("return");
+    atomic_fetch_add(&control->returns, 1); /* pairs with begin_search: who hears of it sees the store above */
+    STORE(handle->seat->holder, 0, relaxed);
+    rouse_learners(control);
+}
+
 void handle_close(Handle *handle) {
+    return_held_rows(handle);
     STORE(handle->seat->oldest_open, 0, relaxed);
     STORE(handle->seat->tickets_to, 0, relaxed);
     STORE(handle->seat->takes, 0, relaxed);

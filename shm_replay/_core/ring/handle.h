@@ -6,7 +6,9 @@
 typedef struct {
     Ring *ring;
     Seat *seat;
-    u64 number; /* never reused */
+    u64 number;        /* never reused */
+    int consumer;      /* whose marks it sets; 0 in a ring that has none */
+    bool acknowledges; /* it holds the rows that it takes until then */
 } Handle;
 
 Status handle_open(Handle *handle, Ring *ring, u32 role);

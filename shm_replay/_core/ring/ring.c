@@ -1,7 +1,9 @@
 #include "ring/ring.h"
 
+#include "ring/chunks.h"
+
 enum { CONTROL_ROOM = 4096, WORDS_IN_A_LINE = 8 };
-_Static_assert(sizeof(Control) <= CONTROL_ROOM && sizeof(Seat) == 256 && sizeof(Chunk) == 128, "the format");
+_Static_assert(sizeof(Control) <= CONTROL_ROOM && sizeof(Seat) == 256, "the format");
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "atomics that use a lock do not work across processes");
 
 static u64 groups(u64 count, u64 size) { return (count + size - 1) / size; }
@@ -14,7 +16,8 @@ static void *reserve(Ring *ring, char *base, size_t size) {
 
 static void lay_out_row(Ring *ring) {
     ring->priority_offset = sizeof(Row) + (ring->episodic ? sizeof(Links) : 0);
-    size_t end = ring->header_size = ring->priority_offset + (size_t)ring->tree_count * sizeof(Word);
+    ring->mark_offset = ring->priority_offset + (size_t)ring->tree_count * sizeof(Word);
+    size_t end = ring->header_size = ring->mark_offset + (size_t)ring->consumer_count * sizeof(Word);
     /* Small fields first: they then share the header's cache lines. */
     for (int large = 0; large < 2; large++)
         for (Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
@@ -24,6 +27,7 @@ static void lay_out_row(Ring *ring) {
             end += size;
             ring->has_next |= column->has_next;
             ring->has_packed |= column->packed;
+            ring->has_varying |= column->item_size > 0;
         }
     ring->row_size = groups(end, 8) * 8;
 
@@ -59,6 +63,17 @@ static void lay_out_index(Ring *ring, char *base) {
     }
 }
 
+static void lay_out_arena(Ring *ring, char *base) {
+    ring->chunk_count = ring->reservoir ? 0 : ring->budget / CHUNK_BYTES;
+    /* A step and its next values must fit together. */
+    ring->most_row_bytes =
+        ring->reservoir ? ring->budget / ring->capacity : ring->chunk_count / (1 + ring->has_next) * CHUNK_PAYLOAD;
+    ring->arena_size = ring->reservoir ? ring->most_row_bytes * ring->capacity : ring->chunk_count * CHUNK_PAYLOAD;
+    if (ring->rehearsed_limit) ring->most_row_bytes = ring->rehearsed_limit;
+    ring->owners = reserve(ring, base, ring->chunk_count * sizeof(Word));
+    ring->arena = reserve(ring, base, ring->arena_size);
+}
+
 void ring_lay_out(Ring *ring, char *base) {
     ring->reciprocal = UINT64_MAX / ring->capacity;
     lay_out_row(ring);
@@ -69,7 +84,7 @@ void ring_lay_out(Ring *ring, char *base) {
     if (ring->tree_count) lay_out_index(ring, base);
     ring->rows = reserve(ring, base, ring->capacity * ring->row_size);
     ring->annotation_records = reserve(ring, base, ring->capacity * ring->annotation_size);
-    ring->chunks = reserve(ring, base, ring->chunk_count * sizeof(Chunk));
+    lay_out_arena(ring, base);
 }
 
 void ring_format(Ring *ring) {

@@ -19,33 +19,32 @@ typedef struct {
 
 typedef enum { NO_BACK_PRESSURE, FOR_STEPS, FOR_EPISODES } BackPressure;
 
-enum { CHUNK_PAYLOAD = 112 };
-typedef struct {
-    Word stamp, row;
-    char payload[CHUNK_PAYLOAD];
-} Chunk;
-
-/* What a row holds in place of a compressed value. */
+/* What a row holds in place of a value that lies in the arena: see chunks.h. */
 typedef struct {
     u64 first, length;
 } Packed;
 
 typedef struct Column {
     size_t size, offset; /* for an annotation, the offset is within its row's record */
+    size_t item_size;    /* 0 unless its values vary in length. Then `size` is that of a Packed. */
     bool has_next, packed;
     /* Where learners write its values: an annotation's is itself, and a mutable field has one for the purpose. */
     const struct Column *annotation;
 } Column;
 
+static inline bool is_in_arena(const Column *column) { return column->packed || column->item_size; }
+
 /* One process's view of a buffer. Nothing in it is read from the segment, so no damage there can widen it. */
 typedef struct {
-    u64 capacity, min_size, chunk_count;
+    u64 capacity, min_size, budget;
     double samples_per_insert, tolerance; /* 0 without a rate limit */
     bool episodic;                        /* then the last two columns are terminated and truncated */
     bool reservoir;
     BackPressure back_pressure;
-    bool keeps_newest; /* never evict the newest row */
-    int column_count, annotation_count, tree_count;
+    bool keeps_newest;   /* never evict the newest row */
+    u64 rehearsed_limit; /* if not 0, nobody reads it: it refuses rows as a ring with this limit would, and stows none
+                          */
+    int column_count, annotation_count, tree_count, consumer_count;
     int mutable_count; /* so many of the annotations, the last, are the new values of mutable fields */
     Column *columns, *annotations;
     Tree trees[MAX_TREES];
@@ -54,14 +53,15 @@ typedef struct {
 
     /* Set by ring_lay_out. */
     u64 reciprocal;
-    bool has_next, has_packed;
-    size_t priority_offset, header_size, row_size, annotation_size, size;
+    bool has_next, has_packed, has_varying;
+    u64 chunk_count, arena_size, most_row_bytes; /* the last is of a row's values in the arena */
+    size_t priority_offset, mark_offset, header_size, row_size, annotation_size, size;
     Control *control;
     Seat *seats;
     Eviction *evictions;
     Dirty dirty;
-    char *rows, *annotation_records;
-    Chunk *chunks;
+    char *rows, *annotation_records, *arena;
+    Word *owners;
 
     int fd;            /* holds no locks, so it can probe everybody's */
     Presence presence; /* holds the locks of this process's handles */

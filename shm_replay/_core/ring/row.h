@@ -3,15 +3,17 @@
 
 #include "ring/base.h"
 
-/* A stamp is 0 (empty), the id of the row in the slot, BUSY with the number of the handle writing it, or REMOVED with
- * the id of the row that was there. */
+/* A stamp is 0 (empty), the id of the row in the slot, BUSY with the number of the handle writing it, or REMOVED or
+ * EMPTIED with the id of the row that was there. */
 #define BUSY ((u64)1 << 63)
 #define COUNTED ((u64)1 << 62) /* see slot.h */
 #define ODD ((u64)1 << 62)     /* see removals.h */
+#define EMPTIED ((u64)1 << 62) /* for its bytes; without either of the flags beside it */
 #define REMOVED ((u64)1 << 61)
 #define VALUE_BITS (((u64)1 << 61) - 1)
 
-/* The head of every row. Links (if episodic), one priority word per tree and the fields follow.
+/* The head of every row. Links (if episodic), one priority word per tree, one mark per consumer and the fields
+ * follow.
  * Words that change after publishing hold the row's tag in their upper half, and change by compare-and-swap. */
 typedef struct {
     Word stamp;
@@ -19,7 +21,7 @@ typedef struct {
     _Atomic u32 writer, stream;
 } Row;
 
-#define TAKEN ((u64)1 << 31)     /* in Row.hits, above the count */
+#define TAKEN ((u64)1 << 31)     /* see marks.h */
 #define INHERITED ((u64)1 << 31) /* in a priority word, in the place of the float's sign; see index/index.h */
 
 /* Links.next holds these flags, and the successor's id, the writer's number (if OPEN) or 0 (the stream's end). */
@@ -41,8 +43,6 @@ static inline bool is_removed(u64 stamp) { return (stamp & (BUSY | REMOVED)) == 
 static inline u64 last_id_in(u64 stamp) { return stamp & BUSY ? 0 : stamp & VALUE_BITS; }
 static inline Links *links_of(Row *row) { return (Links *)(row + 1); }
 static inline float priority_in(u64 word) { return float_of((u32)(word & (INHERITED - 1))); }
-
-static inline bool is_taken(Row *row) { return LOAD(row->hits, acquire) & TAKEN; } /* pairs with set_mark */
 
 /* Begins a read. Pairs with the release store in slot_publish. */
 static inline bool holds(Row *row, u64 id) { return is_id(id) && LOAD(row->stamp, acquire) == id; }

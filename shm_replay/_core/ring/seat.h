@@ -21,7 +21,7 @@ enum { SEAT_BITS = 10, MAX_SEATS = 1 << SEAT_BITS };
 enum { COUNTERS(AS_ENUMERATOR) COUNTER_COUNT };
 enum { WRITING = 1, READING };
 
-/* What a seat shows to watchers. Every access is relaxed and pairs with nothing, as the run never reads it back.
+/* What a seat shows to watchers. Every access is relaxed and pairs with nothing, as no data depends on them.
  * Times are milliseconds on the monotonic clock. */
 #define GAUGES(X)                                                                                                      \
     X(WAITS_FOR, "waits_for")         /* a Status, or 0 */                                                             \
@@ -43,6 +43,8 @@ typedef struct {
     Word tickets_from, tickets_to; /* see tickets.h. The second stays when the call is over. */
     Word oldest_open;              /* 0, or at most the id of each row whose link is open under this seat */
     _Atomic u32 takes;             /* whether it has ever looked for rows to take */
+    _Atomic u32 holder;            /* see marks.h */
+    Word chunks_from, chunks_held; /* see write/budget.h */
     Word counts[COUNTER_COUNT];
     Word gauges[GAUGE_COUNT];
 } Seat;

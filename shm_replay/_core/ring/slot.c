@@ -7,7 +7,7 @@ bool slot_vacate(Handle *handle, u64 slot, u64 stamp) {
     if (!slot_take(handle, slot, stamp, &counted)) return false;
     FAULT_POINT("vacate");
     if (is_id(stamp)) record_eviction(handle, row_at(handle->ring, slot), stamp, stamp + handle->ring->capacity);
-    slot_publish(handle, row_at(handle->ring, slot), 0, counted, false);
+    slot_publish(handle, row_at(handle->ring, slot), is_id(stamp) ? EMPTIED | stamp : 0, counted, false);
     dirty_mark(handle->ring, slot, 1);
     return true;
 }

@@ -6,7 +6,7 @@
  * the lowest bit; so COUNTED in the stamp, xor that bit, always says. */
 #pragma once
 
-#include "ring/handle.h"
+#include "ring/marks.h"
 #include "ring/removals.h"
 
 static inline bool is_counted(const Ring *ring, Row *row, u64 stamp) {
@@ -70,7 +70,7 @@ static inline void record_eviction(Handle *handle, Row *row, u64 stamp, u64 orde
     if (!is_id(stamp)) return;
     if (!is_step(ring, row)) return;
     u64 hits = LOAD(row->hits, relaxed);
-    if (!(hits & TAKEN) && !ring->back_pressure) count(handle, MISSED, 1); /* else its episode was taken */
+    if (!ring->back_pressure && !is_taken(ring, row)) count(handle, MISSED, 1); /* else its episode was taken */
     STORE(ring->evictions[order % EVICTION_LOG].hits, hits & (TAKEN - 1), relaxed);
     STORE(ring->evictions[order % EVICTION_LOG].order, order, relaxed);
 }

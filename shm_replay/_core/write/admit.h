@@ -3,15 +3,20 @@
 
 #include "write/write.h"
 
-/* What a call needs under back-pressure, in rows. */
+/* What a call needs under back-pressure. */
 typedef struct {
-    u64 rows;   /* its steps and tails */
-    u64 spare;  /* to cut the episodes that it leaves open */
-    u64 pinned; /* the newest steps of open episodes, which cannot be taken before it */
+    u64 rows;         /* its steps and tails */
+    u64 spare;        /* to cut the episodes that it leaves open */
+    u64 pinned;       /* the newest steps of open episodes, which cannot be taken before it */
+    u64 chunks;       /* of the arena, for those steps and tails, ... */
+    u64 spare_chunks; /* ... and for those cuts */
 } Need;
 
-/* OK, GAP, NEVER_FITS, or the verdict of the rate limit. Under back-pressure it fills in `need`. */
-Status admit(const Writer *writer, const Rows *rows, Gap *gap, Need *need);
+/* OK, GAP, TOO_LONG, NEVER_FITS, NO_MEMORY, or the verdict of the rate limit. Under back-pressure it fills in `need`.
+ */
+Status admit(Writer *writer, const Rows *rows, Gap *gap, Need *need);
+/* Counts a tail that holds what point_at_tail would point at. */
+void need_tail(Writer *writer, Need *need, const Rows *rows, size_t at, const char *expected);
 
 /* The first column in which row `at` is not what row `before` (or, if that is -1, `expected`) announced. */
 int differing_column(const Ring *ring, const Rows *rows, size_t at, size_t before, const char *expected);

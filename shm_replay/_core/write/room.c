@@ -1,6 +1,5 @@
 #include "write/room.h"
 
-#include "ring/idmap.h"
 #include "ring/slot.h"
 #include "ring/tickets.h"
 
@@ -13,16 +12,17 @@ typedef struct {
     Handle *handle;
     u64 head, searched; /* so many slots from that of `head` on were looked at, ... */
     IdMap kept;         /* ... and these of their rows are needed only for an earlier step's window */
+    IdMap *known;       /* in the place of those three: for some rows, 1 + whether they are needed */
     u64 settled, work;
     bool saw_an_end; /* of an awaited episode, which a learner can therefore take */
     bool saw_a_write;
 } Search;
 
-static bool is_untaken_step(const Ring *ring, Row *row) { return is_step(ring, row) && !is_taken(row); }
+static bool is_untaken_step(const Ring *ring, Row *row) { return is_step(ring, row) && !is_taken(ring, row); }
 
 static bool is_needed(Search *search, Row *row) {
     const Ring *ring = search->ring;
-    if (!ring->episodic) return !is_taken(row);
+    if (!ring->episodic) return !is_taken(ring, row);
     if (ring->back_pressure == FOR_EPISODES) {
         u64 first = LOAD(links_of(row)->episode, relaxed);
         return holds(row = row_of(ring, first), first) && is_untaken_step(ring, row);
@@ -32,13 +32,28 @@ static bool is_needed(Search *search, Row *row) {
         if (is_untaken_step(ring, row)) return true;
         u64 id = LOAD(links_of(row)->previous, relaxed);
         if (!holds(row = row_of(ring, id), id)) break;
+        if (search->known && idmap_get(search->known, id)) return idmap_get(search->known, id) - 1;
         if (slot_of(ring, slot_of(ring, id) + ring->capacity - slot_of(ring, search->head)) < search->searched)
             return is_untaken_step(ring, row) || idmap_get(&search->kept, id);
     }
     return false;
 }
 
-bool is_awaited(const Ring *ring, Row *row) { return is_needed(&(Search){.ring = ring}, row); }
+bool is_awaited(const Ring *ring, Row *row, IdMap *known) {
+    bool is = is_needed(&(Search){.ring = ring, .known = known}, row);
+    u64 id = LOAD(row->stamp, relaxed);
+    if (known && ring->episodic && ring->back_pressure == FOR_STEPS && is_id(id) && !is_untaken_step(ring, row))
+        idmap_put(known, id, 1 + is);
+    return is;
+}
+
+bool is_wanted_past(const Ring *ring, Row *row, u64 head) {
+    for (int consumer = 0; consumer < MAX(ring->consumer_count, 1); consumer++)
+        if (LOAD(ring->control->starved_at[consumer], relaxed) == head &&
+            (!is_done_by(ring, row, consumer) || is_taken(ring, row))) /* then something else keeps it */
+            return true;
+    return false;
+}
 
 /* Left as it is, such a slot could be in an heir's hands when the writer that has reserved it gets there. */
 static bool empty_if_dead(Handle *handle, u64 slot, u64 stamp) {
@@ -46,10 +61,17 @@ static bool empty_if_dead(Handle *handle, u64 slot, u64 stamp) {
     return work_done(handle), is_emptied;
 }
 
-/* An episode that has lost its next step is as good as ended: a learner will pass it over. */
+/* Of an open link, or 0. A learner will end the streams of the dead. */
+static u64 live_writer_in(const Ring *ring, u64 link) {
+    return link & OPEN && is_alive(ring, link) ? link & VALUE_BITS : 0;
+}
+
+/* An episode that has lost its next step, or its writer, is as good as ended: a learner will pass it over, or cut it.
+ */
 static bool goes_no_further(const Ring *ring, Row *row) {
     u64 link = LOAD(links_of(row)->next, acquire), next = successor_in(link); /* pairs with stream_link */
-    return link & LAST || (next && may_have_holes(ring) && !holds(row_of(ring, next), next));
+    return link & LAST || (link & OPEN && !live_writer_in(ring, link)) ||
+           (next && may_have_holes(ring) && !holds(row_of(ring, next), next));
 }
 
 static bool is_free(Search *search, u64 ticket) {
@@ -66,16 +88,24 @@ static bool is_free(Search *search, u64 ticket) {
     return false;
 }
 
-/* Whether the row that is in the way can be taken without any more being written. */
-static bool is_finished(Search *search, Row *row) {
+/* The live writer that has yet to end the row's episode, or 0. */
+static u64 writer_to_finish(Search *search, Row *row) {
     const Ring *ring = search->ring;
     for (u64 hops = 0; hops < ring->capacity; hops++, search->work++) {
         u64 link = LOAD(links_of(row)->next, acquire); /* pairs with stream_link */
-        if (link & LAST || !is_step(ring, row)) return true;
-        if (link & OPEN) return false;
-        if (!holds(row = row_of(ring, link & VALUE_BITS), link & VALUE_BITS)) return true;
+        if (link & LAST || !is_step(ring, row)) return 0;
+        if (link & OPEN) return live_writer_in(ring, link);
+        if (!holds(row = row_of(ring, link & VALUE_BITS), link & VALUE_BITS)) return 0;
     }
-    return true;
+    return 0;
+}
+
+u64 awaited_writer(const Ring *ring, Row *row, IdMap *known) {
+    if (ring->back_pressure == FOR_STEPS)
+        return ring->has_next && is_step(ring, row) ? live_writer_in(ring, LOAD(links_of(row)->next, relaxed)) : 0;
+    u64 episode = LOAD(links_of(row)->episode, relaxed), found = idmap_get(known, episode);
+    if (!found) idmap_put(known, episode, found = 1 + writer_to_finish(&(Search){.ring = ring}, row));
+    return found - 1;
 }
 
 /* One look from the head on. NEVER_FITS here is only a suspicion. */
@@ -83,7 +113,7 @@ static Status search_once(Search *search, Room *room, bool may_take_long) {
     const Ring *ring = search->ring;
     /* Rows are taken oldest first, so behind one that is awaited there are usually only more. We look on if
      * this one may be stuck: a learner has found too little to take, or its episode is unfinished. */
-    bool looks_on = room->insists || LOAD(ring->control->starved_at, relaxed) == search->head;
+    bool looks_on = room->insists;
     room->first = room->end = search->head;
     for (u64 found = 0; search->searched < ring->capacity; search->searched++) {
         u64 ticket = search->head + search->searched;
@@ -92,7 +122,9 @@ static Status search_once(Search *search, Room *room, bool may_take_long) {
             if (++found == room->rows) room->end = ticket + 1;
             if (found == room->rows + room->spare) return OK;
         } else if (!looks_on) {
-            looks_on = ring->back_pressure == FOR_EPISODES && !is_finished(search, row_of(ring, ticket));
+            Row *row = row_of(ring, ticket);
+            looks_on = is_wanted_past(ring, row, search->head) ||
+                       (ring->back_pressure == FOR_EPISODES && writer_to_finish(search, row));
             if (!looks_on) return NO_ROOM;
         }
     }

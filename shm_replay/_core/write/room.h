@@ -4,6 +4,7 @@
 
 #include "ring/effort.h"
 #include "ring/handle.h"
+#include "ring/idmap.h"
 
 /* A writer's search, which it keeps between calls. */
 typedef struct {
@@ -16,8 +17,14 @@ typedef struct {
     } in_vain; /* a long search that failed, which a poll need not repeat */
 } Room;
 
-/* Whether back-pressure protects this row, which was seen to be published. */
-bool is_awaited(const Ring *ring, Row *row);
+/* These two are of a row that was seen to be published. A search of many keeps in `known` what spares it walks. */
+
+/* Whether back-pressure protects it. `known` may be null. */
+bool is_awaited(const Ring *ring, Row *row, IdMap *known);
+/* The live writer that has to add more before it can be taken, or 0. */
+u64 awaited_writer(const Ring *ring, Row *row, IdMap *known);
+/* Whether the row that is in the way may stay there: a consumer that it waits for has found too little to take. */
+bool is_wanted_past(const Ring *ring, Row *row, u64 head);
 
 /* Whether the search passed over this ticket's slot as another writer's, who had reserved it a lap earlier. */
 static inline bool is_spoken_for(const Ring *ring, const Room *room, u64 ticket, u64 stamp) {

@@ -2,10 +2,10 @@
 
 #include "write/admit.h"
 #include "ring/bulk.h"
-#include "ring/chunks.h"
 #include "index/dirty.h"
 #include "index/index.h"
 #include "write/reservoir.h"
+#include "write/stowing.h"
 #include "ring/slot.h"
 #include "ring/pace.h"
 #include "ring/stream.h"
@@ -22,7 +22,10 @@ typedef struct {
 } Header;
 
 void writer_free(Writer *writer) {
+    if (writer->streams && writer->handle.ring) free_kept(writer, writer->handle.ring);
     if (writer->streams) free(writer->streams[0].expected);
+    free(writer->staged.bytes);
+    free(writer->spans);
     free(writer->streams);
     free(writer->values);
     free(writer->places);
@@ -30,18 +33,25 @@ void writer_free(Writer *writer) {
     *writer = (Writer){0};
 }
 
+void writer_free_inherited(Writer *writer) {
+    writer->staged.bytes = NULL;
+    writer->handle.ring = NULL;
+    writer_free(writer);
+}
+
 static bool allocate(Writer *writer, const Ring *ring) {
     size_t room = 1;
     for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
-        if (column->has_next) writer->expected_size += column->size;
+        if (column->has_next) writer->expected_size += expected_size_of(column);
         if (column->packed) room += packed_room(column->size);
     }
     writer->values = calloc((size_t)ring->column_count, sizeof *writer->values);
     writer->places = calloc((size_t)ring->column_count, sizeof *writer->places);
+    writer->spans = calloc((size_t)ring->column_count, sizeof *writer->spans);
     writer->packed = malloc(room);
     writer->streams = calloc(writer->stream_count, sizeof(Stream));
-    if (!writer->values || !writer->places || !writer->packed || !writer->streams) return false;
-    char *expected = malloc(writer->stream_count * writer->expected_size + 1);
+    if (!writer->values || !writer->places || !writer->spans || !writer->packed || !writer->streams) return false;
+    char *expected = calloc(writer->stream_count * writer->expected_size + 1, 1);
     for (u32 index = 0; expected && index < writer->stream_count; index++)
         writer->streams[index].expected = expected + index * writer->expected_size;
     return expected;
@@ -100,47 +110,25 @@ static inline void finish_call(Writer *writer) {
     writer->tickets_end = writer->ticket; /* any left would be stale by the next call */
     writer->rows_left = 0;
     if (writer->handle.ring->episodic) show_oldest_open(writer);
+    if (has_arena(writer->handle.ring)) budget_drop(&writer->handle), forget_staged(writer);
     tickets_drop(&writer->handle);
     work_done(&writer->handle);
-}
-
-static void pack_values(Writer *writer) {
-    const Ring *ring = writer->handle.ring;
-    char *to = writer->packed;
-    for (int index = 0; index < ring->column_count; index++) {
-        const Column *column = &ring->columns[index];
-        if (!column->packed) continue;
-        int size = (int)column->size, room = (int)packed_room(column->size);
-        int length = writer->values[index] ? ring->compress(writer->values[index], to, size, room) : 0;
-        writer->places[index] = (Packed){.length = (u64)length};
-        writer->values[index] = (const char *)&writer->places[index];
-        to += length;
-    }
-}
-
-static bool store_chunks(Writer *writer, u64 id) {
-    const Ring *ring = writer->handle.ring;
-    const char *from = writer->packed;
-    for (int index = 0; index < ring->column_count; index++) {
-        if (!ring->columns[index].packed) continue;
-        if (!chunks_write(&writer->handle, id, from, &writer->places[index])) return false;
-        from += writer->places[index].length;
-    }
-    return true;
-}
-
-static void evict_if_chunks_are_lost(Writer *writer, u64 id) {
-    const Ring *ring = writer->handle.ring;
-    for (int index = 0; index < ring->column_count; index++)
-        if (ring->columns[index].packed && !chunks_intact(ring, writer->places[index]))
-            slot_vacate(&writer->handle, slot_of(ring, id), id);
 }
 
 static inline bool is_protected(const Ring *ring, Row *row, u64 stamp) {
     if (!is_id(stamp)) return false;
     /* Relaxed: a pin that comes too late only costs its reader another copy. */
     if (ring->keeps_newest) return stamp >= newest_id(ring) || stamp == LOAD(ring->control->pinned, relaxed);
-    return ring->back_pressure && is_awaited(ring, row);
+    return ring->back_pressure && is_awaited(ring, row, NULL);
+}
+
+/* A slot that we have reserved can be busy for a moment, with a writer that evicts its row for the bytes. */
+static u64 stamp_once_emptied(const Writer *writer, Row *row, u64 id, u64 stamp) {
+    const Ring *ring = writer->handle.ring;
+    if (id >= writer->room.end || is_spoken_for(ring, &writer->room, id, stamp)) return stamp;
+    for (int tries = 0; stamp & BUSY && is_alive(ring, stamp) && make_way(tries); tries++)
+        stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+    return stamp;
 }
 
 /* Takes tickets until one's slot is ours. A writer that was stopped and lapped finds newer rows, and moves on. */
@@ -150,13 +138,10 @@ static inline u64 claim(Writer *writer, bool *counted) {
         u64 id = next_ticket(writer), slot = slot_of(ring, id);
         Row *row = row_at(ring, slot);
         u64 stamp = LOAD(row->stamp, acquire); /* pairs with slot_publish */
+        bool is_shared = ring->back_pressure && has_arena(ring);
+        if (is_shared && stamp & BUSY) stamp = stamp_once_emptied(writer, row, id, stamp);
         bool free = may_replace(ring, stamp, id) && !is_protected(ring, row, stamp) &&
                     !is_spoken_for(ring, &writer->room, id, stamp);
-        if (free && ring->has_packed) {
-            free = store_chunks(writer, id);
-            stamp = LOAD(row->stamp, acquire); /* making room may have evicted this very row */
-            free = free && may_replace(ring, stamp, id);
-        }
         if (free && slot_take_even_so(&writer->handle, slot, &stamp, counted)) {
             if (stamp & BUSY)
                 record_wrap(ring, id - ring->capacity);
@@ -164,6 +149,7 @@ static inline u64 claim(Writer *writer, bool *counted) {
                 record_eviction(&writer->handle, row, stamp, id);
             return id;
         }
+        if (free && is_shared) writer->ticket--;           /* that has happened just now, so look again */
         if (tries % ring->capacity == 0) yield_the_core(); /* more writers than slots: let one finish */
     }
     return 0;
@@ -175,17 +161,40 @@ static inline void write_header(const Writer *writer, Row *row, u32 tag, u32 str
     Word *words = priorities_of(ring, row);
     for (int tree = 0, trees = ring->tree_count; tree < trees; tree++)
         STORE(words[tree], tagged(tag, priorities[tree]), relaxed);
+    for (int consumer = 0; consumer < ring->consumer_count; consumer++)
+        STORE(*mark_of(ring, row, consumer), tagged(tag, 0), relaxed);
     STORE(row->hits, tagged(tag, 0), relaxed);
     STORE(row->writer, writer->label, relaxed);
     STORE(row->stream, writer->first_stream + stream, relaxed);
 }
 
+/* As claim, and stows the row's values. Chunks come first, as making room takes other slots, one at a time. */
+static u64 claim_with_arena(Writer *writer, bool is_tail, bool *counted) {
+    Ring *ring = writer->handle.ring;
+    Lease *lease = &writer->lease;
+    u64 chunks = chunks_for(pack_values(writer, is_tail)), id;
+    if (ring->reservoir) {
+        if ((id = reservoir_claim(&writer->handle, counted)))
+            stow_values(writer, slot_of(ring, id) * ring->most_row_bytes);
+        return id;
+    }
+    if (!chunks || ring->rehearsed_limit) return claim(writer, counted);
+    u64 ticket = writer->ticket < writer->tickets_end ? writer->ticket : LOAD(ring->control->head, relaxed);
+    /* Under back-pressure the call has them already, unless its arrays have changed since they were measured. */
+    if (ring->back_pressure ? chunks > lease->end - lease->next : !budget_take(&writer->handle, lease, chunks, ticket))
+        return 0;
+    stow_values(writer, next_byte_of(ring, lease));
+    if ((id = claim(writer, counted))) budget_give(ring, lease, chunks, id);
+    return id;
+}
+
 /* Stores writer->values, and returns the row's id, or 0 if no slot could be had. */
 static inline u64 store_row(Writer *writer, const Header *header) {
     Ring *ring = writer->handle.ring;
-    if (ring->has_packed) pack_values(writer);
     bool counted;
-    u64 id = ring->reservoir ? reservoir_claim(&writer->handle, &counted) : claim(writer, &counted);
+    u64 id = has_arena(ring)   ? claim_with_arena(writer, header->step & TAIL, &counted)
+             : ring->reservoir ? reservoir_claim(&writer->handle, &counted)
+                               : claim(writer, &counted);
     if (!id) return 0;
     FAULT_POINT("claim");
 
@@ -237,15 +246,10 @@ static bool end_episode(Writer *writer, u32 index, u64 flags) {
     const Ring *ring = writer->handle.ring;
     Stream *stream = &writer->streams[index];
     if (ring->has_next && !(flags && was_removed(ring, stream->newest))) {
-        const char *expected = stream->expected;
-        for (int column = 0; column < ring->column_count; column++) {
-            writer->values[column] = ring->columns[column].has_next ? expected : NULL;
-            if (ring->columns[column].has_next) expected += ring->columns[column].size;
-        }
+        point_at_tail(writer, NULL, 0, stream->expected);
         static const u32 none[MAX_TREES];
         Header header = {.stream = index, .priorities = none, .step = TAIL};
         u64 id = append(writer, &header, flags);
-        if (id && ring->has_packed) evict_if_chunks_are_lost(writer, id);
         if (!id && flags) return false;
         /* A finished episode whose tail found no slot loses its last step; the next one starts clean. */
         if (!id) {
@@ -280,16 +284,16 @@ static u64 store_step(Writer *writer, const Rows *rows, size_t at, Header header
     point_at_row(writer, rows, at);
     u64 id = append(writer, &header, 0);
     if (!id) return 0;
-    if (ring->has_packed) evict_if_chunks_are_lost(writer, id);
 
     if (!stream->episode) stream->episode = id;
     stream->steps++;
     char *expected = stream->expected;
     for (int index = 0; index < ring->column_count; index++) {
-        size_t size = ring->columns[index].size;
-        if (!ring->columns[index].has_next) continue;
-        copy_value(expected, rows->next_values[index] + at * size, size);
-        expected += size;
+        const Column *column = &ring->columns[index];
+        if (!column->has_next) continue;
+        const char *value = rows->next_values[index] + at * column->size;
+        column->item_size ? keep_value(expected, value) : copy_value(expected, value, column->size);
+        expected += expected_size_of(column);
     }
     return !last || end_episode(writer, header.stream, 0) ? id : 0;
 }
@@ -335,12 +339,23 @@ static size_t store_run(Writer *writer, const Rows *rows, size_t at, u32 *priori
     return done;
 }
 
-static Status take_room(Writer *writer, u64 rows, u64 spare, bool insists, Effort *effort) {
+/* It looks for chunks before it takes slots, and takes them after, so that a wait wastes neither. */
+static Status take_room(Writer *writer, Need need, bool insists, Gap *gap, Effort *effort) {
+    Handle *handle = &writer->handle;
     Room *room = &writer->room;
-    room->rows = rows, room->spare = spare, room->insists = insists;
-    Status status = reserve_room(&writer->handle, room, effort);
-    if (status == OK) begin_tickets(writer, room->first, room->end);
-    return status;
+    room->rows = need.rows, room->spare = need.spare, room->insists = insists;
+    u64 wanted = need.chunks + need.spare_chunks;
+    Status status = wanted ? budget_find(handle, &writer->lease, wanted, insists, effort) : OK;
+    gap->row = status == NEVER_FITS ? wanted * CHUNK_BYTES : 0;
+    if (status == OK) status = reserve_room(handle, room, effort);
+    if (status != OK) return status;
+    begin_tickets(writer, room->first, room->end);
+    while (need.chunks && !budget_take_found(handle, &writer->lease, need.chunks)) {
+        if ((status = budget_find(handle, &writer->lease, wanted, insists, effort)) == OK) continue;
+        finish_call(writer); /* another writer was first, and the tickets go unused */
+        return status == NEVER_FITS ? NO_ROOM : status;
+    }
+    return OK;
 }
 
 /* A learner may give way to a writer that is held, or ask for more: see ring/pace.h. */
@@ -360,14 +375,14 @@ static inline void announce(Writer *writer, u64 steps) {
     writer->endings = writer->ended_steps = 0;
 }
 
-Status writer_check(const Writer *writer, const Rows *rows, Gap *gap) { return admit(writer, rows, gap, &(Need){0}); }
+Status writer_check(Writer *writer, const Rows *rows, Gap *gap) { return admit(writer, rows, gap, &(Need){0}); }
 
 Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effort *effort) {
     Ring *ring = writer->handle.ring;
     u64 steps = steps_in(rows);
     Need need = {0};
     Status admitted = admit(writer, rows, gap, &need);
-    if (admitted == OK && need.rows) admitted = take_room(writer, need.rows, need.spare, false, effort);
+    if (admitted == OK && need.rows) admitted = take_room(writer, need, false, gap, effort);
     if (admitted != OK) return hold_back(writer, admitted, steps, effort);
     writer->rows_left = steps;
     if (ring->reservoir) tickets_expect(&writer->handle, LOAD(ring->control->head, relaxed)); /* a lower bound */
@@ -375,7 +390,7 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effo
     u32 priorities[MAX_TREES];
     for (int tree = 0; tree < ring->tree_count; tree++) priorities[tree] = default_bits(ring, tree);
     bool is_plain =
-        !(ring->episodic || ring->has_packed || ring->reservoir || ring->back_pressure || ring->keeps_newest) &&
+        !(ring->episodic || has_arena(ring) || ring->reservoir || ring->back_pressure || ring->keeps_newest) &&
         writer->stream_count == 1 && !rows->active;
     Header header = {.priorities = priorities};
     u64 added = 0;
@@ -398,7 +413,6 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effo
             } else {
                 point_at_row(writer, rows, at);
                 id = store_row(writer, &header);
-                if (id && ring->has_packed) evict_if_chunks_are_lost(writer, id);
             }
             if (!id && !ring->reservoir) break;
             if (id) ids[at] = (int64_t)id;
@@ -422,12 +436,13 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effo
     return status;
 }
 
-Status writer_cut(Writer *writer, const bool *chosen, Effort *effort) {
+Status writer_cut(Writer *writer, const bool *chosen, Gap *gap, Effort *effort) {
     const Ring *ring = writer->handle.ring;
-    u64 tails = 0;
+    Need need = {0};
     for (u32 index = 0; ring->back_pressure && ring->has_next && index < writer->stream_count; index++)
-        tails += writer->streams[index].episode && (!chosen || chosen[index]);
-    Status status = tails ? take_room(writer, tails, 0, true, effort) : OK;
+        if (writer->streams[index].episode && (!chosen || chosen[index]))
+            need_tail(writer, &need, NULL, 0, writer->streams[index].expected);
+    Status status = need.rows ? take_room(writer, need, true, gap, effort) : OK;
     if (status != OK) return hold_back(writer, status, 0, effort);
     for (u32 index = 0; index < writer->stream_count; index++)
         if (writer->streams[index].episode && (!chosen || chosen[index]) && !end_episode(writer, index, LAST | CUT))
@@ -439,7 +454,7 @@ Status writer_cut(Writer *writer, const bool *chosen, Effort *effort) {
 
 void writer_close(Writer *writer) {
     /* Without room for a tail, the streams end as a dead writer's do. */
-    bool is_cut = writer_cut(writer, NULL, ENDLESS_EFFORT) == OK;
+    bool is_cut = writer_cut(writer, NULL, &(Gap){0}, ENDLESS_EFFORT) == OK;
     for (Stream *stream = writer->streams; stream < writer->streams + writer->stream_count; stream++) {
         if (!is_cut && stream->newest) stream_end_abandoned(&writer->handle, 1, stream->newest, stream->newest + 1);
         stream_link(&writer->handle, stream->newest, 0, 0);

@@ -13,8 +13,10 @@ from shm_replay.datasets.containers.file_sets import natural_order
 from shm_replay.datasets.containers.named_arrays import NamedArrays
 from shm_replay.datasets.parts import Joined
 from shm_replay.datasets.table import CHUNK_BYTES, Advance, Table, unseen
+from shm_replay.datasets.varying import string_type
 from shm_replay.errors import InvalidInput, quoted
 from shm_replay.extras import importing
+from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.values import Array, Shape
 
 with importing("hdf5"):
@@ -87,6 +89,14 @@ class _Group(NamedArrays):
         if array.dtype == np.int8 and array.attrs.get("__data_type__", "ndarray") not in ("ndarray", "Tensor"):
             raise self._refusal(column, "holds pickled Python objects, which are never loaded. Save numbers")
         return array.dtype, array.shape or ()
+
+    def _varying(self, column: int) -> tuple[Field, int] | None:
+        array = self._arrays[column]
+        is_text, items = h5py.check_string_dtype(array.dtype), h5py.check_vlen_dtype(array.dtype)
+        is_numbers = isinstance(items, np.dtype) and items.kind in "biufc" and items.char not in "gG"
+        if array.ndim != 1 or not (is_text or is_numbers) or not string_type("", self.names[column]):
+            return None
+        return Field("text") if is_text else Field(items, (None,)), array.file.id.get_filesize() // max(len(array), 1)
 
     def _pieces(self, column: int, step: int) -> Generator[Array, None, None]:
         array = self._arrays[column]

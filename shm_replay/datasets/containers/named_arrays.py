@@ -11,6 +11,7 @@ from shm_replay.datasets.columns import skipping
 from shm_replay.datasets.containers.damage import reporting_damage
 from shm_replay.datasets.containers.typed_cells import TypedCells
 from shm_replay.datasets.table import Advance, CellType, Chunk, Table, rows_at_once
+from shm_replay.datasets.varying import string_type
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.values import Array, Shape
@@ -36,6 +37,13 @@ class NamedArrays(Table):
         """`step` rows at a time. A single value is one row."""
         raise NotImplementedError
 
+    def _varying(self, column: int) -> tuple[Field, int] | None:
+        """If its rows are values of any length: their field, and about how many bytes one has."""
+        dtype, shape = self._form(column)
+        if dtype.kind not in "US" or len(shape) != 1 or not string_type("", self.names[column]):
+            return None
+        return Field("text" if dtype.kind == "U" else "bytes"), dtype.itemsize
+
     def place(self, number: int, column: int | None = None) -> str:
         return f"{self.path}, row {number}" + ("" if column is None else f' of array "{self.names[column]}"')
 
@@ -46,17 +54,25 @@ class NamedArrays(Table):
     def _numeric_form(self, column: int) -> tuple[np.dtype[Any], Shape]:
         with reporting_damage(self.path):
             dtype, shape = self._form(column)
+            if self._varying(column):
+                return dtype, shape
         if dtype.kind not in "biufc" or dtype.char in "gG":
             raise self._refusal(column, f"is {dtype}, but fields hold numbers of up to 64 bits. Convert it")
         return dtype, shape
 
     def _field(self, column: int) -> Field:
         dtype, shape = self._numeric_form(column)
+        if varying := self._varying(column):
+            return varying[0]
         if not shape:
             raise self._refusal(
                 column, f"has shape {shape}, but needs a value for each step. Give it a leading axis of steps"
             )
         return Field(dtype, shape[1:])
+
+    def _values_in_a_row(self, column: int) -> int:
+        field = self._field(column)
+        return varying[1] // 4 + 16 if (varying := self._varying(column)) else math.prod(field.shape)
 
     def length(self, column: int) -> int:
         return (*self._numeric_form(column)[1], 1)[0]
@@ -67,7 +83,7 @@ class NamedArrays(Table):
         return pieces[0] if pieces else np.zeros(0, np.int64)
 
     def chunks(self, columns: Collection[int], advance: Advance) -> Iterator[Chunk]:
-        step = rows_at_once(sum(math.prod(self._field(column).shape) for column in columns))
+        step = rows_at_once(sum(map(self._values_in_a_row, columns)))
         rows = common_length(self.path, {self.names[column]: self.length(column) for column in columns})
         with contextlib.ExitStack() as stack, reporting_damage(self.path):
             readers = {each: stack.enter_context(contextlib.closing(self._pieces(each, step))) for each in columns}

@@ -17,6 +17,7 @@ with importing("parquet"):
     import pyarrow.parquet as pq
 
 _LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
+_STRINGS = (pa.StringArray, pa.LargeStringArray, pa.BinaryArray, pa.LargeBinaryArray)
 
 
 def parquet_table(file: IO[bytes], path: str, *, is_episodic: bool) -> Table:
@@ -59,8 +60,13 @@ def _each_row(array: Any) -> list[Any]:
         return list(block)
     if pa.types.is_temporal(array.type):  # Python's own types cannot hold them all
         return list(array.cast(pa.string()).to_pylist())
-    if pa.types.is_string(array.type) or pa.types.is_large_string(array.type):
+    if isinstance(array, _STRINGS) or (
+        isinstance(array, pa.DictionaryArray) and isinstance(array.dictionary, _STRINGS)
+    ):
         return list(array.to_pylist())
+    is_lists = isinstance(array, _LISTS) and not isinstance(array, pa.MapArray) and not array.null_count
+    if is_lists and len(array) and (items := _block(array.flatten())) is not None:
+        return np.split(items, array.value_lengths().to_numpy().cumsum()[:-1])
     if len(array) > 1:  # halves, because odd rows are few
         return _each_row(array[: len(array) // 2]) + _each_row(array[len(array) // 2 :])
     if len(array) and not array.null_count and isinstance(array, _LISTS):

@@ -144,7 +144,7 @@ class _TextCells(CellType):
         if cells.dtype != object:  # flags that a layout has worked out
             return cells
         items = values.split_cells(cells.tolist(), field.shape)
-        return values.to_numbers(items, field.dtype.kind).reshape(len(cells), *field.shape)
+        return values.to_numbers(items, field.dtype.kind.replace("V", "f")).reshape(len(cells), *field.shape)
 
     def needs(self, cells: Array, shape: Shape) -> set[str]:
         texts = cells.tolist()

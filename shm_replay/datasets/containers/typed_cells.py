@@ -9,18 +9,18 @@ from numpy.typing import DTypeLike
 
 from shm_replay.datasets.containers.cells import dtype_for, narrowest
 from shm_replay.datasets.table import BadValue, CellType
+from shm_replay.datasets.varying import PICKLED_BY_RLLIB
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.values import Array, Shape
 
 _SKIP = 'skip the column with columns={"NAME": None} (--map NAME=-).'
-_PACKED = "BCJNG"  # how an LZ4 frame begins in base64
 
 
 def no_number(value: Any) -> str:
     """Why no field takes this value, and the remedy."""
     if value is None:
         return f"is missing or null. Give it a value, or {_SKIP}"
-    if isinstance(value, str) and value.startswith(_PACKED):
+    if isinstance(value, str) and value.startswith(PICKLED_BY_RLLIB):
         return (
             "was pickled and compressed by RLlib, and pickles are never loaded. "
             "Write the data again with output_compress_columns=[]."

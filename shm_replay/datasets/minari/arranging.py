@@ -45,6 +45,12 @@ class Arrangement:
                 self._add_info(name, leaf)
         needed = [*placed, *self.infos.values(), *(f"next_{name}" for name in self.with_next)]
         self.fields = {name: leaves[name].field if name in leaves else Field("float32") for name in needed}
+        for name, field in self.fields.items():
+            if field.varies and (field._type_name != "text" or name == self.tops["reward"]):
+                raise InvalidInput(
+                    f'"{name}" is {field}, but of values of any length Minari holds only text, and not as a reward. '
+                    "Export to an .npz, or if it would be an info, list the other fields in columns (--columns)."
+                )
 
     def _top(self, role: str) -> str:
         fields = self._spec.schema.fields

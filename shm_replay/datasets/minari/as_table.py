@@ -8,7 +8,17 @@ import numpy as np
 
 from shm_replay.datasets.columns import is_skipped, skipping
 from shm_replay.datasets.containers.typed_cells import TypedCells
-from shm_replay.datasets.minari.dataset import HAS_SEED, INFOS, NOTE, SEED, STEP_INFOS, Dataset, Episode, leaves_of
+from shm_replay.datasets.minari.dataset import (
+    HAS_SEED,
+    INFOS,
+    NOTE,
+    SEED,
+    STEP_INFOS,
+    Dataset,
+    Episode,
+    is_text,
+    leaves_of,
+)
 from shm_replay.datasets.table import Advance, CellType, Chunk, Table, rows_at_once
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.schema.fields import ENDINGS, Field
@@ -96,8 +106,8 @@ class MinariTable(Table):
             if name not in arrays:
                 raise self._refusal(episode, name, "is not in every episode")
             values = cells[column] = arrays[name]
-            if values.dtype.kind not in "biufc" or values.dtype.char in "gG":
-                raise self._refusal(episode, name, "holds text, or something else than numbers of a fixed shape")
+            if (values.dtype.kind not in "biufc" or values.dtype.char in "gG") and not is_text(values):
+                raise self._refusal(episode, name, "holds something else than text, or numbers of a fixed shape")
             if values.shape[:1] != (episode.steps,) or not episode.steps:
                 raise self._refusal(episode, name, f"has shape {values.shape} for {episode.steps:,} steps")
         return cells
@@ -159,7 +169,9 @@ class MinariTable(Table):
         for episode in self._dataset.episodes():
             is_seeded |= episode.metadata.get("seed") is not None
             for column, values in self._cells(episode, columns).items() if episode.steps else ():
-                known = fields.setdefault(column, Field(values.dtype, values.shape[1:]))
+                known = fields.setdefault(column, Field("text" if is_text(values) else values.dtype, values.shape[1:]))
+                if known.varies != is_text(values):
+                    raise self._refusal(episode, self.names[column], "has both text and numbers")
                 if values.shape[1:] != known.shape:
                     problem = f"has shape {values.shape[1:]} here and {known.shape} before"
                     raise self._refusal(episode, self.names[column], problem)
@@ -184,7 +196,7 @@ class MinariTable(Table):
             if (space := spaces.get(name.removeprefix("next_"))) is None:
                 fields[column] = Field("bool" if name in ENDINGS else "float64")
             elif space.shape is None:
-                raise self._refusal(None, name, "holds text")
+                fields[column] = Field("text")
             else:
                 fields[column] = Field(space.dtype, space.shape)
         return fields

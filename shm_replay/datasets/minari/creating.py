@@ -46,6 +46,8 @@ def write_minari(store: Store, folder: Folder, chosen: Collection[str], like: An
         spool = Spool(scratch, {**arrangement.fields, STEP: Field("int64")}, len(ids))
         with progress_bar("Copying steps", len(ids), progress) as advance:
             spool.take(store, ids, advance)
+        if names := [name for name, has_nul in spool.has_nul.items() if has_nul]:
+            raise InvalidInput(f'"{names[0]}" has text with a NUL, which HDF5 cannot hold. Export to an .npz.')
         episodes = _SpooledEpisodes(spool, arrangement, model)
         found = found or {role: episodes.widest_space(role, node) for role, node in nodes.items()}
         storage = MinariStorage.new(partial / "data", found["obs"], found["action"], jpeg_encoding=False)
@@ -63,6 +65,10 @@ def write_minari(store: Store, folder: Folder, chosen: Collection[str], like: An
     return spool.rows
 
 
+def _for_minari(values: Array) -> Any:
+    return values.tolist() if values.dtype == object else values
+
+
 class _SpooledEpisodes:
     def __init__(self, spool: Spool, arrangement: Arrangement, model: Model | None) -> None:
         self._spool, self._arrangement, self._model = spool, arrangement, model
@@ -72,20 +78,28 @@ class _SpooledEpisodes:
         self._spaces: dict[Path, spaces.Space[Any]] = {}
 
     def widest_space(self, role: str, node: Any) -> spaces.Space[Any]:
-        ranges = {}
+        known: dict[str, spaces.Space[Any]] = {}
         for leaf in self._arrangement.roles[role]:
-            if leaf.field.dtype == np.int64 and not leaf.field.shape and self._spool.rows:
-                names = [leaf.name, f"next_{leaf.name}"] if role == "obs" else [leaf.name]
-                pieces = (piece for name in names for piece in self._spool.pieces(name, CHUNK_BYTES))
+            names = [leaf.name, f"next_{leaf.name}"] if role == "obs" else [leaf.name]
+            step = max(CHUNK_BYTES // max(self._spool.row_bytes(leaf.name), 1), 1)
+            pieces = (piece for name in names for piece in self._spool.pieces(name, step))
+            if leaf.field.varies:
+                characters = {character for piece in pieces for character in set("".join(piece))}
+                longest = max(1, *(self._spool.longest[name] for name in names))
+                known[leaf.name] = spaces.Text(longest, min_length=0, charset="".join(sorted(characters)) or " ")
+            elif leaf.field.dtype == np.int64 and not leaf.field.shape and self._spool.rows:
                 extremes = [int(extreme) for piece in pieces for extreme in (piece.min(), piece.max())]
-                ranges[leaf.name] = min(0, *extremes), max(extremes)
-        return widest_space(node, (self._arrangement.tops[role],), ranges)
+                if (count := max(extremes) - min(0, *extremes) + 1) <= 2**62:
+                    known[leaf.name] = spaces.Discrete(count, start=min(0, *extremes))
+        return widest_space(node, (self._arrangement.tops[role],), known)
 
     def disk_bytes(self) -> int:
         """A generous estimate. HDF5 rounds each array up to whole chunks, and gives it an index."""
         count, fields = len(self._bounds) - 1, self._arrangement.fields
         following = {f"next_{name}" for name in self._arrangement.with_next}
-        row_bytes = sum(field.nbytes for name, field in fields.items() if name not in following)
+        row_bytes = sum(
+            self._spool.row_bytes(name) + 32 * field.varies for name, field in fields.items() if name not in following
+        )
         return (self._spool.rows + count) * row_bytes * 5 // 4 + count * len(fields) * 4096
 
     def write(self, storage: MinariStorage, advance: Advance) -> None:
@@ -113,11 +127,11 @@ class _SpooledEpisodes:
             advance(len(buffer))
 
     def _column(self, name: str, start: int, stop: int) -> Array:
-        values = self._spool.read(name, start, stop)
+        values: Array = self._spool.read(name, start, stop)
         if name in self._arrangement.with_next:
             return np.concatenate([values, self._spool.read(f"next_{name}", stop - 1, stop)])
         if name in self._arrangement.padded:
-            return np.concatenate([values, np.zeros_like(values[:1])])
+            return np.concatenate([values, np.full_like(values[:1], "" if values.dtype == object else 0)])
         return values
 
     def _episode(self, start: int, stop: int) -> tuple[EpisodeBuffer, dict[str, Any]]:
@@ -135,9 +149,10 @@ class _SpooledEpisodes:
         original = self._model and self._model.original(
             {name_of(path): values for path, values in arrays.items()}, seed, by_seed=arrangement.has_seeds
         )
-        tops = nest(arrays.items())
+        tops = nest((path, _for_minari(values)) for path, values in arrays.items())
         infos: dict[str, Any] | None = nest(
-            (tuple(name.split("/")), self._column(column, start, stop)) for name, column in arrangement.infos.items()
+            (tuple(name.split("/")), _for_minari(self._column(column, start, stop)))
+            for name, column in arrangement.infos.items()
         )
         if original:
             metadata = {key: value for key, value in original.metadata.items() if key not in ("id", "total_steps")}
@@ -158,7 +173,8 @@ class _SpooledEpisodes:
     def _check_no_gap(self, start: int, stop: int) -> None:
         read = self._spool.read
         for name in self._arrangement.stored_twice:
-            if read(name, start + 1, stop).tobytes() != read(f"next_{name}", start, stop - 1).tobytes():
+            ours, theirs = read(name, start + 1, stop), read(f"next_{name}", start, stop - 1)
+            if ours.tolist() != theirs.tolist() if ours.dtype == object else ours.tobytes() != theirs.tobytes():
                 raise InvalidInput(
                     f'within an episode, "{name}" differs from the previous step\'s "next_{name}", but Minari keeps '
                     "each observation once. Export to an .npz, and import that with --on-gap cut."

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from shm_replay.datasets.minari.places import METADATA
+from shm_replay.datasets.table import objects
 from shm_replay.errors import Damaged, InvalidInput, ReplayError
 from shm_replay.extras import MissingExtra, importing
 from shm_replay.replay.schema.paths import Path, name_of
@@ -42,6 +43,17 @@ def leaves_of(node: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         return
     for key, child in node.items() if isinstance(node, Mapping) else enumerate(node):
         yield from leaves_of(child, (*path, key))
+
+
+def is_text(values: Array) -> bool:
+    return values.dtype == object and values.ndim == 1 and all(isinstance(each, str | bytes) for each in values)
+
+
+def _as_column(values: Any) -> Array:
+    """numpy would pad each string to the longest."""
+    is_strings = isinstance(values, list) and values and all(isinstance(each, str) for each in values)
+    array = objects(values) if is_strings else np.asarray(values)
+    return array.astype(object) if array.dtype.kind in "US" else array
 
 
 def fits(shape: Shape, space: spaces.Space[Any]) -> bool:
@@ -136,7 +148,7 @@ class Dataset:
             "terminated": content["terminations"],
             "truncated": content["truncations"],
         }
-        arrays = {name_of(path): np.asarray(values) for path, values in leaves_of(tops, ())}
+        arrays = {name_of(path): _as_column(values) for path, values in leaves_of(tops, ())}
         steps = int(metadata.get("total_steps", len(arrays["reward"])))
         if missing := self._leaf_spaces.keys() - arrays.keys():
             raise ValueError(f'"{min(missing)}" is missing')
@@ -151,7 +163,7 @@ class Dataset:
                 raise ValueError(f'"{name}" is neither true nor false')
             arrays[name] = arrays[name].astype(bool).reshape(steps)
         infos = content["infos"]
-        infos = None if infos is None else {path: np.asarray(values) for path, values in leaves_of(infos, ())}
+        infos = None if infos is None else {path: _as_column(values) for path, values in leaves_of(infos, ())}
         return Episode(number, steps, metadata, arrays, infos)
 
     def _from_arrow(self, number: int) -> dict[str, Any]:

@@ -74,13 +74,14 @@ class Model:
             ) from None
 
     def space(self, role: str, node: Node) -> spaces.Space[Any]:
-        return self._part(self._spaces[role], node, (role,))
+        space: spaces.Space[Any] = self._part(self._spaces[role], node, (role,))
+        return space
 
-    def _part(self, space: Any, node: Node, path: Path) -> spaces.Space[Any]:
-        """Without the keys that the buffer lacks, such as text that an import left out."""
+    def _part(self, space: Any, node: Node, path: Path) -> Any:
+        """Without the keys that the buffer lacks, as an import may have left some out."""
         kinds = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
         if isinstance(node, Field):
-            if isinstance(space, kinds) and fits(node.shape, space):
+            if isinstance(space, spaces.Text) if node.varies else isinstance(space, kinds) and fits(node.shape, space):
                 return space
         elif isinstance(space, spaces.Dict | spaces.Tuple):
             parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
@@ -113,12 +114,14 @@ class Model:
 def _digest(arrays: Mapping[str, Array]) -> bytes:
     digest = hashlib.sha256()
     for array in arrays.values():
-        digest.update(np.ascontiguousarray(array).data)
+        digest.update(ascii(array.tolist()).encode() if array.dtype == object else np.ascontiguousarray(array).data)
     return digest.digest()
 
 
 def is_outside(values: Array, space: Any) -> bool:
     """Whether any is beyond the bounds. `contains` takes one value at a time, and minds their type."""
+    if isinstance(space, spaces.Text):
+        return not all(map(space.contains, values))
     if isinstance(space, spaces.Box):
         low, high = space.low, space.high
     elif isinstance(space, spaces.MultiBinary):
@@ -129,19 +132,19 @@ def is_outside(values: Array, space: Any) -> bool:
     return bool(((values < low) | (values > high)).any())
 
 
-def widest_space(node: Node, path: Path, ranges: Mapping[str, tuple[int, int]]) -> spaces.Space[Any]:
-    """Without a model: all that the type holds, except for the leaves in `ranges`, which are Discrete."""
+def widest_space(node: Node, path: Path, known: Mapping[str, spaces.Space[Any]]) -> spaces.Space[Any]:
+    """Without a model: all that the type holds, except for the leaves whose spaces are `known`."""
     if isinstance(node, tuple):
-        return spaces.Tuple(widest_space(child, (*path, at), ranges) for at, child in enumerate(node))
+        return spaces.Tuple(widest_space(child, (*path, at), known) for at, child in enumerate(node))
     if not isinstance(node, Field):
-        return spaces.Dict({key: widest_space(child, (*path, key), ranges) for key, child in node.items()})
+        return spaces.Dict({key: widest_space(child, (*path, key), known) for key, child in node.items()})
     low: float
     high: float
-    if (found := ranges.get(name_of(path))) and found[1] - found[0] < 2**62:
-        return spaces.Discrete(found[1] - found[0] + 1, start=found[0])
+    if name_of(path) in known:
+        return known[name_of(path)]
     if node.dtype.kind in "iu":
         low, high = np.iinfo(node.dtype).min, np.iinfo(node.dtype).max
     else:
         low, high = (0, 1) if node.dtype.kind == "b" else (-np.inf, np.inf)
-    dtype: Any = node.dtype
+    dtype: Any = "float32" if node.dtype.kind == "V" else node.dtype  # as the export widens bfloat16
     return spaces.Box(np.full(node.shape, low, dtype), np.full(node.shape, high, dtype), node.shape, dtype)

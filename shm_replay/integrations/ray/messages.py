@@ -47,7 +47,7 @@ class Packed:
 
     @classmethod
     def of(cls, values: Array) -> "Packed":
-        return cls(values.dtype, values.shape, codec.compress(values.data))
+        return cls(values.dtype, values.shape, codec.compress(values.reshape(-1).view(np.uint8).data))
 
 
 @dataclass

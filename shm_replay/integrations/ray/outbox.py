@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from shm_replay.errors import Closed, ReplayError
 from shm_replay.integrations.ray.messages import MOST_BYTES, Parcel, keep_freed_memory, length_of
-from shm_replay.integrations.ray.packing import Call, pack
+from shm_replay.integrations.ray.packing import Call, Parts, pack
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.waiting import Waiter
 
@@ -51,6 +51,12 @@ class Outbox:
         keep_freed_memory()
         os.register_at_fork(after_in_child=self._disown)
         self._sender.start()
+
+    def size_of(self, parts: Parts) -> int:
+        """In rows, or in as many as would take its share of a parcel's bytes."""
+        count = len(parts[-1])
+        size = count * self.row_bytes + sum(len(part[0]) for part in parts if type(part) is tuple)
+        return max(count, size * self.most_rows // MOST_BYTES)
 
     def make_room(self, timeout: float | None) -> None:
         """With the lock held. Raises what stopped the sender, if something did."""

@@ -2,16 +2,28 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from shm_replay.integrations.ray.messages import Close, Cut, Order, Packed, Priorities, Repeats, Steps, WriterTag
+from shm_replay.integrations.ray.messages import (
+    MOST_BYTES,
+    Close,
+    Cut,
+    Order,
+    Packed,
+    Priorities,
+    Repeats,
+    Steps,
+    WriterTag,
+)
 from shm_replay.replay import recycled
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.spec import BufferSpec
-from shm_replay.replay.schema.values import Array
+from shm_replay.replay.schema.values import Array, Shape
+from shm_replay.replay.schema.varying import from_bytes
 
-Parts = Sequence[bytes | memoryview]  # as Prepared.to_bytes returns them
+Parts = Sequence[Any]  # as Prepared.to_bytes returns them
 Rows = tuple[WriterTag, int, Parts]  # and the first id. A plain tuple, since there is one for each add.
 Call = Rows | Cut | Priorities | Close
 
@@ -57,14 +69,47 @@ def _steps(calls: list[Rows], spec: BufferSpec) -> Steps:
     columns = [every[place :: len(first_parts)] for place in range(len(first_parts))]  # zip would wake the collector
     active = _joined(columns[-1]).view(bool).reshape(-1, tag.streams)
     leading = active.shape
-    arrays = [
-        _joined(column).view(leaf.field.dtype).reshape(*leading, *leaf.field.shape)
-        for leaf, column in zip(leaves, columns, strict=False)
-    ]
+    arrays = [_array_of(leaf.field, column, leading) for leaf, column in zip(leaves, columns, strict=False)]
     nexts = {leaf.column: place for place, leaf in enumerate(leaves) if leaf.is_next}
     values = [_shrunk(leaf.field, arrays, place, nexts.get(place)) for place, leaf in enumerate(leaves)]
     priorities = [_joined(column).view(np.float32).reshape(leading) for column in columns[len(leaves) : -1]]
     return Steps(tag, first_id, values, priorities, active)
+
+
+def _array_of(field: Field, parts: Parts, leading: Shape) -> Any:
+    if not field.varies:
+        return _joined(parts).view(field.dtype).reshape(*leading, *field.shape)
+    data, lengths = zip(*parts, strict=True)
+    return from_bytes(field, _joined(data), _joined(lengths).view(np.int64).reshape(leading))
+
+
+def split(parts: Parts, spec: BufferSpec, streams: int, most_rows: int, row_bytes: int) -> Iterator[tuple[int, Parts]]:
+    """A large call in pieces that fit a parcel, each with its first row. `row_bytes` is without values that vary."""
+    count, leaves = len(parts[-1]), spec.schema.leaves
+    offsets = {
+        place: np.append(0, np.frombuffer(parts[place][1], np.int64).cumsum()) * leaf.field._item_bytes
+        for place, leaf in enumerate(leaves)
+        if leaf.field.varies
+    }
+    sizes = sum(offsets.values(), np.arange(count + 1) * row_bytes)[::streams]  # before each step
+    step, most_steps = 0, max(most_rows // streams, 1)
+    while step < len(sizes) - 1:
+        fitting = int(sizes.searchsorted(sizes[step] + MOST_BYTES, "right")) - 1
+        start, step = step * streams, min(max(fitting, step + 1), step + most_steps)
+        end = step * streams
+
+        def rows_of(part: bytes, start: int = start, end: int = end) -> memoryview:
+            return memoryview(part)[len(part) // count * start : len(part) // count * end]
+
+        yield (
+            start,
+            [
+                (memoryview(part[0])[offsets[place][start] : offsets[place][end]], rows_of(part[1]))
+                if place in offsets
+                else rows_of(part)
+                for place, part in enumerate(parts)
+            ],
+        )
 
 
 def _shrunk(field: Field, arrays: list[Array], place: int, next_place: int | None) -> Array | Packed | Repeats:
@@ -72,7 +117,7 @@ def _shrunk(field: Field, arrays: list[Array], place: int, next_place: int | Non
         return Packed.of(array) if field.compress and array.size else array
 
     values = arrays[place]
-    if next_place is None or field.nbytes < _LARGE:
+    if next_place is None or field.varies or field.nbytes < _LARGE:
         return compressed(values)
     word = next(size for size in (8, 4, 2, 1) if field.nbytes % size == 0)  # by bits, so that NaN and -0 stay
     ours, theirs = (array.reshape(*array.shape[:2], -1).view(f"u{word}") for array in (values, arrays[next_place]))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from shm_replay.errors import InvalidInput, ReplayError
 from shm_replay.integrations.ray.messages import REMEMBERED_IDS, Close, Cut, Priorities, Removal, WriterTag, first_id_of
 from shm_replay.integrations.ray.outbox import Outbox
+from shm_replay.integrations.ray.packing import split
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.read.filters import Where, plain_where
@@ -57,10 +58,12 @@ class RemoteWriter(Writer):
                 first, active = self._next_id, parts[-1]
                 count = len(active)
                 self._next_id += count
-                if 0 < count <= outbox.most_rows:
-                    outbox.put((self._tag, first, parts), count)
-                else:
-                    self._put_in_pieces(first, parts, count)
+                size = outbox.size_of(parts) if self._spec.has_varying else count
+                if 0 < size <= outbox.most_rows:
+                    outbox.put((self._tag, first, parts), size)
+                elif count:
+                    for start, piece in split(parts, self._spec, self._tag.streams, outbox.most_rows, outbox.row_bytes):
+                        outbox.put((self._tag, first + start, piece), outbox.size_of(piece))
             except BaseException as error:
                 self._recover(error)
                 raise
@@ -70,13 +73,6 @@ class RemoteWriter(Writer):
         ids = np.arange(first, first + count)
         ids = np.where(np.frombuffer(active, bool), ids, -1) if 0 in active else ids
         return ids if rehearsed.ndim == 1 else ids.reshape(rehearsed.shape)
-
-    def _put_in_pieces(self, first: int, parts: tuple[bytes, ...], count: int) -> None:
-        most = max(self._outbox.most_rows // self._tag.streams, 1) * self._tag.streams
-        for start in range(0, count, most):
-            end = min(start + most, count)
-            piece = [memoryview(part)[len(part) // count * start : len(part) // count * end] for part in parts]
-            self._outbox.put((self._tag, first + start, piece), end - start)
 
     def _suggest(self, ids: NDArray[np.int64], priorities: list[Array | None], /) -> int:
         outbox = self._outbox

@@ -19,7 +19,8 @@ from torch.utils import _pytree as pytree
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.batch import Batch, batch_behind, format_of, has_leaf, leaf_named, origins_of, with_arrays
 from shm_replay.replay.joining import Combined, has_rows_of, parted
-from shm_replay.replay.schema.values import Array
+from shm_replay.replay.ragged import PadValue, Ragged, ragged_of
+from shm_replay.replay.schema.values import Array, is_bfloat16
 
 Device = torch.device | str | int | None
 
@@ -182,6 +183,16 @@ pytree.register_pytree_node(
     serialized_type_name="shm_replay.TensorBatch",
     flatten_with_keys_fn=_flatten_with_keys,
 )
+pytree.register_pytree_node(
+    Ragged,
+    lambda ragged: ([ragged.values, ragged.lengths], PadValue(ragged.pad)),
+    lambda parts, pad: ragged_of(*[*parts, pad.number]),
+    serialized_type_name="shm_replay.Ragged",
+    flatten_with_keys_fn=lambda ragged: (
+        [(pytree.GetAttrKey(name), getattr(ragged, name)) for name in ("values", "lengths")],
+        PadValue(ragged.pad),
+    ),
+)
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], node: Any) -> Any:
@@ -189,6 +200,8 @@ def map_tensors(function: Callable[[Tensor], Tensor], node: Any) -> Any:
         return function(node)
     if isinstance(node, TensorBatch):
         return node._with_each(function)
+    if isinstance(node, Ragged):
+        return ragged_of(map_tensors(function, node.values), map_tensors(function, node.lengths), node.pad)
     if isinstance(node, dict):
         return {name: map_tensors(function, child) for name, child in node.items()}
     return _like(node, [map_tensors(function, child) for child in node]) if isinstance(node, tuple | list) else node
@@ -212,12 +225,18 @@ def as_device(device: Device) -> torch.device | None:
 def _share(node: Any) -> Any:
     if isinstance(node, np.ndarray | np.generic):
         array = np.asarray(node)
+        if array.dtype.kind in "OSU":  # text and bytes stay as they are
+            return node
+        if array.dtype.kind == "V" and is_bfloat16(array.dtype):
+            return _share(array.view(np.int16)).view(torch.bfloat16)
         # Our batches are none of these, but a transform's result may be. PyTorch would write to the first.
         if not array.flags.writeable or not array.dtype.isnative or min(array.strides, default=0) < 0:
             array = np.array(array, array.dtype.newbyteorder("="), order="C")
         return torch.from_numpy(array)
     if isinstance(node, TensorBatch | Tensor):
         return node
+    if isinstance(node, Ragged):
+        return ragged_of(_share(node.values), _share(node.lengths), node.pad)
     if isinstance(node, Batch):
         return _share_batch(node)
     if isinstance(node, Mapping):
@@ -241,6 +260,7 @@ def to_tensors(batch: Mapping[str, Any], device: Device = None) -> dict[str, Any
 def to_tensors(batch: Mapping[str, Any], device: Device = None) -> dict[str, Any]:
     """A batch as tensors of the same types. On the CPU they share its memory, and nothing is copied.
 
+    A `Ragged` becomes one of tensors, and text and bytes stay arrays of objects.
     Any other mapping of arrays, such as a `Snapshot` or batches by policy, becomes a plain dict.
     """
     if not isinstance(batch, Mapping):

@@ -22,10 +22,10 @@ _FIELD = {"$ref": "#/definitions/field"}
 _LEAF = {"$ref": "#/definitions/leaf"}
 _FLAG = "|".join(f"{word}|{word.title()}|{word.upper()}" for word in ("true", "false", "yes", "no", "on", "off"))
 _NUMBER = r"\s*([-+]?([0-9][0-9_]*\.?[0-9_]*|\.[0-9_]+)([eE][-+]?[0-9]+)?|0x[0-9a-fA-F]+)\s*"
-_USUAL_DTYPES = ["bool", "uint8", "int32", "int64", "float16", "float32", "float64"]
+_USUAL_DTYPES = ["bool", "uint8", "int32", "int64", "float16", "float32", "float64", "bfloat16", "text", "bytes"]
 _DTYPE = (
     r"bool[8_]?|u?int(8|16|32|64|[0cp_])?|float(16|32|64|_)?|complex(64|128|_)?|u?(byte|short|long|longlong)|half"
-    r"|c?single|c?double|cfloat|singlecomplex|[<>=|]?([?bBhHiIlLqQnNpPefdFD]|b1|[iu][1248]|f[248]|c8|c16)"
+    r"|bfloat16|text|bytes|c?single|c?double|cfloat|singlecomplex|[<>=|]?([?bBhHiIlLqQnNpPefdFD]|b1|[iu][1248]|f[248]|c8|c16)"
 )
 
 
@@ -108,7 +108,10 @@ def _beyond_its_type(key: str) -> JsonSchema:
         case "dtype":
             return _dtype()
         case "shape":
-            return _or_text(["array", "integer"], r"\([0-9_,\s]*\)", "sizes, such as [84, 84]") | {"minimum": 1}
+            return _or_text(["array", "integer"], r"\((\s*None)?[0-9_,\s]*\)", "sizes, such as [84, 84]") | {
+                "minimum": 1,
+                "items": _or_text(["integer", "null"], f"None|{_NUMBER}", "a size, or null") | {"minimum": 1},
+            }
         case "pad":
             return _or_text(["number", "boolean"], f"{_NUMBER}|{_FLAG}", "a number")
         case "starts":

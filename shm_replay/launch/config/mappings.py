@@ -14,7 +14,7 @@ from shm_replay.replay.internal import options_of
 
 
 def written_out(field: Field) -> dict[str, Any]:
-    return {"dtype": field.dtype.name, "shape": list(field.shape), **options_of(field)}
+    return {"dtype": field._type_name, "shape": list(field.shape), **options_of(field)}
 
 
 def _is_argument(path: KeyPath) -> bool:

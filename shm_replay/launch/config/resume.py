@@ -116,6 +116,8 @@ def _differences(ours: BufferSpec, saved: BufferSpec) -> Iterator[tuple[str, str
     for key in ("episodic", "eviction", "back_pressure"):
         if (here := getattr(ours, key)) != (there := getattr(saved, key)):
             yield key, f"is {str(here).lower()} here, but {str(there).lower()} in the checkpoint."
+    if ours.consumers != saved.consumers:
+        yield "consumers", f"they are {list(ours.consumers)} here, but {list(saved.consumers)} in the checkpoint."
     if not ours.trees.keys() >= saved.trees.keys():
         yield "priority", f"the trees are {quoted(ours.trees)} here, but {quoted(saved.trees)} in the checkpoint."
     if ours.episodic == saved.episodic:  # else the two flags of an episode's end would be named as well

@@ -25,7 +25,9 @@ def _whole(value: object) -> object:
 def _shape(value: object) -> object:
     """Also read 4 and Python's (84, 84), which is text to YAML."""
     if isinstance(value, str) and value.startswith("(") and value.endswith(")"):
-        return [size for size in value[1:-1].split(",") if size.strip()]
+        value = [size.strip() for size in value[1:-1].split(",") if size.strip()]
+    if isinstance(value, list):
+        return [None if size == "None" else size for size in value]
     return [value] if isinstance(value, int) else value
 
 
@@ -50,9 +52,9 @@ class Section(BaseModel):
 
 class FieldSettings(Section):
     dtype: str
-    """The type of its values: bool, or one of numpy's, such as uint8, int64 or float32."""
-    shape: Annotated[list[Annotated[Whole, Field(ge=1)]], BeforeValidator(_shape)] = Field(default_factory=list)
-    """The shape of one row's value, such as [84, 84] or 4. Leave it out for a scalar."""
+    """The type of its values: bool; one of numpy's, such as uint8, int64 or float32; bfloat16; text; or bytes."""
+    shape: Annotated[list[Annotated[Whole, Field(ge=1)] | None], BeforeValidator(_shape)] = Field(default_factory=list)
+    """The shape of one row's value, such as [84, 84] or 4, or [null, 7] for any length. A scalar has none."""
     next: Flag = False
     """Steps and batches also hold its next value, such as next_obs, stored only once. Needs an episodic buffer."""
     finite: Flag = False
@@ -60,7 +62,7 @@ class FieldSettings(Section):
     pad: Annotated[Any, BeforeValidator(_unquoted)] = 0
     """The value of a window's positions outside an episode."""
     compress: Literal["lz4"] | None = None
-    """Store the values compressed, within the buffer's compressed_bytes."""
+    """Store the values compressed, within the buffer's variable_bytes."""
     mutable: Flag = False
     """Learners can rewrite it in stored rows, with annotate. Not with next or compress."""
 
@@ -109,8 +111,12 @@ class BufferSettings(Section):
     """A full buffer replaces its oldest row (fifo), or keeps a uniform sample of all rows added (reservoir)."""
     annotations: dict[str, Any] = Field(default_factory=dict)
     """Fields that learners write to stored rows, by name."""
+    variable_bytes: Whole | None = None
+    """The memory for all values that are compressed or of any length, such as 2e9."""
     compressed_bytes: Whole | None = None
-    """The memory for the values of all compressed fields. By default a quarter of their size."""
+    """Another name for variable_bytes."""
+    consumers: list[str] | None = None
+    """Names, such as [score, train], under each of which every row is taken once."""
     rate_limit: RateLimitSettings | None = None
     """Holds sampling to a multiple of adding: whichever side is ahead waits."""
     back_pressure: Literal["steps", "episodes"] | None = None

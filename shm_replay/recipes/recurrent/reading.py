@@ -35,7 +35,7 @@ class RecurrentReader(Closing):
     policies: return, and copy, only these.
     normalize_rewards: real steps get (reward - mean) / std, by `reward_stats`; 0 if the std is 0.
     contiguous: make the arrays C-contiguous, by a second copy. Otherwise they are transposed views of the first.
-    seed, priority, uniform, replace, normalize, threads, newest, where: as for `Buffer.reader`.
+    seed, priority, uniform, replace, normalize, threads, newest, where, consumer, acknowledge: as for `Buffer.reader`.
     """
 
     def __init__(
@@ -53,6 +53,8 @@ class RecurrentReader(Closing):
         threads: int = 1,
         newest: int | None = None,
         where: Mapping[str, Any] | None = None,
+        consumer: str | None = None,
+        acknowledge: bool = False,
     ) -> None:
         self._steps, known = layout_of(buffer, "RecurrentReader")
         names = tuple(known) if policies is None else options.name_list(policies, "policies")
@@ -74,6 +76,8 @@ class RecurrentReader(Closing):
             threads=threads,
             newest=newest,
             where=where,
+            consumer=consumer,
+            acknowledge=acknowledge,
         )
         self._moments = RewardMoments(buffer, names)
         self._format: BatchFormat | None = None
@@ -90,6 +94,10 @@ class RecurrentReader(Closing):
     def take(self, count: int, *, at_least: int | None = None, timeout: float | None = None) -> RecurrentBatch:
         """As `Reader.take`: the oldest episodes that no learner has taken."""
         return self._arrange(self._reader.take(count, at_least=at_least, timeout=timeout))
+
+    def acknowledge(self, ids: Any) -> int:
+        """As `Reader.acknowledge`."""
+        return self._reader.acknowledge(ids)
 
     def read(self, ids: Any) -> RecurrentBatch:
         """As `Reader.read`: these episodes, less those that are gone."""

@@ -87,6 +87,8 @@ class SavedWeights:
     def from_json(cls, entry: Any) -> Self:
         fields = Schema.fields_from_json([[*array, {}] for array in entry["arrays"]])
         arrays = [(leaf.path, leaf.field) for leaf in Schema(fields, most=MAX_ARRAYS).columns] if fields else []
+        if any(field.varies for _, field in arrays):
+            raise InvalidInput("weights have fixed shapes")
         if len(arrays) != len(entry["arrays"]):
             raise InvalidInput("two arrays have one name")
         return cls(options.whole(entry["version"], "version", 1 if arrays else 0, MAX_HEAD), arrays)

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from shm_replay.replay.layout import Bits, RowLayout, record
+from shm_replay.replay.layout import Bits, RowLayout, is_in_arena, plain_dtype, record
 from shm_replay.replay.schema.spec import BufferSpec
+from shm_replay.replay.schema.values import is_bfloat16
 
 FORMAT = "shm_replay checkpoint"
 VERSION = 2  # the newest. A file has the oldest that can hold what it does.
@@ -33,7 +34,9 @@ _PACKED = np.dtype([("start", "<u8"), ("length", "<u8")])
 
 def version_for(spec: BufferSpec, state: Mapping[str, Any]) -> int:
     fields = [*(leaf.field for leaf in spec.schema.columns), *spec.annotations.values()]
-    return 2 if "removed" in state or any(field.mutable for field in fields) else 1
+    has_new_fields = any(field.mutable or field.varies or is_bfloat16(field.dtype) for field in fields)
+    has_new_budget = spec.variable_bytes and (spec.back_pressure or spec.eviction == "reservoir")
+    return 2 if "removed" in state or has_new_fields or has_new_budget or spec.consumers else 1
 
 
 def block_member(buffer: str, block: int, part: str) -> str:
@@ -51,18 +54,21 @@ def row_layout(spec: BufferSpec) -> RowLayout:
         header += [("next", "<u8", 24), ("previous", "<i8", 32), ("episode", "<i8", 40), ("step", "<u8", 48)]
     first_priority = 56 if spec.episodic else 24
     header += [(f"priority_{tree}", "<f4", first_priority + 8 * tree) for tree in range(len(spec.trees))]
+    first_mark = first_priority + 8 * len(spec.trees)
+    marks = {f"mark_{index}": Bits(0, {"taken": 1 << 31}) for index in range(len(spec.consumers))}
+    header += [(name, "<u4", first_mark + 8 * index) for index, name in enumerate(marks)]
     types = [
         (leaf.name, _PACKED, _PACKED.itemsize)
-        if leaf.field.compress
-        else (leaf.name, (leaf.field.dtype, leaf.field.shape), leaf.field.nbytes)
+        if is_in_arena(leaf.field)
+        else (leaf.name, (plain_dtype(leaf.field.dtype), leaf.field.shape), leaf.field.nbytes)
         for leaf in spec.schema.columns
     ]
     columns, end = [], 0
     for name, kind, size in sorted(types, key=lambda column: column[2] > _SMALL_COLUMN):
         columns.append((name, kind, end))
         end += size
-    header_size, fields = first_priority + 8 * len(spec.trees), record(columns, end + -end % 8)
-    return RowLayout(record([*header, ("fields", fields, header_size)], header_size + fields.itemsize), _BITS)
+    header_size, fields = first_mark + 8 * len(marks), record(columns, end + -end % 8)
+    return RowLayout(record([*header, ("fields", fields, header_size)], header_size + fields.itemsize), _BITS | marks)
 
 
 def annotation_dtype(spec: BufferSpec) -> np.dtype[np.void]:
@@ -70,14 +76,14 @@ def annotation_dtype(spec: BufferSpec) -> np.dtype[np.void]:
         [
             entry
             for name, field in spec.annotations.items()
-            for entry in ((name, field.dtype, field.shape), (f"has_{name}", np.dtype(bool), ()))
+            for entry in ((name, plain_dtype(field.dtype), field.shape), (f"has_{name}", np.dtype(bool), ()))
         ]
     )
 
 
 def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     """Always the same bytes for the same array, so that a reader can compare headers and need parse none."""
-    entries = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": tuple(shape)}
+    entries = {"descr": np.lib.format.dtype_to_descr(plain_dtype(dtype)), "fortran_order": False, "shape": tuple(shape)}
     text = ascii(entries).encode()
     text += b" " * (-(len(text) + 13) % 64) + b"\n"
     return b"\x93NUMPY\x02\x00" + len(text).to_bytes(4, "little") + text

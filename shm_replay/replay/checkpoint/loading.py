@@ -28,14 +28,20 @@ log = logging.getLogger("shm_replay")
 
 _READERS = 2
 _Block = tuple[Array, Array, Array]
-OVERRIDES = ("capacity", "min_size", "priority", "compressed_bytes", "rate_limit", "annotations")
+OVERRIDES = ("capacity", "min_size", "priority", "variable_bytes", "compressed_bytes", "rate_limit", "annotations")
 
 
 def spec_with(saved: BufferSpec, overrides: Mapping[str, Any]) -> BufferSpec:
     for name in overrides:
         if name not in OVERRIDES:
             raise InvalidInput(f'load() cannot change "{name}". {choices(name, OVERRIDES, "settings that it can")}')
-    settings = saved.settings() | dict(overrides)
+    settings = saved.settings()
+    if "variable_bytes" in overrides:
+        settings["compressed_bytes"] = None
+    elif saved.variable_bytes and saved.eviction == "reservoir" and "capacity" in overrides:  # each keeps its share
+        share = saved.variable_bytes // saved.capacity
+        settings["compressed_bytes"] = share * options.whole(overrides["capacity"], "capacity", 1)
+    settings |= overrides
     if "min_size" not in overrides:
         settings["min_size"] = min(saved.min_size, options.whole(settings["capacity"], "capacity", 1))
     spec = BufferSpec(**settings)
@@ -98,7 +104,7 @@ def _places(archive: Archive, source: str, store: Store, layout: RowLayout) -> l
         first, last = np.frombuffer(ends, "<u8").tolist()  # a row begins with its id
         slot = first % capacity
         is_a_run = free_from <= first and last == first + count - 1 < saved.head and slot + count <= capacity
-        places.append(slots[slot : slot + count] if is_a_run and not store.spec.compressed_bytes else None)
+        places.append(slots[slot : slot + count] if is_a_run and not store.spec.variable_bytes else None)
         free_from = last + 1 if is_a_run else free_from
     return places
 
@@ -129,7 +135,7 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
         return (
             archive.array(member("rows"), layout.dtype, shape, places[block]),
             archive.array(member("annotations"), annotation_type, shape) if saved.spec.annotations else nothing,
-            archive.byte_array(member("packed")) if store.spec.compressed_bytes else nothing,
+            archive.byte_array(member("packed")) if store.spec.variable_bytes else nothing,
         )
 
     resizer, capacity = None, store.spec.capacity
@@ -145,13 +151,18 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
             if resizer:
                 kept_rows = resizer.renumber(rows)
                 rows, annotations = rows[kept_rows], annotations[kept_rows] if len(annotations) else annotations
-            if not native.restore_block(
-                ring, past, *_widened(rows, annotations, saved.spec, layout, store.spec, live), packed
-            ):
+            widened = _widened(rows, annotations, saved.spec, layout, store.spec, live)
+            status = native.restore_block(ring, past, *widened, packed)
+            if status == native.TOO_LONG and ring.most_row_bytes < saved.spec.new_ring().most_row_bytes:
+                raise InvalidInput(
+                    f'"{source}" of {archive.path} has a row with more than the {ring.most_row_bytes:,} bytes that '
+                    f"variable_bytes={store.spec.variable_bytes:,} allows one. Nothing was loaded. Raise that."
+                )
+            if status != native.OK:
                 raise archive.damaged(f'block {block} of "{source}" holds a row that no buffer could have held')
 
     has_more_room = store.spec.capacity > saved.spec.capacity or (
-        (store.spec.compressed_bytes or 0) > (saved.spec.compressed_bytes or 0)
+        (store.spec.variable_bytes or 0) > (saved.spec.variable_bytes or 0)
     )
     wrapped = saved.wrapped and not has_more_room
     # A reservoir with room to spare can only go on as if it had been offered just the rows that it has.

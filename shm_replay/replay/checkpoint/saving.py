@@ -18,7 +18,7 @@ from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.layout import convert
 from shm_replay.replay.read.listing import tickets_in_use
 from shm_replay.replay.schema.paths import walk
-from shm_replay.replay.schema.values import Array
+from shm_replay.replay.schema.values import Array, is_bfloat16
 from shm_replay.replay.store import Store, open_store
 from shm_replay.replay.weights import Snapshot, Weights
 from shm_replay.shm import names, run
@@ -68,9 +68,8 @@ class _BlockCopier:
         self._live, self.layout = store.layout(), format.row_layout(spec)
         row_type, annotation_type = self._live.dtype, format.annotation_dtype(spec)
         room = min(max(format.BLOCK_BYTES // (row_type.itemsize + annotation_type.itemsize), 1), spec.capacity)
-        worst_row = sum(native.packed_room(leaf.field.nbytes) for leaf in spec.schema.columns if leaf.field.compress)
         self._block_rows, self._annotations = np.empty(room, row_type), np.empty(room, annotation_type)
-        self._packed = np.empty(worst_row and format.BLOCK_BYTES + worst_row, np.uint8)
+        self._packed = np.empty(format.BLOCK_BYTES if spec.variable_bytes else 0, np.uint8)
         # Writers can lap a small ring while we are off the processor. Nothing is written yet, so start again.
         for _ in range(_STARTS):
             first, _ = tickets_in_use(store)
@@ -86,9 +85,11 @@ class _BlockCopier:
         return self._store.state()["head"] - self._spec.capacity
 
     def _copy(self) -> dict[str, Array]:
-        self._ticket, count, packed_size = native.copy_block(
+        self._ticket, count, packed_size, lacked = native.copy_block(
             self._ring, self._ticket, self._end, self._block_rows, self._annotations, self._packed
         )
+        if lacked > len(self._packed) and not count:
+            self._packed = np.empty(lacked + lacked // 4, np.uint8)
         parts = {"rows": convert(self._block_rows[:count], self._live, self.layout)} | (
             {"annotations": self._annotations[:count]} if self._spec.annotations else {}
         )
@@ -159,11 +160,13 @@ def save(path: PathLike, stores: Sequence[Store], weights: Mapping[str, Weights]
             members = _Members(archive, file)
             buffers = {store.identity.name: _save_buffer(members, store, advance) for store in stores}
             versions = [format.version_for(store.spec, buffers[store.identity.name]["state"]) for store in stores]
+            saved = {name: _save_weights(members, name, each._copy_to_save()) for name, each in weights.items()}
+            versions += [2 for each in saved.values() for _, dtype, _ in each["arrays"] if is_bfloat16(dtype)]
             manifest: dict[str, Any] = {
                 "format": format.FORMAT,
                 "version": max(versions, default=1),
                 "buffers": buffers,
-                "weights": {name: _save_weights(members, name, each._copy_to_save()) for name, each in weights.items()},
+                "weights": saved,
             }
             archive.writestr(zipfile.ZipInfo(format.MANIFEST), json.dumps(manifest))
         size = file.tell()

@@ -34,7 +34,7 @@ def _testable(spec: BufferSpec) -> Iterator[tuple[str, int, Leaf]]:
 
 
 def _is_scalar(field: Field) -> bool:
-    return math.prod(field.shape) == 1 and field.dtype.kind != "c" and not field.compress
+    return not field.varies and math.prod(field.shape) == 1 and field.dtype.kind in "biuf" and not field.compress
 
 
 def _find(spec: BufferSpec, name: str, subject: str) -> tuple[int, Leaf]:
@@ -43,7 +43,9 @@ def _find(spec: BufferSpec, name: str, subject: str) -> tuple[int, Leaf]:
         return known[name]
     scalars = choices(name, [each for each, (_, leaf) in known.items() if _is_scalar(leaf.field)], "scalars")
     if name in known:
-        problem = f'needs a scalar that is real and not compressed, but "{name}" is {known[name][1].field}'
+        problem = (
+            f'needs a scalar that is real, and neither bfloat16 nor compressed, but "{name}" is {known[name][1].field}'
+        )
     elif any(is_within(leaf.path, name) for leaf in spec.schema.leaves):
         problem = f'needs one scalar of the step itself, but "{name}" holds several fields or is the next step\'s'
     else:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shm_replay._core import native
 from shm_replay.closing import Closing
-from shm_replay.errors import Closed, InvalidInput, quoted
+from shm_replay.errors import Closed, InvalidInput, choices, quoted
 from shm_replay.replay import options
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.joining import concatenate, select
@@ -54,6 +54,8 @@ class ReadHandle(native.Reader, Closing):
         threads: int = 1,
         newest: int | None = None,
         where: Where | None = None,
+        consumer: str | None = None,
+        acknowledge: bool = False,
     ) -> None:
         self._address, self._spec = store.address, store.spec
         episode_first = isinstance(window, Transitions) and window.episode_first
@@ -71,6 +73,8 @@ class ReadHandle(native.Reader, Closing):
         self._parts: tuple[Store, Pipeline] | None = store, pipeline
         self._filters: Filters | None = Filters(store, where, pipeline.walk.get("needed", ()))
         self._newest = check_newest(store, newest)
+        self._consumer, self._acknowledges = consumer, options.flag(acknowledge, "acknowledge")
+        consumer_place = self._choose_consumer()
         self._cannot_take = self._why_not_take(pipeline)
         self._most_rows = pipeline.most_rows
         if self._distinct:
@@ -85,7 +89,19 @@ class ReadHandle(native.Reader, Closing):
             episode_first,
             options.one_of(normalize, "normalize", ["tree", "batch"]) == "batch",
             self._newest,
+            consumer_place,
+            self._acknowledges,
         )
+
+    def _choose_consumer(self) -> int:
+        name, known = self._consumer, self._spec.consumers
+        if name is None and not self._acknowledges:
+            return 0
+        if isinstance(name, str) and name in known:
+            return known.index(name)
+        problem = "acknowledge=True needs a consumer" if name is None else f"there is no consumer {name!r}"
+        remedy = choices(str(name), known, "consumers") if known else "Create it with consumers=[...], and name one."
+        raise InvalidInput(f"on {self._address}, {problem}. {remedy}")
 
     def _choose_tree(self, name: str | None, uniform: bool) -> int:
         trees = list(self._spec.trees)
@@ -141,7 +157,7 @@ class ReadHandle(native.Reader, Closing):
     def take(
         self, count: int, *, at_least: int | None = None, timeout: float | None = None, where: Where | None = None
     ) -> Batch:
-        """The `count` oldest windows that no learner has taken. They stay stored, and min_size is ignored.
+        """The `count` oldest windows not yet taken, by this consumer. They stay stored, and min_size is ignored.
 
         at_least: return as soon as this many are there, with up to `count`. 0 never waits for rows.
         where: as for `sample`. The others stay untaken.
@@ -195,6 +211,8 @@ class ReadHandle(native.Reader, Closing):
         by_episodes = isinstance(pipeline, EpisodePipeline)
         if spec.eviction == "reservoir":
             return f"{self._address} is a reservoir, whose rows have no order to be taken in. Use sample()."
+        if spec.consumers and self._consumer is None:
+            return f"{self._address} has the consumers {quoted(spec.consumers)}. Name one with reader(consumer=...)."
         if spec.back_pressure and by_episodes != (spec.back_pressure == "episodes"):
             remedy = 'create it with back_pressure="episodes"' if by_episodes else "read it through sr.Episodes()"
             return f"{self._address} has back-pressure for {spec.back_pressure}, so take those, or {remedy}."
@@ -259,7 +277,9 @@ class ReadHandle(native.Reader, Closing):
         among += f" (a window needs the annotation {quoted(needed)} for each step)" if needed else ""
         if status == native.ALL_TAKEN:
             if self._spec.back_pressure:
-                among += f" ({LEFT_ROWS if asked else 'if writers wait too, take fewer or raise the capacity'})"
+                room = "the capacity or variable_bytes" if self._spec.variable_bytes else "the capacity"
+                remedy = "acknowledge what was taken, " * self._acknowledges + f"take fewer or raise {room}"
+                among += f" ({LEFT_ROWS if asked else f'if writers wait too, {remedy}'})"
             return f"enough complete windows that are not yet taken{asked and f' and match where={asked}'}, {among}"
         rows = "enough different rows" if self._distinct else "a row"
         rows += f" of the newest {self._newest:,}" * bool(self._newest) + f" matching where={asked}" * bool(asked)

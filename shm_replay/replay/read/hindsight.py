@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shm_replay._core import native
+from shm_replay.replay.ragged import replaced
 from shm_replay.replay.read.plan import Draft, takes_fields
 from shm_replay.replay.schema.paths import Path, nest
 from shm_replay.replay.schema.spec import BufferSpec
@@ -110,15 +111,15 @@ class Relabeller:
     def _end_anew(
         self, arrays: list[Array], helpers: dict[Path, Array], chosen: Array, lengths: Array, is_over: Array
     ) -> None:
-        for output, array in zip(self._outputs, arrays, strict=False):
+        for place, (output, array) in enumerate(zip(self._outputs, arrays, strict=False)):
             if output.what == native.DISCOUNT:
                 array[chosen] = np.where(is_over, 0, self._gamma**lengths)
             elif output.path == ("terminated",):
                 array[chosen] = is_over
             elif output.following:
-                array[chosen[is_over]] = 0
+                arrays[place] = replaced(array, chosen[is_over])
             elif (each := helpers.get(("each", *output.path))) is not None:
-                array[chosen] = each[chosen, lengths - 1]
+                arrays[place] = replaced(array, chosen, each[chosen, lengths - 1])
 
 
 def _stretches(helpers: dict[Path, Array], name: str, is_chosen: Array) -> _Stretches:

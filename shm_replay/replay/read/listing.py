@@ -20,7 +20,7 @@ NO_IDS: Ids = np.empty(0, np.int64)
 
 
 def piece_rows(pipeline: Pipeline) -> int:
-    return max(PIECE_BYTES // pipeline.row_bytes, 1)
+    return max(PIECE_BYTES // pipeline.usual_row_bytes, 1)
 
 
 def read_in_pieces(
@@ -48,7 +48,7 @@ def steps_between(store: Store, first: int, end: int, passing: native.Filter | N
 def tickets_in_use(store: Store) -> tuple[int, int]:
     """The first ticket and the head, between which all stored steps lie."""
     head, span, _, _ = store.ring.extent()
-    if store.spec.compressed_bytes:
+    if store.spec.variable_bytes:
         # A byte budget empties the oldest slots, so the steps usually lie just behind the head. Their count tells.
         reach = 2 * store.ring.steps() + 256
         while 2 * reach < span:

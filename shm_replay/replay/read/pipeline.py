@@ -1,9 +1,9 @@
 """Pipelines run a plan in the core, and make batches of the arrays that it fills."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +13,7 @@ from shm_replay._core import native
 from shm_replay.replay.batch import Batch, BatchFormat
 from shm_replay.replay.origin import origin_in
 from shm_replay.replay.out import arrays_in, shape_unknown
+from shm_replay.replay.ragged import ragged_of, rearranged
 from shm_replay.replay.read.hindsight import Relabeller
 from shm_replay.replay.read.interrupting import interruptibly
 from shm_replay.replay.read.plan import Draft, Output, draft_plan
@@ -30,6 +31,8 @@ _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 class Pipeline:
     """Every read of one window's fields, whoever picks the rows."""
 
+    _finish: Callable[[list[Any]], None] | None = None  # changes the list before it becomes a batch
+
     def __init__(self, store: Store, draft: Draft, tree: int, threads: int) -> None:
         self._outputs, self._origin, self.walk = draft.outputs, origin_in(store, tree), draft.walk
         header = Output((), native.HEADER, native.AT_ANCHOR, Field("uint64", store.ring.row_layout()[0] // 8))
@@ -40,28 +43,46 @@ class Pipeline:
         self._batch_format = BatchFormat(pads, draft.walk.get("time_major", False), has_step_ids=has_step_ids)
         self._paths = [output.path for output in draft.outputs]
         self._names = [str(path[0]) for path in self._paths] if all(len(path) == 1 for path in self._paths) else None
+        every = list(enumerate((*draft.outputs, *draft.helpers)))
+        self._ragged = [(place, each.field.pad) for place, each in every if each.field._varying == native.ARRAYS]
+        self.varies = any(output.field.varies for output in draft.outputs)
         positions = draft.walk.get("before", 0) + draft.walk.get("after", 1)
         self.row_bytes: int = sum(
             output.field.nbytes * (output.frames or 1) * (positions if output.where >= native.AT_EACH else 1)
             for output in (*draft.outputs, header)
         )
         self.most_rows = min(MAX_BATCH_ROWS, _MEMORY // self.row_bytes)
+        self._store = store if self.varies else None
 
-    def batch(self, arrays: list[Array]) -> Batch:
+    @property
+    def usual_row_bytes(self) -> int:
+        """For the size of a piece. With values of any length, as if the stored steps had used up the budget."""
+        if (store := self._store) is None:
+            return self.row_bytes
+        return self.row_bytes + (store.spec.variable_bytes or 0) // max(store.ring.steps(), 1)
+
+    def batch(self, arrays: list[Any]) -> Batch:
         """`arrays` are the outputs and the helpers, then the headers, ids and weights."""
+        for place, pad in self._ragged:
+            values, lengths = arrays[place]
+            arrays[place] = ragged_of(values, lengths, pad)
+        if self._finish:
+            self._finish(arrays)
         names = self._names
         fields = native.named(names, arrays) if names else nest(zip(self._paths, arrays, strict=False))
         return Batch(fields, arrays[-2], arrays[-1], [(arrays[-3], self._origin)], self._batch_format)
 
     def arrays_to_fill(self, out: Any) -> list[Any]:
         """For the core, which checks them."""
+        if self.varies:
+            raise shape_unknown("some of these fields have values of any length")
         if (names := self._names) and type(out) is dict and len(out) == len(names):
             arrays = [out.get(name) for name in names]
             if set(map(type, arrays)) == {np.ndarray}:
                 return arrays
         return arrays_in(out, self._leaf_names)
 
-    @cached_property
+    @functools.cached_property
     def _leaf_names(self) -> list[str]:
         return list(map(name_of, self._paths))
 
@@ -89,11 +110,7 @@ class HindsightPipeline(Pipeline):
 
     def __init__(self, store: Store, draft: Draft, tree: int, threads: int, window: Transitions) -> None:
         super().__init__(store, draft, tree, threads)
-        self._relabel = Relabeller(store.spec, draft, window).relabel
-
-    def batch(self, arrays: list[Array]) -> Batch:
-        self._relabel(arrays)
-        return super().batch(arrays)
+        self._finish = Relabeller(store.spec, draft, window).relabel
 
 
 class EpisodePipeline(Pipeline):
@@ -101,30 +118,31 @@ class EpisodePipeline(Pipeline):
 
     def __init__(self, store: Store, draft: Draft, tree: int, threads: int, window: Episodes) -> None:
         super().__init__(store, draft, tree, threads)
-        self._window = window
+        if not window.concatenate:
+            self._finish = functools.partial(_pad_episodes, draft.outputs, window.time_major)
         self._batch_format = replace(
             self._batch_format, time_major=window.time_major, episodes=True, concatenated=window.concatenate
         )
 
-    def batch(self, arrays: list[Array]) -> Batch:
-        if not self._window.concatenate:
-            lengths = arrays[-4]
-            is_real = np.arange(lengths.max(initial=0)) < lengths[:, None]
-            for place, output in enumerate(self._outputs):
-                if output.where == native.AT_REST:
-                    arrays[place] = self._padded(arrays[place], is_real, output.field.pad)
-        return super().batch(arrays)
-
     def arrays_to_fill(self, out: Any) -> NoReturn:
         raise shape_unknown("that of Episodes depends on their lengths")
 
-    def _padded(self, steps: Array, is_real: Array, pad: float) -> Array:
-        time_major = self._window.time_major
-        padded = native.empty((is_real.T if time_major else is_real).shape + steps.shape[1:], steps.dtype)
-        by_episode = padded.swapaxes(0, 1) if time_major else padded
+
+def _pad_episodes(outputs: list[Output], time_major: bool, arrays: list[Any]) -> None:
+    lengths = arrays[-4]
+    is_real = np.arange(lengths.max(initial=0)) < lengths[:, None]
+
+    def padded(pad: Any, steps: Array) -> Array:
+        shape = (is_real.T if time_major else is_real).shape + steps.shape[1:]
+        array = (np.empty if steps.dtype == object else native.empty)(shape, steps.dtype)
+        by_episode = array.swapaxes(0, 1) if time_major else array
         by_episode[is_real] = steps
         by_episode[~is_real] = pad
-        return padded
+        return array
+
+    for place, output in enumerate(outputs):
+        if output.where == native.AT_REST:
+            arrays[place] = rearranged(padded, [arrays[place]], output.field.pad)
 
 
 def make_pipeline(

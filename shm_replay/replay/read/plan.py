@@ -36,10 +36,13 @@ class Output:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.field.shape if self.frames is None else (self.frames, *self.field.shape)
+        """In the core, which gathers where values of any length are as it does other values."""
+        own = (native.PACKED_BYTES // 8,) if self.field.varies else self.field.shape
+        return own if self.frames is None else (self.frames, *own)
 
     def for_core(self) -> tuple[Any, ...]:
         source = self.source or Leaf((), self.field, 0)
+        pad = np.zeros((), np.uint64) if self.field.varies else np.array(self.field.pad, self.field.dtype)
         return (
             self.what,
             self.where,
@@ -50,9 +53,10 @@ class Output:
             self.zero_frames,
             source.field.dtype.kind,
             source.field.dtype.itemsize,
-            np.array(self.field.pad, self.field.dtype).tobytes(),
-            self.field.dtype,
+            pad.tobytes(),
+            pad.dtype,
             self.shape,
+            (self.field._varying, *self.field._item),
         )
 
 
@@ -129,10 +133,16 @@ class _Planner:
 
     def summed(self, leaf: Leaf, what: int, where: int, path: Path) -> Output:
         field = leaf.field
-        if field.compress or field.dtype.kind == "c" or leaf.column in self.stacked or leaf.name in ENDINGS:
+        if (
+            field.compress
+            or field.varies
+            or field.dtype.kind not in "biuf"
+            or leaf.column in self.stacked
+            or leaf.name in ENDINGS
+        ):
             raise InvalidInput(
-                f'{self.name} cannot sum "{leaf.name}" of {self.subject}: a reward is a real number, '
-                "neither compressed nor stacked. Name another field in reward=."
+                f'{self.name} cannot sum "{leaf.name}" of {self.subject}: a reward is a real number of a fixed '
+                "shape, and not bfloat16, compressed or stacked. Name another field in reward=."
             )
         dtype = "float64" if field.dtype == np.float64 else "float32"
         return Output(path, what, where, Field(dtype, field.shape), leaf)
@@ -165,7 +175,7 @@ class _Planner:
             return
         leaves = self.select("action" if named is True else named, "next_action")
         for leaf in leaves:
-            path, field = (f"next_{leaf.path[0]}", *leaf.path[1:]), Field(leaf.field.dtype, leaf.field.shape)
+            path, field = (f"next_{leaf.path[0]}", *leaf.path[1:]), leaf.field._plain()
             self.draft.outputs.append(Output(path, native.FIELD, where, field, leaf, following=True))
         is_one_step = where == native.AT_LAST
         self.draft.walk.update(needs_following=True, skips_truncated=is_one_step)
@@ -208,6 +218,8 @@ class _Planner:
                 f"Hindsight on {self.subject} needs one array each as achieved, desired and reward, "
                 "and the reward must be a float."
             )
+        if any(leaf.field.varies for leaf in (*achieved, *desired, *rewards)):
+            raise InvalidInput(f"Hindsight on {self.subject} needs goals and a reward of a fixed shape.")
         source = replace(achieved[0], is_next=True)
         if not source.field.next or source.field.shape != desired[0].field.shape:
             raise InvalidInput(

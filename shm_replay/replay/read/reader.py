@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
 from shm_replay.replay.batch import STEP_IDS
 from shm_replay.replay.batch_ids import are_for_steps, ids_in, is_for_steps
@@ -52,6 +53,20 @@ class Reader(ReadHandle):
             applied = self._update(ids.reshape(-1), priorities.reshape(-1), timeout)
             assert applied is not None
         return applied
+
+    def acknowledge(self, ids: Any) -> int:
+        """Be done with rows that this reader took, and return how many it still held. Never waits.
+
+        ids: the batch, or some of its ids.
+        """
+        _, pipeline = self._parts or self._closed()
+        if not self._acknowledges:
+            raise InvalidInput(
+                f"this reader of {self._address} is done with rows as it takes them. "
+                "To have them come back unless they are acknowledged, open it with acknowledge=True."
+            )
+        ids = conform_ids(ids_in(ids, self._identity, "acknowledge"), self._address, "acknowledge")
+        return self._acknowledge(pipeline.plan, ids.reshape(-1))
 
     def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
         """Write annotations and mutable fields, one value for each id, and return how many still named their row.

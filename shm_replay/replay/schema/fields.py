@@ -9,40 +9,45 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from shm_replay._core import native
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay import options
 from shm_replay.replay.schema.paths import Path, is_within, name_of, nest, walk
-from shm_replay.replay.schema.values import Shape, Target, as_array, conform
+from shm_replay.replay.schema.values import Target, as_array, bfloat16, conform, is_bfloat16
 
 MAX_FIELDS = 1000
 MAX_ARRAYS = 100_000  # of a set of weights
 MAX_DIMENSIONS = 12
 ENDINGS = ("terminated", "truncated")
+_STRINGS = {"text": native.TEXT, "bytes": native.BYTES}
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class Field:
     """The type and shape of one value of a row.
 
+    dtype: bool, one of numpy's numbers or "bfloat16"; or "text" for a str, or "bytes", of any length.
+    shape: its first size may be None, for any length. Such values lie within the buffer's `variable_bytes`.
     next: `add` also takes, and batches also hold, `next_<name>`; it is stored only once. Needs episodic=True.
     finite: refuse NaN and infinities.
     pad: the value of positions outside an episode.
-    compress: "lz4" stores it compressed, within the buffer's `compressed_bytes`.
+    compress: "lz4" stores it compressed, within the buffer's `variable_bytes`.
     mutable: `Reader.annotate` can rewrite it. That takes room for three copies, where an annotation takes two.
     """
 
     dtype: np.dtype[Any]
-    shape: Shape
+    shape: tuple[Any, ...]
     next: bool
     finite: bool
     pad: float
     compress: Literal["lz4"] | None
-    mutable: bool = False  # also for those that version 0.1.0 pickled
+    mutable: bool = False  # also for those that version 0.1.0 pickled, as is the next
+    _varying: int = native.FIXED
 
     def __init__(
         self,
         dtype: DTypeLike,
-        shape: int | Sequence[int] = (),
+        shape: int | Sequence[int | None] = (),
         *,
         next: bool = False,
         finite: bool = False,
@@ -50,22 +55,36 @@ class Field:
         compress: Literal["lz4"] | None = None,
         mutable: bool = False,
     ) -> None:
-        exact = _numeric_dtype(dtype)
+        named = "text" if dtype is str else "bytes" if dtype is bytes else dtype
+        string = _STRINGS.get(named) if isinstance(named, str) else None
+        exact = np.dtype(object) if string else _numeric_dtype(dtype)
         sizes = tuple(shape) if isinstance(shape, Iterable) and not isinstance(shape, str) else (shape,)
         if len(sizes) > MAX_DIMENSIONS:
             raise InvalidInput(f"a field has at most {MAX_DIMENSIONS} dimensions, but got {len(sizes)}.")
-        real = exact.type(0).real
-        padding = real if type(pad) is int and not pad else conform(pad, Target("pad", "Field", real.dtype))
+        if string and (sizes or finite or pad):
+            raise InvalidInput(
+                f"a {named} field holds one value of any length, and has no shape, finite or pad. Leave those out."
+            )
+        varies = isinstance(shape, Iterable) and bool(sizes) and sizes[0] is None
+        if any(size is None for size in sizes[1:]):
+            raise InvalidInput(f"only a field's first axis can vary, as in (None, 7), but got the shape {sizes}.")
+        name = "each size after the None" if varies else "each size in a field's shape"
         options.settle(
             self,
             dtype=exact,
-            shape=tuple(options.whole(size, "each size in a field's shape", 0) for size in sizes),
+            shape=(*sizes[:varies], *(options.whole(size, name, int(varies)) for size in sizes[varies:])),
+            _varying=string or (native.ARRAYS if varies else native.FIXED),
             next=options.flag(next, "next"),
             finite=options.flag(finite, "finite"),
-            pad=padding.item(),
+            pad=("" if string == native.TEXT else b"") if string else _padding(pad, exact),
             compress=None if compress is None else options.one_of(compress, "compress", ["lz4"]),
             mutable=options.flag(mutable, "mutable"),
         )
+        if self.varies and (self.mutable or self.compress):
+            raise InvalidInput(
+                f"a field of any length cannot be {'mutable' if self.mutable else 'compressed'}: that needs a fixed "
+                "shape. Drop the option; a stage that makes such values anew adds them to a second buffer."
+            )
         if self.mutable and (self.next or self.compress):
             raise InvalidInput(
                 f"a mutable field cannot {'have next=True' if self.next else 'be compressed'}, as its values are "
@@ -73,15 +92,43 @@ class Field:
             )
 
     @property
+    def varies(self) -> bool:
+        """Whether its values have any length."""
+        return self._varying != native.FIXED
+
+    @property
     def nbytes(self) -> int:
-        return self.dtype.itemsize * math.prod(self.shape)
+        """Of one value or, if they vary, of what says where it is."""
+        return native.PACKED_BYTES if self._varying else self.dtype.itemsize * math.prod(self.shape)
+
+    @property
+    def _type_name(self) -> str:
+        """What it was declared with."""
+        return next((name for name, kind in _STRINGS.items() if kind == self._varying), self.dtype.name)
+
+    @property
+    def _item(self) -> tuple[np.dtype[Any], tuple[int, ...]]:
+        """The type and shape of what a value has any number of, or else of the value."""
+        if self.dtype == object:
+            return np.dtype(np.uint8), ()
+        return self.dtype, self.shape[1:] if self._varying else self.shape
+
+    @property
+    def _item_bytes(self) -> int:
+        """0 unless it varies."""
+        dtype, shape = self._item
+        return dtype.itemsize * math.prod(shape) if self._varying else 0
+
+    def _plain(self, **chosen: Any) -> "Field":
+        """Of this type and shape, with just these options."""
+        return Field(self._type_name, self.shape, **chosen)
 
     def _options(self) -> dict[str, Any]:
         chosen = {"next": self.next, "finite": self.finite, "pad": self.pad, "compress": self.compress}
         return {name: value for name, value in (chosen | {"mutable": self.mutable}).items() if value}
 
     def __repr__(self) -> str:
-        parts = [repr(self.dtype.name), *([repr(self.shape)] if self.shape else [])]
+        parts = [repr(self._type_name), *([repr(self.shape)] if self.shape else [])]
         return f"Field({', '.join(parts + [f'{name}={value!r}' for name, value in self._options().items()])})"
 
     # By their text, so that two fields padded with NaN are equal.
@@ -96,9 +143,16 @@ Node: TypeAlias = "Field | Mapping[str, Node] | tuple[Node, ...]"
 Fields: TypeAlias = Mapping[str, Node]
 
 
+def _padding(pad: float, dtype: np.dtype[Any]) -> Any:
+    real = dtype if is_bfloat16(dtype) else dtype.type(0).real.dtype
+    return (np.zeros((), real) if type(pad) is int and not pad else conform(pad, Target("pad", "Field", real))).item()
+
+
 def _numeric_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     try:
         named = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+        if named == "bfloat16" if isinstance(named, str) else named is not None and is_bfloat16(np.dtype(named)):
+            return bfloat16()
         exact = None if named is None else np.dtype(named)
     except (TypeError, ValueError, SyntaxError):
         exact = None
@@ -106,7 +160,7 @@ def _numeric_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     if exact is None or exact.kind not in "biufc" or exact.char in "gG" or exact.isbuiltin == 2:
         raise InvalidInput(
             f"{dtype!r} cannot be a field's dtype. Use bool, or a numpy integer, float or complex type "
-            'such as "uint8", "int64" or "float32".'
+            'such as "uint8", "int64" or "float32"; or "bfloat16", "text" or "bytes".'
         )
     return np.dtype(exact.name)
 
@@ -198,7 +252,7 @@ class Schema:
         return values
 
     def to_json(self) -> list[Any]:
-        return [[leaf.path, leaf.field.dtype.name, leaf.field.shape, leaf.field._options()] for leaf in self.columns]
+        return [[leaf.path, leaf.field._type_name, leaf.field.shape, leaf.field._options()] for leaf in self.columns]
 
     @staticmethod
     def fields_from_json(columns: list[Any]) -> dict[str, Any]:
@@ -212,6 +266,9 @@ def _take(shape: Any, given: Any, path: Path, values: list[Any], subject: str, v
     if isinstance(shape, int):
         values[shape] = given
     elif isinstance(shape, dict):
+        if isinstance(given, tuple) and hasattr(given, "_asdict"):  # such as a graph, whose edges may be None
+            parts = given._asdict().items()
+            given = {key: () if part is None else part for key, part in parts if part is not None or key in shape}
         if not isinstance(given, Mapping) or set(given.keys()) != shape.keys():
             raise _wrong_keys(shape, given, path, subject, verb)
         for key, child in shape.items():
@@ -251,7 +308,7 @@ def _wrong_keys(shape: dict[str, Any], given: Any, path: Path, subject: str, ver
 def fields_like(row: Mapping[str, Any], *, episodic: bool = False) -> dict[str, Any]:
     """The fields that an example row needs.
 
-    Arrays and numpy scalars keep their type; Python floats become float32 and Python ints int64.
+    Arrays and numpy scalars keep their type; Python floats become float32, Python ints int64, and a str text.
     With `episodic`, a value that comes with a `next_<name>` becomes one field with next=True.
     """
     if not isinstance(row, Mapping):
@@ -260,6 +317,9 @@ def fields_like(row: Mapping[str, Any], *, episodic: bool = False) -> dict[str, 
     skipped = {f"next_{name}" for name in paired} | set(ENDINGS if episodic else ())
     fields = []
     for path, value in walk({name: value for name, value in row.items() if name not in skipped}):
+        if isinstance(value, str | bytes):
+            fields.append((path, Field("text" if isinstance(value, str) else "bytes", next=path[0] in paired)))
+            continue
         try:
             array = as_array(value)
             is_plain_float = array.dtype == np.float64 and not hasattr(value, "dtype")

@@ -1,7 +1,8 @@
 """A buffer's settings: checked, sized and written as JSON, all without allocating anything."""
 
 import json
-from collections.abc import Mapping
+import reprlib
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple
 from typing import Any, Literal, Self
 
@@ -19,10 +20,12 @@ EPISODE_STRIDE = native.FIRST_STEP_ONLY
 _BACK_PRESSURES = {"steps": native.FOR_STEPS, "episodes": native.FOR_EPISODES}
 _LEAST_ROWS_IN_BUDGET = 4
 _SMALL_BUDGET = 16 << 20  # by default, a buffer that needs no more than this has room even if nothing compresses
+_USUAL_VALUE = 256  # bytes that the default budget allows for each value of any length
+_MAX_CONSUMER_NAME = 100
 
 
 def budget_for(length: int) -> int:
-    """How much of `compressed_bytes` a compressed value of this length takes up."""
+    """How much of a ring's `variable_bytes` so many bytes of one row take up."""
     return -(-length // native.CHUNK_PAYLOAD) * native.CHUNK_BYTES
 
 
@@ -46,6 +49,8 @@ class BufferSpec:
         rate_limit: RateLimit | None = None,
         back_pressure: Literal["steps", "episodes"] | None = None,
         seed: int | None = None,
+        variable_bytes: int | None = None,
+        consumers: Sequence[str] | None = None,
     ) -> None:
         if not isinstance(rate_limit, RateLimit | None):
             raise InvalidInput(f"rate_limit must be sr.RateLimit(...) or None, but got {rate_limit!r}.")
@@ -63,7 +68,15 @@ class BufferSpec:
         ]
         self._mutable = [leaf for leaf in self.schema.columns if leaf.field.mutable]
         self.rewritable = self._check_rewritable()
-        self.compressed_bytes = self._check_budget(compressed_bytes)
+        if None not in (variable_bytes, compressed_bytes) and variable_bytes != compressed_bytes:
+            raise InvalidInput("compressed_bytes is another name for variable_bytes. Give one of them.")
+        self.has_varying = any(leaf.field.varies for leaf in self.schema.columns)
+        self.variable_bytes = (
+            self._check_budget(variable_bytes, "variable_bytes")
+            if compressed_bytes is None
+            else self._check_budget(compressed_bytes, "compressed_bytes")
+        )
+        self.consumers = self._check_consumers(consumers)
         self.back_pressure = (
             None if back_pressure is None else options.one_of(back_pressure, "back_pressure", list(_BACK_PRESSURES))
         )
@@ -72,18 +85,29 @@ class BufferSpec:
         self._check_size()
 
     def _check_combination(self) -> None:
-        uses = {"episodic": self.episodic, "compression": self.compressed_bytes, "back_pressure": self.back_pressure}
+        uses = {"episodic": self.episodic, "back_pressure": self.back_pressure, "consumers": self.consumers}
         for name, is_used in uses.items():
             if is_used and self.eviction == "reservoir":
                 raise InvalidInput(
                     f'a reservoir keeps single rows at random, so it cannot have {name}. Use eviction="fifo".'
                 )
-        if self.back_pressure and self.compressed_bytes:
-            raise InvalidInput(
-                "compressed_bytes evicts rows, taken or not, so it cannot go with back_pressure. Drop one."
-            )
         if self.back_pressure == "episodes" and not self.episodic:
             raise InvalidInput('back_pressure="episodes" needs episodic=True. Without episodes, use "steps".')
+
+    def _check_consumers(self, consumers: object) -> tuple[str, ...]:
+        names = [] if consumers is None else consumers
+        if not isinstance(names, list | tuple) or not all(
+            isinstance(name, str) and name.isprintable() and 0 < len(name) <= _MAX_CONSUMER_NAME for name in names
+        ):
+            raise InvalidInput(
+                f"consumers must be a list of names of 1 to {_MAX_CONSUMER_NAME} printable characters, such as "
+                f'["score", "train"], but got {reprlib.repr(consumers)}.'
+            )
+        if len(names) > native.MAX_CONSUMERS:
+            raise InvalidInput(f"a buffer has at most {native.MAX_CONSUMERS} consumers, but got {len(names):,}.")
+        if len(set(names)) < len(names):
+            raise InvalidInput(f"consumers has a name twice: {names}. Any number of readers can share one consumer.")
+        return tuple(names)
 
     def _check_trees(self, priority: Prioritized | Mapping[str, Prioritized] | None) -> dict[str, Prioritized]:
         if priority is None:
@@ -106,6 +130,10 @@ class BufferSpec:
         for name, field in Schema(annotations, episodic=False).fields.items():
             if not isinstance(field, Field) or field.compress:
                 raise InvalidInput(f'annotation "{name}" must be one sr.Field, neither nested nor compressed.')
+            if field.varies:
+                raise InvalidInput(
+                    f'annotation "{name}" needs a fixed shape. Add values of any length to a second buffer instead.'
+                )
             if clash := taken & {name, f"has_{name}"}:
                 raise InvalidInput(f'annotation "{name}" needs the name "{min(clash)}", which is taken. Rename it.')
             taken |= {name, f"has_{name}"}
@@ -120,40 +148,49 @@ class BufferSpec:
                 )
         return self.annotations | {leaf.name: leaf.field for leaf in self._mutable}
 
-    def _check_budget(self, budget: object) -> int | None:
+    def _check_budget(self, budget: object, name: str) -> int | None:
         packed = [leaf for leaf in self.schema.columns if leaf.field.compress]
-        if not packed:
+        varying = sum(leaf.field.varies for leaf in self.schema.columns)
+        if not packed and not varying:
             if budget is not None:
-                raise InvalidInput('compressed_bytes is for fields with compress="lz4", and there is none.')
+                raise InvalidInput(f'{name} is for fields of any length or with compress="lz4", and there is none.')
             return None
         # LZ4 can grow a value a little, and even such rows must fit, or add could fail halfway.
         worst = sum(budget_for(native.packed_room(min(leaf.field.nbytes, MAX_BUFFER_BYTES)) + 1) for leaf in packed)
-        least = _LEAST_ROWS_IN_BUDGET * worst
+        least, reason = _LEAST_ROWS_IN_BUDGET * (worst or native.CHUNK_BYTES), ""
+        if self.eviction == "reservoir":
+            least, reason = self.capacity, ", of which each row of a reservoir has an equal share,"
+        elif packed:
+            reason = f", which must hold {_LEAST_ROWS_IN_BUDGET} rows that do not compress,"
         if budget is None:
             uncompressed = self.capacity * worst
-            return max(least, min(uncompressed, _SMALL_BUDGET), uncompressed // 4)
-        name = f"compressed_bytes, which must hold {_LEAST_ROWS_IN_BUDGET} rows that do not compress,"
-        return options.whole(budget, name, least, MAX_BUFFER_BYTES)
+            for_varying = max(self.capacity * varying * _USUAL_VALUE, _SMALL_BUDGET) if varying else 0
+            return min(max(least, min(uncompressed, _SMALL_BUDGET), uncompressed // 4) + for_varying, MAX_BUFFER_BYTES)
+        return options.whole(budget, name + reason, least, MAX_BUFFER_BYTES)
 
     def _check_size(self) -> None:
         fields = [leaf.field for leaf in self.schema.columns] + list(self.annotations.values())
-        if (row := sum(field.nbytes for field in fields)) > self.MAX_ROW_BYTES:
+        if (row := sum(max(field.nbytes, field._item_bytes) for field in fields)) > self.MAX_ROW_BYTES:
             raise InvalidInput(f"a row takes at most {self.MAX_ROW_BYTES:,} bytes, but these fields take {row:,}.")
+        row = sum(field.nbytes for field in fields)
         if row * self.capacity > MAX_BUFFER_BYTES:
             raise InvalidInput(f"{self.capacity:,} rows of {row:,} bytes fit no machine. Lower the capacity.")
         if len(json.dumps(self.to_json())) > self.MAX_NAME_BYTES:
             raise InvalidInput(f"the fields' names take over {self.MAX_NAME_BYTES >> 20} MB together. Shorten them.")
 
-    def new_ring(self, *, keeps_newest: bool = False) -> native.Ring:
+    def new_ring(self, *, keeps_newest: bool = False, rehearsed_limit: int = 0) -> native.Ring:
         """The layout, not yet mapped."""
         return native.Ring(
             capacity=self.capacity,
             min_size=self.min_size,
-            chunks=(self.compressed_bytes or 0) // native.CHUNK_BYTES,
+            budget=self.variable_bytes or 0,
             episodic=self.episodic,
             keeps_newest=keeps_newest,
-            columns=[(leaf.field.nbytes, leaf.field.next, bool(leaf.field.compress)) for leaf in self.schema.columns],
-            annotations=[(field.nbytes, False, False) for field in self.rewritable.values()],
+            columns=[
+                (leaf.field.nbytes, leaf.field.next, bool(leaf.field.compress), leaf.field._item_bytes)
+                for leaf in self.schema.columns
+            ],
+            annotations=[(field.nbytes, False, False, 0) for field in self.rewritable.values()],
             mutable=[leaf.column for leaf in self._mutable],
             trees=[
                 (
@@ -168,6 +205,8 @@ class BufferSpec:
             rate_limit=astuple(self.rate_limit) if self.rate_limit else (0, 0),
             reservoir=self.eviction == "reservoir",
             back_pressure=_BACK_PRESSURES[self.back_pressure] if self.back_pressure else 0,
+            consumers=len(self.consumers),
+            rehearsed_limit=rehearsed_limit,
         )
 
     def most_steps(self, wanted: int) -> int:
@@ -189,11 +228,11 @@ class BufferSpec:
             "min_size": self.min_size,
             "episodic": self.episodic,
             "annotations": self.annotations,
-            "compressed_bytes": self.compressed_bytes,
+            "compressed_bytes": self.variable_bytes,  # the name that checkpoints have for it
             "rate_limit": self.rate_limit,
             "back_pressure": self.back_pressure,
             "seed": self.seed,
-        }
+        } | ({"consumers": self.consumers} if self.consumers else {})
 
     def to_json(self) -> dict[str, Any]:
         return self.settings() | {

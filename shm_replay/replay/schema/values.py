@@ -4,9 +4,11 @@ The C core takes the usual inputs itself. These functions serve the rest, and sa
 """
 
 import copy
+import functools
 import math
 import numbers
 import reprlib
+import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,6 +39,28 @@ class Target:
 
     def refusal(self, expectation: str, got: object, remedy: str) -> InvalidInput:
         return InvalidInput(f"{self.subject} {expectation}, but {self.verb}() got {got}. {remedy}")
+
+
+@functools.cache
+def bfloat16() -> np.dtype[Any]:
+    import ml_dtypes  # here, so that `import shm_replay` stays light
+
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def is_bfloat16(dtype: Any) -> bool:
+    """Of numpy, JAX or PyTorch."""
+    return str(dtype).removeprefix("torch.") == "bfloat16"
+
+
+def as_bfloat16(value: Any) -> Array | None:
+    """An array or tensor of that type with its bits as they are, which `as_array` would widen."""
+    if not is_bfloat16(getattr(value, "dtype", None)):
+        return None
+    if hasattr(value, "detach"):
+        return np.asarray(value.detach().cpu().view(sys.modules["torch"].int16).numpy().view(bfloat16()))
+    return np.asarray(value)
 
 
 def as_array(value: Any) -> Array:
@@ -159,6 +183,10 @@ def _holds_numbers(array: Array, target: Target) -> bool:
 
 def conform(value: Any, target: Target, active: Array | None = None) -> Array:
     """`value` as a C-contiguous array of the target's type and shape. Inactive entries become zero, unchecked."""
+    if target.dtype.kind == "V" and (active is None or active.all()):
+        same = as_it_is(value, target.dtype, target.leading + target.shape, target.finite)
+        if same is not None:
+            return same
     try:
         array = as_array(value)
         if isinstance(value, list | tuple) and array.dtype.kind == "f" and target.dtype.kind in "iu":
@@ -183,12 +211,12 @@ def as_it_is(value: Any, dtype: np.dtype[Any], shape: Shape, finite: bool) -> Ar
     if not hasattr(value, "shape"):
         return None
     try:
-        array = as_array(value)
+        array = as_bfloat16(value) if dtype.kind == "V" else as_array(value)
     except (TypeError, ValueError, RuntimeError):
         return None
-    if array.dtype != dtype or array.shape != shape or (finite and not np.isfinite(array).all()):
+    if array is None or array.dtype != dtype or array.shape != shape or (finite and not np.isfinite(array).all()):
         return None
-    return array if array.flags.c_contiguous else array.copy()
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
 def conform_ids(ids: Any, subject: str, verb: str) -> NDArray[np.int64]:

@@ -14,6 +14,7 @@ from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay.schema.fields import Schema
 from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.values import Array, Shape, Target, conform
+from shm_replay.replay.schema.varying import conform_varying, from_bytes
 from shm_replay.shm.shortages import shortage
 
 Prepared: TypeAlias = native.Prepared
@@ -27,7 +28,8 @@ class Form(native.Form):
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         inputs = [
-            (leaf.column, leaf.is_next, leaf.field.finite, leaf.field.dtype, leaf.field.shape) for leaf in schema.leaves
+            (leaf.column, leaf.is_next, leaf.field.finite, leaf.field._varying, *leaf.field._item)
+            for leaf in schema.leaves
         ]
         super().__init__(inputs, schema.places, {name: part for part, name in enumerate(schema.places)} | _OPTIONS)
         self._names = [name for name, place in schema.places.items() if isinstance(place, int)]
@@ -51,15 +53,20 @@ class Form(native.Form):
             fields.update(row)
         return self.schema.flatten(fields, subject, verb)
 
-    def convert(self, subject: str, verb: str, place: int, value: Any, leading: Shape, active: Array | None) -> Array:
+    def convert(self, subject: str, verb: str, place: int, value: Any, leading: Shape, active: Array | None) -> Any:
         if place == native.ACTIVE_OPTION:
             return conform(value, Target(f"active of {subject}", verb, np.dtype(bool), (), leading))
         leaf = self.schema.leaves[place]
         name, field = f'field "{leaf.name}" of {subject}', leaf.field
         try:
-            return conform(value, Target(name, verb, field.dtype, field.shape, leading, field.finite), active)
+            target = Target(name, verb, field.dtype, field.shape, leading, field.finite)
+            return conform_varying(value, field, target, active) if field.varies else conform(value, target, active)
         except MemoryError as error:
             raise shortage(f"convert {name} for {verb}()") from error
+
+    def varying_value(self, place: int, pair: tuple[bytes, bytes], leading: Shape) -> Any:
+        """For `Prepared.arrays`."""
+        return from_bytes(self.schema.leaves[place].field, pair[0], np.frombuffer(pair[1], np.int64).reshape(leading))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.schema,)

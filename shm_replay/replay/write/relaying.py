@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from shm_replay._core import native
-from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.store import Store
@@ -15,12 +14,17 @@ from shm_replay.shm.names import Identity
 
 def rehearsal(identity: Identity, spec: BufferSpec) -> Store:
     """A private ring of two rows. Storing there first refuses what the buffer would, in the same words."""
-    fields = nest(
-        (leaf.path, Field(leaf.field.dtype, leaf.field.shape, next=leaf.field.next)) for leaf in spec.schema.columns
+    fields = nest((leaf.path, leaf.field._plain(next=leaf.field.next)) for leaf in spec.schema.columns)
+    small = BufferSpec(
+        fields,
+        capacity=2,
+        priority=spec.trees,
+        episodic=spec.episodic,
+        rate_limit=spec.rate_limit,
+        variable_bytes=4 * native.CHUNK_BYTES if spec.has_varying else None,
     )
-    small = BufferSpec(fields, capacity=2, priority=spec.trees, episodic=spec.episodic, rate_limit=spec.rate_limit)
     small.min_size = 1 << 62  # never reached, so the rate limit refuses too large a call but holds none
-    ring = small.new_ring()
+    ring = small.new_ring(rehearsed_limit=spec.new_ring().most_row_bytes if spec.has_varying else 0)
     with open(os.memfd_create("shm_replay"), "rb+") as memory:
         memory.truncate(ring.size)
         ring.map(memory.fileno(), 0, True, None)

@@ -7,11 +7,11 @@ import numpy as np
 
 from shm_replay._core import native
 from shm_replay.closing import Closing
-from shm_replay.errors import Closed, InvalidInput, NoSpace
+from shm_replay.errors import Closed, InvalidInput, NoSpace, quoted
 from shm_replay.replay import options
 from shm_replay.replay.priorities import conform_for_trees
 from shm_replay.replay.schema.values import Array, Shape, conform_ids
-from shm_replay.replay.store import LEFT_ROWS, Store
+from shm_replay.replay.store import LEFT_ROWS, Store, log
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.write.form import Form, Prepared
 
@@ -86,7 +86,15 @@ class Writer(native.Writer, Closing):
         if status == native.NO_SLOT:
             raise NoSpace(
                 f"every slot of {self._address} is being written by another writer; {row} rows of this call were "
-                "stored. Raise the capacity (or compressed_bytes) well above the number of writers."
+                "stored. Raise the capacity (or variable_bytes) well above the number of writers."
+            )
+        if status == native.TOO_LONG:
+            raise self._too_long(row, self._spec.schema.columns[column].name)
+        if status == native.NEVER_FITS and row:
+            raise NoSpace(
+                f"under back-pressure, {self._address} can never make room for this call: it needs {row:,} bytes in "
+                f"one piece, and variable_bytes={self._spec.variable_bytes:,} must also hold the unfinished episodes. "
+                "Nothing was stored. Add fewer at a time, end episodes sooner, or raise variable_bytes."
             )
         if status == native.NEVER_FITS:
             raise NoSpace(
@@ -100,6 +108,23 @@ class Writer(native.Writer, Closing):
                 f"{limit._most_steps:,}. Add fewer at a time, or raise the tolerance."
             )
         raise self._open_store().failure(status, error_number)
+
+    def _too_long(self, size: int, name: str) -> InvalidInput:
+        spec, most = self._spec, self._open_store().ring.most_row_bytes
+        if size <= most:
+            limit, remedy = f"a value has at most {native.MAX_VALUE_BYTES:,}", "split it over several rows"
+        else:
+            whose = "each of a reservoir's rows" if spec.eviction == "reservoir" else "one row"
+            limit = f"variable_bytes={spec.variable_bytes:,} allows {whose} {most:,}"
+            remedy = "shorten it, or raise variable_bytes"
+        return InvalidInput(
+            f'a row for {self._address} has {size:,} bytes, most of them in "{name}", but {limit}. '
+            f"Nothing was stored: {remedy}."
+        )
+
+    def _report_shortage(self) -> None:
+        if self._store and (shortage := self._store.budget_shortage()):
+            log.warning("%s", shortage)
 
     def _miss_manager(self) -> None:
         self._open_store().miss_manager()
@@ -116,7 +141,9 @@ class Writer(native.Writer, Closing):
         def awaited(status: int) -> str:
             if status == native.NO_ROOM:
                 hint = f"; {LEFT_ROWS}" if store.ring.leaves_rows() else ""
-                return f"learners to take the oldest {self._spec.back_pressure} (back-pressure{hint})"
+                takers = f"the consumers {quoted(self._spec.consumers)}" if self._spec.consumers else "learners"
+                hint += "; the capacity or variable_bytes is used up" if self._spec.variable_bytes else ""
+                return f"{takers} to take the oldest {self._spec.back_pressure} (back-pressure{hint})"
             return f"learners, under {store.pace()}"
 
         return lambda status, counted, amount: waiter.listen(lambda: awaited(status), store.ring, counted, amount)
