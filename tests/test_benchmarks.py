@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import editing, long_episodes, threads, waking
+from benchmarks import editing, long_episodes, rollouts, threads, waking
 from benchmarks.agents import checks, with_numpy, with_shm_replay
 from benchmarks.agents.jobs import JOBS
 from benchmarks.agents.racing import SIDES, AgentsBenchmark, Side
@@ -184,6 +184,10 @@ def test_the_windows_of_long_episodes_pass_their_checks():
 def test_filters_and_writing_back_pass_their_checks():
     assert len(editing.measure(200, rounds=1, turn=0.001)) == 11  # it raises if a row is wrong
     assert len(editing.removing(1000)) == 2
+
+
+def test_the_benchmark_of_rollouts_runs():
+    assert len(rollouts.measure(100, rounds=2, turn=0.001)) == 5  # it raises if tokens are wrong or lost
 
 
 def test_every_public_name_is_measured_for_cliffs_or_cannot_have_one():

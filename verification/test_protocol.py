@@ -158,10 +158,10 @@ FAULTS = {
         "consumers of rows",
         "was_lost_untaken",
     ),
-    "a hold is not seen": (
-        "ring/marks.h",
-        "mark & HELD && LOAD",
-        "0 && mark & HELD && LOAD",
+    "a hold is not published": (
+        "read/take.c",
+        "if (handle->acknowledges) STORE(",
+        "if (0) STORE(",
         "consumers of rows",
         "takers.c",
     ),
@@ -204,8 +204,8 @@ def test_a_planted_fault_is_found(for_threads, tmp_path, fault):
     assert text.count(right) == 1, f"{file} has changed: plant this fault anew"
     (tmp_path / file).parent.mkdir()
     (tmp_path / file).write_text(text.replace(right, wrong))
-    source = tmp_path / file if file.endswith(".c") else CORE / "write/write.c"
-    program = for_threads.link(tmp_path / "protocol", [source])
+    writing = [CORE / "write" / name for name in ("write.c", "room.c", "budget.c")]
+    program = for_threads.link(tmp_path / "protocol", [tmp_path / file] if file.endswith(".c") else writing)
     for seed in range(100):
         report = run(*without_random_addresses(), program, 5, seed, scenario, TSAN_OPTIONS=TSAN_OPTIONS).stdout
         if finding in report:

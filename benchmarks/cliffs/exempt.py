@@ -27,13 +27,13 @@ def linear_in(name: str) -> str | None:
 UNRELATED = {
     "settings, results and errors, which only hold values": [
         r"(Field|Prioritized|RateLimit|LinearSchedule|Hindsight|Transitions|Sequences|Episodes|Neighbours|Copy)\b.*",
-        r"(Batch|Combined|RecurrentBatch|Snapshot|Saved|Description|torch\.TensorBatch)\b.*",
+        r"(Batch|Combined|RecurrentBatch|Ragged|Snapshot|Saved|Description|torch\.TensorBatch)\b.*",
         r"Closed|Damaged|InvalidInput|NameInUse|NoSpace|NotFound|ReplayError|Timeout|__version__",
     ],
     "types whose objects are handed out, and protocols": [r"Buffer|Reader|Writer|Weights|Source\b.*"],
     "attributes that are fixed or kept in the process": [
         r".*\.(__enter__|__iter__|closed|name|address|policy_of)",
-        r"Buffer\.(annotations|capacity|episodic|fields)",
+        r"Buffer\.(annotations|capacity|consumers|episodic|fields)",
         r"Independent\.readers|Lockstep\.(agents|reader)|ValueDrift\.(counts|edges|sums)",
         r"sb3\.SharedReplayBuffer\.(buffer|gamma|handle_timeout_termination|n_steps|optimize_memory_usage)",
     ],
@@ -47,7 +47,8 @@ UNRELATED = {
     ],
     "wrappers that call a writer which is measured": [r"gymnasium\.(fill|record)|pettingzoo\.record"],
     "calls that are passed on to a reader": [
-        r"Lockstep\.(annotate|take|update_priorities)|(MixIn|Mixture|RecurrentReader)\.annotate"
+        r"Lockstep\.(annotate|take|update_priorities)|(MixIn|Mixture|RecurrentReader)\.annotate",
+        r"(Lockstep|MixIn|RecurrentReader)\.acknowledge",
     ],
     "a worker's link to the launcher": [r"Context\b.*"],
     "the launcher, which calls what is measured": [r"run|Result\b.*"],

@@ -20,6 +20,8 @@ def zeros(fields: Mapping[str, Any], leading: tuple[int, ...] = ()) -> dict[str,
     for name, field in fields.items():
         if isinstance(field, Mapping):
             rows[name] = zeros(field, leading)
+        elif field.varies:
+            rows[name] = np.zeros((*leading, 3), field.dtype)
         else:
             rows[name] = np.zeros(leading + field.shape, field.dtype)
             if field.next:

@@ -21,7 +21,7 @@ from shm_replay.errors import InvalidInput, quoted
 from shm_replay.replay import options
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.priorities import Prioritized
-from shm_replay.replay.schema.fields import ENDINGS, Field
+from shm_replay.replay.schema.fields import ENDINGS, Field, type_name
 from shm_replay.replay.schema.spec import BufferSpec, budget_for
 
 _log = logging.getLogger("shm_replay")
@@ -196,7 +196,7 @@ def _paired(leaves: dict[str, Field], table: Table, episodic: bool) -> dict[str,
         if now is None or (table.cell_type.has_dtypes and not episodic):
             continue
         dtype: Any = (
-            now._type_name if object in (now.dtype, following.dtype) else np.result_type(now.dtype, following.dtype)
+            type_name(now) if object in (now.dtype, following.dtype) else np.result_type(now.dtype, following.dtype)
         )
         if not table.cell_type.has_dtypes and {now.dtype.name, following.dtype.name} == {"int64", "float32"}:
             dtype = np.dtype("float32")  # whole numbers in one of the two are chance

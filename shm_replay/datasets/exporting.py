@@ -21,7 +21,7 @@ from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.checkpoint.atomic import replacing
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.opening import open_source
-from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.fields import Field, item_form, type_name
 from shm_replay.replay.schema.paths import is_within
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array, Shape
@@ -114,7 +114,7 @@ def _arrays(
 ) -> Iterator[tuple[str, np.dtype[Any], Shape, Iterable[Array]]]:
     field, row_bytes, longest = spool.fields[column], spool.row_bytes(column), max(spool.longest[column], 1)
     # numpy pads each string to the longest, at four bytes a character, and drops NULs at its end.
-    is_padded = field._type_name == "text" and not spool.has_nul[column]
+    is_padded = type_name(field) == "text" and not spool.has_nul[column]
     is_padded &= spool.rows * (4 * longest - _MOST_PADDING * row_bytes) <= 1 << 24
     step = max(CHUNK_BYTES // (4 * longest if is_padded else row_bytes or 1), 1)
 
@@ -131,7 +131,7 @@ def _arrays(
             pieces(spool.read),
         )
         return
-    dtype, shape = field._item
+    dtype, shape = item_form(field)
     yield items_name(label, field), dtype, (spool.items[column], *shape), pieces(lambda *at: spool.read_items(*at)[0])
     yield label + LENGTHS, np.dtype(np.int64), (spool.rows,), pieces(lambda *at: spool.read_items(*at)[1], False)
 

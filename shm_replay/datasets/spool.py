@@ -17,7 +17,7 @@ from shm_replay.replay.batch import Batch, leaves_by_name, priorities_in
 from shm_replay.replay.read.interrupting import interruptibly
 from shm_replay.replay.read.listing import NO_IDS, all_ids, read_in_pieces
 from shm_replay.replay.read.pipeline import make_pipeline
-from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.fields import Field, item_bytes, item_form, type_name
 from shm_replay.replay.schema.spec import DEFAULT_TREE, BufferSpec
 from shm_replay.replay.schema.values import Array, Target, is_bfloat16
 from shm_replay.replay.schema.varying import conform_varying, from_bytes
@@ -107,12 +107,12 @@ class Spool:
 
     def _append_items(self, name: str, values: Any) -> Array:
         field = self.fields[name]
-        if field._type_name == "text":
+        if type_name(field) == "text":
             self.longest[name] = max(self.longest[name], *map(len, values))
             self.has_nul[name] |= any("\0" in text for text in values)
         target = Target(f'"{name}"', "export_file", field.dtype, field.shape, (len(values),))
         items, lengths = conform_varying(values, field, target, None)
-        starts = self._end + (lengths.cumsum() - lengths) * field._item_bytes
+        starts = self._end + (lengths.cumsum() - lengths) * item_bytes(field)
         self._file.seek(self._end)
         self._end += self._file.write(items.tobytes())
         self.items[name] += len(items)
@@ -120,18 +120,18 @@ class Spool:
 
     def row_bytes(self, name: str) -> int:
         """On average."""
-        return self.fields[name].nbytes + self.items[name] * self.fields[name]._item_bytes // max(self.rows, 1)
+        return self.fields[name].nbytes + self.items[name] * item_bytes(self.fields[name]) // max(self.rows, 1)
 
     def read_items(self, name: str, start: int, stop: int) -> tuple[Array, Array]:
         """Of values of any length: all end to end, and their lengths."""
         field, runs = self.fields[name], []
         self._file.seek(self._starts[name] + start * field.nbytes)
         starts, lengths = np.frombuffer(self._file.read((stop - start) * field.nbytes), np.int64).reshape(-1, 2).T
-        ends = starts + lengths * field._item_bytes
+        ends = starts + lengths * item_bytes(field)
         for run in np.split(np.arange(len(starts)), np.flatnonzero(starts[1:] != ends[:-1]) + 1) if len(ends) else ():
             self._file.seek(starts[run[0]])
             runs.append(self._file.read(ends[run[-1]] - starts[run[0]]))
-        dtype, shape = field._item
+        dtype, shape = item_form(field)
         return np.frombuffer(b"".join(runs), dtype).reshape(-1, *shape), lengths
 
     def read(self, name: str, start: int, stop: int) -> Any:

@@ -11,7 +11,7 @@ from shm_replay.errors import InvalidInput
 from shm_replay.replay import codec
 from shm_replay.replay.priorities import highest_priority
 from shm_replay.replay.ragged import Ragged
-from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.fields import Field, item_bytes
 from shm_replay.replay.schema.spec import BufferSpec, budget_for
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.write.form import Form, Prepared, row_of
@@ -158,7 +158,7 @@ class StepReader:
                 sizes += [len(codec.compress(array[index, ...].tobytes())) for index in chosen]
             elif leaf.field.varies:
                 if isinstance(array, Ragged):
-                    each = array.lengths * leaf.field._item_bytes
+                    each = array.lengths * item_bytes(leaf.field)
                 else:
                     each = np.array([len(value.encode() if isinstance(value, str) else value) for value in array])
                 sizes += each[list(chosen)] * (leaf.is_next == is_next)

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from shm_replay.datasets.varying import lengths_in, may_be_uneven, string_type
+from shm_replay.datasets.uneven import lengths_in, may_be_uneven, string_type
 from shm_replay.errors import InvalidInput
-from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.fields import Field, type_name
 from shm_replay.replay.schema.values import Array, Shape, Target, conform
 from shm_replay.replay.schema.varying import conform_varying, from_bytes
 
@@ -190,7 +190,7 @@ def _decoded_varying(table: Table, cells: Array, field: Field) -> Any:
             "has values of any length, which lines of delimited text do not hold. Use JSON Lines or Parquet."
         )
     rows: Any = cells
-    if field._type_name == "text":  # HDF5 and numpy often have it as bytes
+    if type_name(field) == "text":  # HDF5 and numpy often have it as bytes
         try:
             rows = [cell.decode() if isinstance(cell, bytes) else cell for cell in cells]
         except UnicodeDecodeError:

@@ -7,7 +7,6 @@ import numpy as np
 
 from shm_replay.closing import Closing
 from shm_replay.debug import following, mistakes, scanning, searching, statistics, structure
-from shm_replay.debug.backlog import Backlogs
 from shm_replay.debug.findings import Finding
 from shm_replay.errors import Closed, NotFound
 from shm_replay.replay import options, printing
@@ -16,6 +15,7 @@ from shm_replay.replay.checkpoint.atomic import PathLike
 from shm_replay.replay.checkpoint.saving import Saved, save
 from shm_replay.replay.opening import Inspectable, is_file, open_source
 from shm_replay.replay.read import listing
+from shm_replay.replay.read.backlog import Backlogs
 from shm_replay.replay.read.filters import Where, filter_for
 from shm_replay.replay.read.handle import check_newest
 from shm_replay.replay.read.pipeline import make_pipeline

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from shm_replay.debug.backlog import Backlogs
 from shm_replay.debug.processes import Processes
 from shm_replay.debug.runs import Report, RunView, outline_checkpoint
 from shm_replay.replay.checkpoint import format
 from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.replay.layout import record
+from shm_replay.replay.read.backlog import Backlogs
 from shm_replay.replay.schema.values import Array
 from shm_replay.replay.store import COUNTERS, Seat, Store
 from shm_replay.shm import board

@@ -12,7 +12,7 @@ from shm_replay.debug.scanning import Names, batches, step_pipeline, stored_name
 from shm_replay.replay.batch import is_cut, leaves_by_name
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.ragged import Ragged, varies
-from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.fields import Field, type_name
 from shm_replay.replay.schema.values import Array, as_array
 from shm_replay.replay.store import Store
 
@@ -84,7 +84,7 @@ def describe(store: Store, fields: Names, progress: bool) -> dict[str, dict[str,
         name: declared.get(name, Field("bool")) for name in arrays
     }  # the others say whether an annotation is there
     return {
-        name: {"dtype": field._type_name, "shape": list(field.shape), **moments[name].summary()}
+        name: {"dtype": type_name(field), "shape": list(field.shape), **moments[name].summary()}
         for name, field in types.items()
     }
 

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from shm_replay.errors import InvalidInput
-from shm_replay.replay.schema.fields import Field, Node
+from shm_replay.replay.schema.fields import Field, Node, with_just
 from shm_replay.replay.schema.varying import objects
 
 _VARYING = (spaces.Text, spaces.Sequence, spaces.Graph)
@@ -42,7 +42,7 @@ def field_for(space: spaces.Space[Any], name: str, *, is_repeated: bool = False,
         raise InvalidInput(f'the space of "{name}" cannot be stored: {error}') from None
     if field.nbytes < 256:  # too small to gain
         settings = {**settings, "compress": None}
-    return field._plain(**settings)
+    return with_just(field, **settings)
 
 
 def _varying_field(space: spaces.Space[Any], name: str, settings: dict[str, Any]) -> Node:

@@ -14,7 +14,7 @@ from shm_replay.errors import Closed, InvalidInput
 from shm_replay.recipes.agents import AgentWriter, PreparedStep, Row, Step, check_step, ends_episode, steps_in, unknown
 from shm_replay.replay import options
 from shm_replay.replay.ragged import Ragged, varies
-from shm_replay.replay.schema.fields import Field, Schema, fields_like
+from shm_replay.replay.schema.fields import Field, Schema, fields_like, type_name
 from shm_replay.replay.schema.paths import name_of, nest, walk
 from shm_replay.replay.schema.values import Shape, Target, as_array, conform
 from shm_replay.replay.write.form import Form, Prepared, row_of
@@ -111,7 +111,7 @@ def _field_like(name: str, value: Any, leading: Shape) -> Field:
         items = fields_like({name: [item for step in value for item in step]})[name]
         return Field(items.dtype, (None, *items.shape[1:]))
     field = fields_like({name: value})[name]
-    return Field(field._type_name, field.shape[len(leading) :])
+    return Field(type_name(field), field.shape[len(leading) :])
 
 
 def _form_like(row: Row, leading: Shape) -> Form:

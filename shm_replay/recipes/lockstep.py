@@ -16,7 +16,7 @@ from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.internal import spec_of
 from shm_replay.replay.ragged import Ragged
 from shm_replay.replay.read.reader import Reader
-from shm_replay.replay.schema.fields import ENDINGS, Field, Fields, Schema
+from shm_replay.replay.schema.fields import ENDINGS, Field, Fields, Schema, type_name
 from shm_replay.replay.schema.paths import Path, name_of, nest, walk
 from shm_replay.replay.schema.values import Array, Shape
 from shm_replay.replay.source import reader_behind
@@ -35,7 +35,7 @@ def _teams(agents: object) -> dict[str, tuple[Hashable, ...]]:
 
 def _plain(field: Field, shape: Shape) -> Field:
     return Field(
-        field._type_name, shape, finite=field.finite, pad=field.pad, compress=field.compress, mutable=field.mutable
+        type_name(field), shape, finite=field.finite, pad=field.pad, compress=field.compress, mutable=field.mutable
     )
 
 

@@ -24,6 +24,7 @@ from shm_replay.recipes.agents import (
 from shm_replay.replay import options
 from shm_replay.replay.buffer import Buffer
 from shm_replay.replay.internal import spec_of
+from shm_replay.replay.schema.fields import varies_alike
 from shm_replay.replay.schema.values import Target, conform
 from shm_replay.replay.write.form import Form, Prepared, row_of
 from shm_replay.replay.write.writer import Writer, commit, prepare
@@ -106,7 +107,7 @@ class _Copier:
                     f'field "{leaf.name}" has shape {shape} in {source.address} but {leaf.field.shape} in '
                     f"{rule.to.address}, so it cannot be copied. Declare the same shape."
                 )
-            if (field := leaves[places[leaf.path]].field)._varying != leaf.field._varying:
+            if not varies_alike(field := leaves[places[leaf.path]].field, leaf.field):
                 raise InvalidInput(
                     f'field "{leaf.name}" is {field} in {source.address} but {leaf.field} in {rule.to.address}, so it '
                     "cannot be copied. Declare it alike."

@@ -27,6 +27,7 @@ class Settings:
     rate_limit: tuple | None
     min_size: int
     budget_rows: int | None  # how many rows the bytes of a compressed field hold
+    consumer: str | None  # its only one
 
     @property
     def holds_writers(self):
@@ -98,6 +99,7 @@ class Combination:
     is_mutable: bool  # the reward is
     removes: bool
     where: dict | None  # every reader's
+    varies: bool  # it has an array of any length, and text
 
     @property
     def prefetches(self):
@@ -161,7 +163,8 @@ class Chooser:
         move = "move/0" if self.layout == "nested" else "move"
         where = self.one({move: (1, None)}, {move: (0, 2), "reward": (-3, None)}) if may_filter else None
         edits = may_edit and is_plain and self.chance(0.3), may_edit and self.chance(0.35)
-        return Combination(*basics, *edits, where if may_edit and self.chance(0.3) else None)
+        where = where if may_edit and self.chance(0.3) else None
+        return Combination(*basics, *edits, where, varies=is_plain and self.chance(0.4))
 
     def window(self):
         if self.layout == "recurrent" or self.chance(0.15 if self.episodic else 0.95):
@@ -201,6 +204,7 @@ class Chooser:
             rate_limit=(self.one(0.5, 1, 2, 2, 4, 8), self.one(8, 8, 16, 40)) if self.chance(0.4) else None,
             min_size=0,
             budget_rows=self.layout != "recurrent" and self.chance(0.25),
+            consumer="learner" if self.chance(0.25) else None,
         )
 
     def fit(self, settings, streams):

@@ -24,10 +24,37 @@ def fields_of(combination, compressed):
     if combination.layout == "nested":
         fields["obs"] = {"achieved_goal": obs, "desired_goal": sr.Field("int64", next=combination.has_next, pad=PAD)}
         fields["move"] = sr.Field("uint8"), sr.Field("float64", 2)
+    if combination.varies:
+        fields |= {"trail": sr.Field("int32", (None, 2)), "word": sr.Field("text")}
     if combination.layout == "joint":
         fields |= dict.fromkeys(ENDINGS if combination.episodic else (), sr.Field("bool"))
         return Lockstep.fields({"red": fields, "blue": fields}, AGENTS, shared=["obs", "action", "reward"])
     return fields
+
+
+class Trail(list):
+    """The value of any length that stands for a number."""
+
+    def __init__(self, number):
+        super().__init__([[number, -number]] * (1 + number % 3))
+
+
+def _number_in(value):
+    """0 for an empty one."""
+    if isinstance(value, str):
+        return int(value or 0)
+    assert not len(value) or value.tolist() == Trail(int(value[0, 0]))
+    return int(value[0, 0]) if len(value) else 0
+
+
+def _as_numbers(node):
+    if isinstance(node, list):
+        return np.stack([_as_numbers(each) for each in node])
+    if isinstance(node, sr.Ragged):
+        values = sr.Ragged(node.values, node.lengths.reshape(-1))
+        return np.reshape([_number_in(value) for value in values], node.shape)
+    array = np.asarray(node)
+    return np.vectorize(_number_in, [int])(array) if array.dtype == object else array
 
 
 def goals(obs):
@@ -51,7 +78,7 @@ def as_declared(values, combination):
 def leaves(node, name=""):
     """The arrays of a batch, or of one of tensors, by name."""
     if not isinstance(node, Mapping | tuple):
-        return {name: np.asarray(node)}
+        return {name: _as_numbers(node)}
     children = node.items() if isinstance(node, Mapping) else enumerate(node)
     return {key: leaf for at, child in children for key, leaf in leaves(child, f"{name}/{at}".lstrip("/")).items()}
 

@@ -79,16 +79,13 @@ TABLE = {
     },
     "A reservoir": {
         "`episodic=True`": Refusal("cannot have episodic", a_buffer(lambda c, b: b.reservoir and c.episodic)),
-        "compression": Refusal("cannot have compression", a_buffer(lambda _, b: b.reservoir and b.budget_rows)),
         "back-pressure": Refusal("cannot have back_pressure", a_buffer(lambda _, b: b.reservoir and b.back_pressure)),
+        "consumers": Refusal("cannot have consumers", a_buffer(lambda _, b: b.reservoir and b.consumer)),
         "taking": Refusal("no order to be taken in", lambda c: any(b.reservoir for _, b in c.takers())),
         "`newest`": Refusal(
             "Leave newest= out",
             lambda c: any("newest" in leaf.options and c.buffers[leaf.buffer].reservoir for _, leaf in c.readers()),
         ),
-    },
-    "Back-pressure": {
-        "compression": Refusal("taken or not", a_buffer(lambda _, b: b.back_pressure and b.budget_rows)),
     },
     'Taking under `back_pressure="steps"`': {
         "`Episodes`": Refusal("back-pressure for steps", a_taker("steps", lambda name, _: name == "Episodes")),
@@ -129,6 +126,11 @@ TABLE = {
             "no batch axis", a_window(lambda _, window: "concatenate" in window and "time_major" in window)
         ),
         '`combine(by="features")`': Refusal("do not line up", joins_features_of_concatenated),
+    },
+    "A field of any length": {
+        '`combine(by="features")`': Refusal(
+            "any length", lambda c: c.varies and any("features" in each.helpers for each in c.learners)
+        ),
     },
     "`MixIn`": {
         "a source that cannot take, such as another `MixIn` or a `Mixture`": Refusal(

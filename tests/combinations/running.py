@@ -110,7 +110,9 @@ class Run:
         for index, twin in enumerate(self.twins):
             window = make_window(windows.get(index))
             if index in windows:
-                with twin.buffer.reader(window, where=self.combination.where) as reader:
+                with twin.buffer.reader(
+                    window, where=self.combination.where, consumer=twin.settings.consumer
+                ) as reader:
                     ids = reader.take(twin.settings.capacity, at_least=0).ids.tolist()
                 assert ids == twin.follow_takes(window, *twin.counted("taken"))
                 assert not twin.model.take(window, where=self.combination.where), "take has left complete windows"

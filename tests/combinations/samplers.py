@@ -8,7 +8,7 @@ import numpy as np
 import shm_replay as sr
 from shm_replay.recipes import Copy, DelayedRewards, Lockstep, RecurrentWriter, Routing
 from tests.combinations.choices import LONGEST_EPISODE
-from tests.combinations.layouts import AGENTS, ENDINGS, MOVES, RECURRENT_STEPS, goals
+from tests.combinations.layouts import AGENTS, ENDINGS, MOVES, RECURRENT_STEPS, Trail, goals
 
 PRIORITIES = [0.25, 1.0, 4.0, 16.0]
 
@@ -57,6 +57,8 @@ def batched(rows, shape):
         return {name: batched([row[name] for row in rows], shape) for name in rows[0]}
     if isinstance(rows[0], tuple):
         return tuple(batched(each, shape) for each in zip(*rows, strict=True))
+    if isinstance(rows[0], Trail | str):
+        return np.fromiter(rows, object).reshape(shape).tolist()
     return np.reshape(rows, shape + np.shape(rows[0]))
 
 
@@ -143,6 +145,9 @@ class Sampler:
             observed = {name: goals(obs) for name, obs in observed.items()}
             row["move"] = row["move"], [move.obs / 2, move.obs / 4]
             move.others = dict(zip(("move/0", "move/1"), row["move"], strict=True))
+        if self.combination.varies:
+            row |= {"trail": Trail(move.obs), "word": str(move.obs) * (move.obs % 2)}
+            move.others |= {"trail": move.obs, "word": move.obs * (move.obs % 2)}
         return observed | row | {end: move.end == end for end in ENDINGS if self.combination.episodic}
 
     def close(self):
@@ -199,6 +204,8 @@ class AgentSampler(Sampler):
 def _emptied(row):
     if isinstance(row, dict):
         return {name: _emptied(each) for name, each in row.items()}
+    if isinstance(row, Trail | str):
+        return []
     return tuple(map(_emptied, row)) if isinstance(row, tuple) else np.asarray(row)[None][:0]
 
 

@@ -63,12 +63,13 @@ class Leaf:
         self.twin, self.window, self.options = run.twins[plan.buffer], window, plan.options
         self.combination, buffer, seed = run.combination, self.twin.buffer, run.rng.randrange(2**32)
         self.where = run.combination.where
+        shared = {"seed": seed, "consumer": self.twin.settings.consumer}
         if plan.kind == "lockstep":
-            self.source = Lockstep(buffer, AGENTS, seed=seed)
+            self.source = Lockstep(buffer, AGENTS, **shared)
         elif plan.kind == "recurrent":
-            self.source = RecurrentReader(buffer, seed=seed, threads=1 + seed % 2, **plan.options)
+            self.source = RecurrentReader(buffer, threads=1 + seed % 2, **shared, **plan.options)
         else:
-            self.source = buffer.reader(window, seed=seed, threads=1 + seed % 2, where=self.where, **plan.options)
+            self.source = buffer.reader(window, threads=1 + seed % 2, where=self.where, **shared, **plan.options)
         self.leaves = [self]
         self.is_episode_first = getattr(window, "episode_first", False)
         self.is_prioritized = self.twin.settings.priority and not ("uniform" in self.options or self.is_episode_first)

@@ -11,7 +11,7 @@ from shm_replay.replay.internal import store_of
 from tests.combinations.layouts import fields_of
 from tests.model import Model
 
-CHUNK_BYTES = 128  # what each compressed value here takes
+CHUNK_BYTES = 128  # what each row with a compressed value takes here
 
 
 class Twin:
@@ -30,6 +30,7 @@ class Twin:
                 rate_limit=settings.rate_limit and sr.RateLimit(*settings.rate_limit),
                 min_size=settings.min_size,
                 compressed_bytes=settings.budget_rows and settings.budget_rows * CHUNK_BYTES,
+                consumers=settings.consumer and [settings.consumer],
                 annotations={"note": sr.Field("float32")} if combination.annotated else None,
             )
         )
@@ -126,7 +127,7 @@ class Twin:
         self.most_steps, self.has_held_a_writer = 0, False
         self.default_at_most, self.last_default, self.default_since = 1.0, None, {}
         if self.settings.rate_limit:
-            self.forgiven += self.lead + self.settings.min_size * self.settings.rate_limit[0]
+            self.forgiven += math.floor(self.lead + self.settings.min_size * self.settings.rate_limit[0])
 
     # Priorities
 
@@ -194,7 +195,7 @@ class Twin:
         """The steps that are taken or passed over. No public call tells, if a mix-in has not delivered them yet."""
         rows = self.inspector.rows(fields=["action"])
         ((headers, origin),) = rows._headers
-        words = headers.view(np.uint64)[:, origin.header["hits"][1] // 8]
+        words = headers.view(np.uint64)[:, -1 if self.settings.consumer else origin.header["hits"][1] // 8]
         return [self.model.steps[row_id] for row_id in rows.ids[words & np.uint64(native.TAKEN) != 0].tolist()]
 
     def restart(self, manager, path, streams):

@@ -97,9 +97,9 @@ def test_hdf5_arrays_of_every_kind(manager, tmp_path, tiny_chunks):
         file["task"] = ["lift"] * 5
         file["info"] = np.frombuffer(pickle.dumps({}), np.int8)
         file["info"].attrs["__data_type__"] = "pickled_ndarray"
-    for skipped, words in (("task", '"info" holds pickled'), ("info", '"task" is object.*--map task=-')):
-        with pytest.raises(sr.InvalidInput, match=words):
-            describe_file(tmp_path / "steps", columns={skipped: None})
+    with pytest.raises(sr.InvalidInput, match='"info" holds pickled'):
+        describe_file(tmp_path / "steps")
+    assert describe_file(tmp_path / "steps", columns={"info": None}).fields["task"] == sr.Field("text")
 
 
 def test_parquet_keeps_its_types(manager, tmp_path):
@@ -113,8 +113,7 @@ def test_parquet_keeps_its_types(manager, tmp_path):
         "when": pa.array([1, 2, 3], pa.timestamp("ns")),
     }
     pq.write_table(pa.table(columns), tmp_path / "steps", row_group_size=2)
-    with pytest.raises(sr.InvalidInput, match=r'"when" takes numbers.*1970'):
-        describe_file(tmp_path / "steps")
+    assert describe_file(tmp_path / "steps").fields["when"] == sr.Field("text")
     buffer = into_its_own(manager, tmp_path / "steps", columns={"when": None})
     frame, obs = sr.Field("uint8", (2, 2)), {"id": sr.Field("uint64"), "on": sr.Field("bool")}
     assert buffer.fields == {"tensor": frame, "nested": frame, "obs": obs}
@@ -128,14 +127,20 @@ def test_parquet_keeps_its_types(manager, tmp_path):
     [
         ([1, None], "missing or null"),
         ([[1, 2], [1, None]], "missing or null"),
-        ([[1, 2], [1]], r"has shape \(2,\)"),
         ([[[1], [2]], [[1], [2, 3]]], "different lengths"),
-        (["007", "1.5"], "the text '007'"),
     ],
 )
 def test_what_is_no_array_of_numbers(values, words, container, tmp_path):
     with pytest.raises(sr.InvalidInput, match=rf'(row|line) \d.*"x" .*{words}'):
         describe_file(SAVERS[container](tmp_path / "steps", {"x": values}))
+
+
+@pytest.mark.parametrize("container", ["parquet", "jsonl"])
+@pytest.mark.parametrize(("values", "words"), [([[1, 2], [1]], "has shape"), (["007", "1.5"], "the text '007'")])
+def test_what_has_any_length_is_refused_by_a_fixed_field(values, words, container, manager, tmp_path):
+    buffer = manager.create("b", {"x": sr.Field("float32", np.shape(values[0]))}, capacity=4)
+    with pytest.raises(sr.InvalidInput, match=rf'(row|line) \d.*"x" .*{words}'):
+        import_file(buffer, SAVERS[container](tmp_path / "steps", {"x": values}))
 
 
 def test_a_lerobot_folder(manager, tmp_path, caplog):
@@ -152,8 +157,7 @@ def test_a_lerobot_folder(manager, tmp_path, caplog):
     assert steps_in(buffer, ["next_observation.state"]) == [([2, 3], ""), ([4, 5], "cut")] * 2
     assert "has videos, which are left out" in caplog.text
     SAVERS["parquet"](path, {"observation.image": [{"bytes": b"\x89PNG"}]})
-    with pytest.raises(sr.InvalidInput, match="encoded images"):
-        describe_file(path)
+    assert describe_file(path).fields == {"observation.image": {"bytes": sr.Field("bytes")}}
 
 
 @pytest.mark.parametrize(

@@ -271,7 +271,6 @@ def test_a_flag_before_the_end_splits_the_episode(manager, caplog):
 @pytest.mark.parametrize(
     ("first", "second", "problem"),
     [
-        ({"bad": ["a", "b", "c"]}, {"bad": ["a", "b", "c"]}, "holds text"),
         ({"bad": np.zeros((3, 1))}, {"bad": np.zeros((3, 2))}, "has shape"),
         ({"bad": np.zeros(3)}, {"bad": np.zeros(7)}, "has shape"),
         ({"bad": 1}, {"bad": 1}, "has shape"),
@@ -287,10 +286,19 @@ def test_infos_that_cannot_be_stored_are_refused_by_name(manager, first, second,
     assert arrays_of(imported(manager, columns={"infos/bad": None}))["next_infos/good"].tolist() == [1, 2, 1, 2]
 
 
+def test_text_makes_the_round_trip():
+    space = spaces.Dict(mission=spaces.Text(5, charset="07é=a"), at=VECTOR)
+    create([episode(steps, space, infos={"said": ["007", "", "é"][: steps + 1]}) for steps in (2, 1)], space)
+    assert "obs/mission: Field('text', next=True)" in cli(f"import {SOURCE} new.npz")
+    cli(f"export new.npz {COPY} --like {SOURCE}")
+    for copy, source in zip(minari.load_dataset(COPY), minari.load_dataset(SOURCE), strict=True):
+        assert copy.observations["mission"] == source.observations["mission"]
+        assert list(copy.infos["said"]) == list(source.infos["said"])
+
+
 def test_a_text_space_can_be_left_out():
     space = spaces.Dict(mission=spaces.Text(5), at=VECTOR)
     create([episode(2, space, options={"level": 3})], space)
-    assert "--map obs/mission=-" in cli(f"import {SOURCE} new.npz", 1)
     cli(f"import {SOURCE} new.npz --map obs/mission=-")
     cli(f"export new.npz {COPY} --like {SOURCE}")
     copy = minari.load_dataset(COPY)

@@ -18,8 +18,9 @@ from tests.processes import PATIENCE, Children, eventually
 IN_CHECKPOINTS = {"save", "restore"}  # test_checkpoints.py asserts that it reaches these
 IN_SCHEMES = {"offer", "reserve", "take"}  # and test_schemes.py, these
 IN_BELLS = {"ring"}  # and test_bells.py, this
+IN_QUEUES = {"acknowledge", "return", "unfold"}  # and test_queues.py, these
 IN_CLEARING = {"clear"}  # and test_clearing.py, this
-HOLDING_A_SLOT = {"claim", "copy", "count", "vacate", "chunk"}
+HOLDING_A_SLOT = {"claim", "copy", "count", "vacate", "lease", "chunk"}
 REMOVING = {"remove", "uncount"}
 UNDER_THE_LOCK = {"takeover", "drain", "fold", "refresh", "draw", "priority", "update", "annotate", "edit", *REMOVING}
 MARKING_UNDER_THE_LOCK = [
@@ -54,7 +55,7 @@ def test_every_point_in_the_sources_is_in_some_scene():
     sources = "".join(path.read_text() for path in CORE.rglob("*.[ch]"))
     declared = set(re.findall(r'FAULT_POINT\("([^"]*)"\)', sources))
     covered = {point for scene in SCENES.values() for point in passes_in(scene)}
-    assert declared == covered | IN_CHECKPOINTS | IN_SCHEMES | IN_BELLS | IN_CLEARING
+    assert declared == covered | IN_CHECKPOINTS | IN_SCHEMES | IN_BELLS | IN_QUEUES | IN_CLEARING
 
 
 def test_the_shipped_core_has_no_fault_points():

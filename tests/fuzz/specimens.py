@@ -17,7 +17,9 @@ SPECIMENS = {
     "flat": {"capacity": 530, "priority": _TREES, "annotations": _NOTES},
     "episodes": {"capacity": 40, "priority": _TREES, "annotations": _NOTES, "episodic": True},
     "compressed": {"capacity": 40, "priority": _TREES, "episodic": True, "compressed_bytes": 8192},
+    "queue": {"capacity": 40, "priority": _TREES, "episodic": True, "variable_bytes": 8192, "consumers": ["a", "b"]},
 }
+_VARYING = {"items": sr.Field("int32", (None, 2)), "word": sr.Field("text")}
 _DISTINCT = {"uniform": True, "replace": False}
 _WINDOWS = [
     sr.Transitions(n_step=3, frame_stack=2),
@@ -29,23 +31,30 @@ _WINDOWS = [
 ]
 
 
-def add_steps(writer, count, episodic):
-    return writer.extend(selfchecking.rows(np.arange(count), WIDTH, episodic=episodic))
+def add_steps(writer, count, buffer):
+    rows = selfchecking.rows(np.arange(count), WIDTH, episodic=buffer.episodic)
+    if "word" in buffer.fields:
+        rows |= {"items": [[[n, n]] * (n % 4) for n in range(count)], "word": ["é" * (n % 3) for n in range(count)]}
+    return writer.extend(rows)
 
 
 def make(manager, name):
     """A ring that has wrapped, with two writers' rows, a cut episode, priorities and annotations."""
     settings = SPECIMENS[name]
     episodic, compress = "episodic" in settings, "lz4" if "compressed_bytes" in settings else None
-    buffer = manager.create(name, selfchecking.fields(WIDTH, episodic=episodic, compress=compress), **settings)
+    fields = selfchecking.fields(WIDTH, episodic=episodic, compress=compress)
+    buffer = manager.create(name, fields | (_VARYING if "variable_bytes" in settings else {}), **settings)
     for count in (buffer.capacity, 17):
         with buffer.writer() as writer:
-            add_steps(writer, count, episodic)
+            add_steps(writer, count, buffer)
     with buffer.reader(priority="seen", seed=0) as reader:
         ids = reader.sample(16).ids
         reader.update_priorities(ids, np.arange(16.0))
         if buffer.annotations:
             reader.annotate(ids, value=np.ones((16, 3)))
+    for count, consumer in enumerate(buffer.consumers):
+        with buffer.reader(consumer=consumer, priority="seen") as reader:
+            reader.take(3 + count)
     return buffer
 
 
@@ -76,11 +85,14 @@ def exercise(random, buffer, folder):
         page(Monitor(RunView(buffer._identity.run)).report(), width=80)
         with refusable():
             buffer.save(folder / "again.npz")
+    for consumer in buffer.consumers or [None]:
+        with refusable(), buffer.reader(consumer=consumer, acknowledge=bool(consumer), uniform=True) as reader:
+            reader.acknowledge(reader.take(8, at_least=0).ids[::2])
     for _ in range(2):
         for window in [None, *random.sample(_WINDOWS, 2 * buffer.episodic)]:
             options = random.choice([{}, {"include_newest": True}, {} if window else _DISTINCT])
             with refusable(), buffer.reader(window, seed=0, priority=random.choice(list(_TREES)), **options) as reader:
                 learn(reader, buffer)
         with refusable(), buffer.writer() as writer:
-            ids = add_steps(writer, random.choice([3, buffer.capacity]), buffer.episodic)
+            ids = add_steps(writer, random.choice([3, buffer.capacity]), buffer)
             writer.update_priorities(ids, np.ones(len(ids)))

@@ -18,6 +18,12 @@ from tests.rows import files_of
 MANIFEST = "manifest.json"
 
 
+def _compared(array):
+    if isinstance(array, sr.Ragged):
+        return array.values.tobytes(), array.lengths.tolist()
+    return array.tolist() if array.dtype == object else array.tobytes()
+
+
 def contents(buffers, weights):
     """All that was saved, in a form that == compares."""
     found = {name: (each.version, each.latest()["w"].tolist()) for name, each in weights.items()}
@@ -25,7 +31,9 @@ def contents(buffers, weights):
         with buffer.reader(priority="seen") as reader:
             batch = reader.read(reader.ids())
         arrays = {**batch, **batch.info, "ids": batch.ids}
-        found[name] = len(buffer), buffer.capacity, {key: array.tobytes() for key, array in arrays.items()}
+        found[name] = len(buffer), buffer.capacity, {key: _compared(array) for key, array in arrays.items()}
+        if buffer.consumers:
+            found[name] += (sr.Inspector(buffer).stats()["consumers"],)
     return found
 
 
@@ -114,8 +122,8 @@ def damage_rows(random, data):
     words = rows.view(np.uint64)
     fields, start = rows.dtype.fields["fields"]
     columns = list(range(start // 8))
-    if fields["obs"].names:
-        columns += [(start + fields.fields["obs"][1]) // 8 + word for word in (0, 1)]
+    for dtype, offset in fields.fields.values():
+        columns += [(start + offset) // 8 + word for word in (0, 1) if dtype.names]
     places = range(random.choice(columns), len(words), rows.itemsize // 8)
     damage_words(random, words, places, len(rows))
     return data[: -rows.nbytes] + words.tobytes()

@@ -127,9 +127,8 @@ def parts_of(store, words):
     """Where each part of the ring lies, as indexes of the segment's words."""
     region = {name: range(start // 8, end // 8) for name, (start, end) in store.ring.regions().items()}
     header, row_size, offsets = store.ring.row_layout()
-    rows, chunks = region["rows"][:: row_size // 8], region["chunks"][:: native.CHUNK_BYTES // 8]
-    packed = [offset for leaf, offset in zip(store.spec.schema.columns, offsets, strict=True) if leaf.field.compress]
-    chunk_header = native.CHUNK_BYTES - native.CHUNK_PAYLOAD
+    rows, columns = region["rows"][:: row_size // 8], zip(store.spec.schema.columns, offsets, strict=True)
+    packed = [offset for leaf, offset in columns if leaf.field.compress or leaf.field.varies]
     return {
         "control": list(region["control"]),
         "control in use": [at for at in region["control"] if words[at]],  # much of the rest is padding
@@ -139,7 +138,8 @@ def parts_of(store, words):
         "stamps": list(rows),
         "links and priorities": [row + word for row in rows for word in range(1, header // 8)],
         "chunk places": [row + (at + part) // 8 for row in rows for at in packed for *_, part in native.PACKED_PARTS],
-        "chunks": [chunk + word for chunk in chunks for word in range(chunk_header // 8 + 2)],
+        "owners": list(region["owners"]),
+        "arena": list(region["arena"]),
         "annotations": list(region["annotations"]),
     }
 
@@ -165,7 +165,7 @@ def test_a_damaged_body_does_no_harm(manager, children, tmp_path, name):
         target.write(target.whole)
         # These two are open as the damage is done; `exercise` opens its own afterwards.
         with buffer.writer() as writer, buffer.reader(priority="stored", seed=0) as reader:
-            specimens.add_steps(writer, 2, buffer.episodic)
+            specimens.add_steps(writer, 2, buffer)
             damage(random)
             specimens.learn(reader, buffer)
             exercise(random, buffer, tmp_path)

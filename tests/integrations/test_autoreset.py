@@ -252,6 +252,6 @@ def test_rewards_are_vectors_unless_a_wrapper_may_have_changed_that(manager, wra
 
 def test_a_space_that_is_refused_is_named():
     env = Counter()
-    env.observation_space = spaces.Dict(arm=spaces.Tuple([spaces.Discrete(2), spaces.Text(5)]))
-    with pytest.raises(sr.InvalidInput, match='"obs/arm/1" is a Text space'):
+    env.observation_space = spaces.Dict(arm=spaces.Tuple([spaces.Discrete(2), spaces.OneOf([spaces.Discrete(2)])]))
+    with pytest.raises(sr.InvalidInput, match='"obs/arm/1" is a OneOf space'):
         fields(env)

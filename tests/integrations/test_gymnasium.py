@@ -61,8 +61,8 @@ def test_fields_from_spaces():
     made = fields(env, compress="lz4")
     assert [made["obs"][name].compress for name in ("pixels", "lives")] == ["lz4", None]
     assert made["action"] == sr.Field("int64", 2)
-    env.observation_space = spaces.Text(5)
-    with pytest.raises(sr.InvalidInput, match="Text"):
+    env.observation_space = spaces.Sequence(spaces.Text(5))
+    with pytest.raises(sr.InvalidInput, match="Sequence"):
         fields(env)
 
 

@@ -51,9 +51,15 @@ def _use_with_jax(_, buffer, recurrent, episodic):
         assert reader.update_priorities(ids, moved["x"].astype(dtype) + 1) == 32
         assert reader.read(ids).info["priority"].tolist() == (x + 1).tolist()
 
-    for dtype in (jnp.bfloat16, jnp.float8_e5m2):  # a process without JAX could not attach to such a buffer
-        with pytest.raises(sr.InvalidInput, match="cannot be a field's dtype"):
-            sr.Field(dtype)
+    assert sr.Field(jnp.bfloat16) == sr.Field("bfloat16")
+    with pytest.raises(sr.InvalidInput, match="cannot be a field's dtype"):
+        sr.Field(jnp.float8_e5m2)
+
+    ragged = sr.Ragged(np.arange(3, dtype=np.int32), [2, 0, 1], pad=9)
+    assert jax.jit(lambda each: each.padded(2, "left"))(ragged).tolist() == [[0, 1], [9, 9], [9, 2]]
+    assert jax.device_put(ragged)[np.array([2, 0])].padded().tolist() == [[2, 9], [0, 1]]
+    with pytest.raises(sr.InvalidInput, match="Pass length="):
+        jax.jit(lambda each: each.padded())(ragged)
 
     mixed = recipes.MixIn(reader, replay_ratio=0.5).sample(32, beta=0)
     assert errors(mixed).tolist() == (3 * mixed["x"]).tolist()

@@ -144,5 +144,6 @@ def test_a_tensordict_gives_fields_and_rows(manager):
 
 def test_a_torch_dtype_is_its_numpy_namesake_or_is_refused():
     assert [sr.Field(dtype).dtype for dtype in (torch.half, torch.uint8, torch.cfloat)] == ["f2", "u1", "c8"]
+    assert sr.Field(torch.bfloat16) == sr.Field("bfloat16")
     with pytest.raises(sr.InvalidInput, match="cannot be a field's dtype"):
-        sr.Field(torch.bfloat16)
+        sr.Field(torch.float8_e5m2)

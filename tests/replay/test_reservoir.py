@@ -102,7 +102,7 @@ def test_what_a_reservoir_refuses(manager):
     for fields, settings in [
         (X, {"episodic": True}),
         (X, {"back_pressure": "steps"}),
-        ({"x": sr.Field("int64", compress="lz4")}, {"compressed_bytes": 10_000}),
+        (X, {"consumers": ["a"]}),
     ]:
         with pytest.raises(sr.InvalidInput, match="reservoir"):
             reservoir(manager, "b", 8, fields, **settings)

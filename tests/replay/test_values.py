@@ -215,8 +215,9 @@ def test_fields_from_an_example():
         "reward": sr.Field("float32"),
     }
     assert sr.fields_like({"v": np.float64(1), "d": False}) == {"v": sr.Field("float64"), "d": sr.Field("bool")}
+    assert sr.fields_like({"name": "a", "blob": b""}) == {"name": sr.Field("text"), "blob": sr.Field("bytes")}
     with pytest.raises(sr.InvalidInput, match='"name" of the example'):
-        sr.fields_like({"name": "text"})
+        sr.fields_like({"name": None})
 
 
 def test_a_nested_row_is_let_go_as_the_call_returns(manager):

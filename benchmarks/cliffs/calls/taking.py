@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import shm_replay as sr
-from benchmarks.cliffs.calls.common import SPARSE, polling, supplied
+from benchmarks.cliffs.calls.common import SPARSE, polling, sampling, supplied
 from benchmarks.cliffs.measuring import Prepared
 from benchmarks.cliffs.sampler import zeros
 from benchmarks.cliffs.setups import ROW, Setup
@@ -25,6 +25,8 @@ QUEUES = {
     **{name: dataclasses.replace(setup, falls=False) for name, setup in SPARSE.items()},
 }
 FLAT_QUEUE = Setup(BY_STEPS, ROW, episodic=False, taken=True)
+TOKENS = ROW | {"tokens": sr.Field("int32", (None,))}
+CONSUMED = Setup({"consumers": ["fast", "idle"]}, TOKENS, episodic=False)
 BLOCKED = Setup(BY_STEPS)
 LIMITED = Setup({"rate_limit": sr.RateLimit(1, 1 << 17)}, learning_starts_full=True)
 
@@ -37,6 +39,14 @@ def take(stage: Stage) -> Prepared:
         count, steps = 1, stage.case.length
     # A caught-up learner also takes what the steady writing has added.
     return supplied(stage, partial(stage.reader().take, count * (1 + stage.setup.taken), at_least=0), steps)
+
+
+def take_and_acknowledge(stage: Stage) -> Prepared:
+    """Caught up, while the other consumer has taken nothing."""
+    reader = stage.reader(consumer="fast", acknowledge=True)
+    while reader.acknowledge(reader.take(1 << 16, at_least=0)) > BATCH:
+        pass
+    return supplied(stage, lambda: reader.acknowledge(reader.take(2 * BATCH, at_least=0)))
 
 
 def too_few(stage: Stage) -> Any:
@@ -74,6 +84,8 @@ CALLS = [
         Call("Reader.take", f"a poll that finds too few, {name}", QUEUES[name], too_few)
         for name in ("episodes", "back-pressure, episodes")
     ),
+    Call("Reader.acknowledge", "with take, any length", CONSUMED, take_and_acknowledge),
+    Call("Reader.sample", "any length", CONSUMED, lambda stage: sampling(stage.reader())),
     Call("Writer.extend", "back-pressure", FLAT_QUEUE, extend_as_room_comes),
     Call("Writer.extend", "a poll that back-pressure holds", BLOCKED, extend_held),
     Call("Reader.sample", "rate limit", LIMITED, lambda s: supplied(s, partial(s.reader().sample, BATCH, timeout=0))),

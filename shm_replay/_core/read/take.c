@@ -171,6 +171,8 @@ static inline bool examine(Search *search, u64 ticket) {
     bool may_come;
     u64 id = stamp_under(ring, ticket, &search->settled, &may_come);
     if (!is_id(id) || id > ticket || is_claimed_by(ring, row, search->handle->consumer)) return may_come;
+    /* Relaxed: only damage keeps the tag wrong, and such a row could never be marked. */
+    if (LOAD(*mark_of(ring, row, search->handle->consumer), relaxed) >> 32 != tag_of(ring, id)) return true;
     const Filter *filter = search->finding->filter;
     if (filter && is_step(ring, row) && !filter_passes(filter, row, id)) {
         /* Relaxed: only for messages. Reading first keeps the cache line shared. */

@@ -13,7 +13,7 @@ from shm_replay.datasets.containers.file_sets import natural_order
 from shm_replay.datasets.containers.named_arrays import NamedArrays
 from shm_replay.datasets.parts import Joined
 from shm_replay.datasets.table import CHUNK_BYTES, Advance, Table, unseen
-from shm_replay.datasets.varying import string_type
+from shm_replay.datasets.uneven import string_type
 from shm_replay.errors import InvalidInput, quoted
 from shm_replay.extras import importing
 from shm_replay.replay.schema.fields import Field

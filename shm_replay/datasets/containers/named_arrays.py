@@ -11,7 +11,7 @@ from shm_replay.datasets.columns import skipping
 from shm_replay.datasets.containers.damage import reporting_damage
 from shm_replay.datasets.containers.typed_cells import TypedCells
 from shm_replay.datasets.table import Advance, CellType, Chunk, Table, rows_at_once
-from shm_replay.datasets.varying import string_type
+from shm_replay.datasets.uneven import string_type
 from shm_replay.errors import InvalidInput
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.values import Array, Shape

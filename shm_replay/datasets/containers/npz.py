@@ -4,7 +4,6 @@ Values of any length are two arrays: NAME.lengths, and all of them end to end as
 """
 
 import contextlib
-import copy
 import math
 import shutil
 import tempfile
@@ -19,7 +18,7 @@ from shm_replay.datasets.containers.damage import reporting_damage
 from shm_replay.datasets.containers.named_arrays import NamedArrays
 from shm_replay.datasets.table import objects
 from shm_replay.errors import InvalidInput
-from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.fields import Field, type_name
 from shm_replay.replay.schema.values import Array, Shape
 
 LENGTHS = ".lengths"
@@ -28,13 +27,13 @@ _ROWS_AT_ONCE = 1 << 18  # of lengths
 
 
 def items_name(name: str, field: Field) -> str:
-    return name + next((end for end, kind in _ENDS.items() if kind == field._type_name), ".values")
+    return name + next((end for end, kind in _ENDS.items() if kind == type_name(field)), ".values")
 
 
 class NpzTable(NamedArrays):
-    def __init__(self, archive: zipfile.ZipFile, path: str) -> None:
+    def __init__(self, archive: zipfile.ZipFile, path: str, only: zipfile.ZipInfo | None = None) -> None:
         self.path, self._archive = path, archive
-        self._members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        self._members = [only] if only else [each for each in archive.infolist() if each.filename.endswith(".npy")]
         self.names = [member.filename.removesuffix(".npy") for member in self._members]
         self.size = sum(member.file_size for member in self._members)
         self._forms: dict[int, tuple[np.dtype[Any], Shape]] = {}
@@ -62,8 +61,7 @@ class NpzTable(NamedArrays):
             ):
                 continue
             names, at = list(self.names), self.names.index(name + LENGTHS)
-            lengths = self._lengths[name] = copy.copy(self)
-            lengths._members, lengths.names, lengths._forms, lengths._lengths = [self._members[at]], [names[at]], {}, {}
+            self._lengths[name] = NpzTable(self._archive, self.path, self._members[at])
             names[found[0]] = name
             del names[at], self._members[at]
             self.names, self._forms = names, {}
@@ -83,9 +81,8 @@ class NpzTable(NamedArrays):
             return super()._varying(column)
         member, (dtype, shape) = self._members[column], self._array_form(column)
         string = _ENDS[member.filename.removesuffix(".npy").removeprefix(self.names[column])]
-        return Field(string) if string else Field(dtype, (None, *shape[1:])), member.file_size // max(
-            lengths.length(0), 1
-        )
+        field = Field(string) if string else Field(dtype, (None, *shape[1:]))
+        return field, member.file_size // max(lengths.length(0), 1)
 
     def _form(self, column: int) -> tuple[np.dtype[Any], Shape]:
         lengths = self._lengths.get(self.names[column])

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from shm_replay.datasets.containers.cells import dtype_for, narrowest
 from shm_replay.datasets.table import BadValue, CellType
-from shm_replay.datasets.varying import PICKLED_BY_RLLIB
+from shm_replay.datasets.uneven import PICKLED_BY_RLLIB
 from shm_replay.replay.schema.fields import Field
 from shm_replay.replay.schema.values import Array, Shape
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from shm_replay.datasets.column_names import usual
 from shm_replay.datasets.minari.dataset import HAS_SEED, INFOS, SEED, SPACES, STEP_INFOS
 from shm_replay.errors import InvalidInput, quoted
-from shm_replay.replay.schema.fields import ENDINGS, Field, Leaf
+from shm_replay.replay.schema.fields import ENDINGS, Field, Leaf, type_name
 from shm_replay.replay.schema.paths import Path, name_of
 from shm_replay.replay.schema.spec import BufferSpec
 
@@ -46,7 +46,7 @@ class Arrangement:
         needed = [*placed, *self.infos.values(), *(f"next_{name}" for name in self.with_next)]
         self.fields = {name: leaves[name].field if name in leaves else Field("float32") for name in needed}
         for name, field in self.fields.items():
-            if field.varies and (field._type_name != "text" or name == self.tops["reward"]):
+            if field.varies and (type_name(field) != "text" or name == self.tops["reward"]):
                 raise InvalidInput(
                     f'"{name}" is {field}, but of values of any length Minari holds only text, and not as a reward. '
                     "Export to an .npz, or if it would be an info, list the other fields in columns (--columns)."

@@ -18,7 +18,7 @@ from shm_replay.integrations.ray.messages import (
     WriterTag,
 )
 from shm_replay.replay import recycled
-from shm_replay.replay.schema.fields import Field
+from shm_replay.replay.schema.fields import Field, item_bytes
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array, Shape
 from shm_replay.replay.schema.varying import from_bytes
@@ -87,7 +87,7 @@ def split(parts: Parts, spec: BufferSpec, streams: int, most_rows: int, row_byte
     """A large call in pieces that fit a parcel, each with its first row. `row_bytes` is without values that vary."""
     count, leaves = len(parts[-1]), spec.schema.leaves
     offsets = {
-        place: np.append(0, np.frombuffer(parts[place][1], np.int64).cumsum()) * leaf.field._item_bytes
+        place: np.append(0, np.frombuffer(parts[place][1], np.int64).cumsum()) * item_bytes(leaf.field)
         for place, leaf in enumerate(leaves)
         if leaf.field.varies
     }

@@ -11,10 +11,11 @@ from shm_replay import Field, Prioritized, RateLimit
 from shm_replay.launch.config.document import MAX_DEPTH, Given, KeyPath, Node
 from shm_replay.launch.config.problems import ConfigError
 from shm_replay.replay.internal import options_of
+from shm_replay.replay.schema.fields import type_name
 
 
 def written_out(field: Field) -> dict[str, Any]:
-    return {"dtype": field._type_name, "shape": list(field.shape), **options_of(field)}
+    return {"dtype": type_name(field), "shape": list(field.shape), **options_of(field)}
 
 
 def _is_argument(path: KeyPath) -> bool:

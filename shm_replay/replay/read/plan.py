@@ -12,7 +12,7 @@ from shm_replay._core import native
 from shm_replay.errors import InvalidInput, choices
 from shm_replay.replay import options
 from shm_replay.replay.batch import STEP_IDS
-from shm_replay.replay.schema.fields import ENDINGS, Field, Leaf
+from shm_replay.replay.schema.fields import ENDINGS, Field, Leaf, item_form, with_just
 from shm_replay.replay.schema.paths import Path, is_within, name_of
 from shm_replay.replay.schema.spec import EPISODE_STRIDE, BufferSpec
 from shm_replay.replay.windows import Episodes, Hindsight, Neighbours, Sequences, Transitions, Window
@@ -56,7 +56,7 @@ class Output:
             pad.tobytes(),
             pad.dtype,
             self.shape,
-            (self.field._varying, *self.field._item),
+            (self.field._varying, *item_form(self.field)),
         )
 
 
@@ -175,7 +175,7 @@ class _Planner:
             return
         leaves = self.select("action" if named is True else named, "next_action")
         for leaf in leaves:
-            path, field = (f"next_{leaf.path[0]}", *leaf.path[1:]), leaf.field._plain()
+            path, field = (f"next_{leaf.path[0]}", *leaf.path[1:]), with_just(leaf.field)
             self.draft.outputs.append(Output(path, native.FIELD, where, field, leaf, following=True))
         is_one_step = where == native.AT_LAST
         self.draft.walk.update(needs_following=True, skips_truncated=is_one_step)

@@ -101,34 +101,12 @@ class Field:
         """Of one value or, if they vary, of what says where it is."""
         return native.PACKED_BYTES if self._varying else self.dtype.itemsize * math.prod(self.shape)
 
-    @property
-    def _type_name(self) -> str:
-        """What it was declared with."""
-        return next((name for name, kind in _STRINGS.items() if kind == self._varying), self.dtype.name)
-
-    @property
-    def _item(self) -> tuple[np.dtype[Any], tuple[int, ...]]:
-        """The type and shape of what a value has any number of, or else of the value."""
-        if self.dtype == object:
-            return np.dtype(np.uint8), ()
-        return self.dtype, self.shape[1:] if self._varying else self.shape
-
-    @property
-    def _item_bytes(self) -> int:
-        """0 unless it varies."""
-        dtype, shape = self._item
-        return dtype.itemsize * math.prod(shape) if self._varying else 0
-
-    def _plain(self, **chosen: Any) -> "Field":
-        """Of this type and shape, with just these options."""
-        return Field(self._type_name, self.shape, **chosen)
-
     def _options(self) -> dict[str, Any]:
         chosen = {"next": self.next, "finite": self.finite, "pad": self.pad, "compress": self.compress}
         return {name: value for name, value in (chosen | {"mutable": self.mutable}).items() if value}
 
     def __repr__(self) -> str:
-        parts = [repr(self._type_name), *([repr(self.shape)] if self.shape else [])]
+        parts = [repr(type_name(self)), *([repr(self.shape)] if self.shape else [])]
         return f"Field({', '.join(parts + [f'{name}={value!r}' for name, value in self._options().items()])})"
 
     # By their text, so that two fields padded with NaN are equal.
@@ -137,6 +115,33 @@ class Field:
 
     def __hash__(self) -> int:
         return hash(repr(self))
+
+
+def type_name(field: Field) -> str:
+    """What it was declared with."""
+    return next((name for name, kind in _STRINGS.items() if kind == field._varying), field.dtype.name)
+
+
+def item_form(field: Field) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """The type and shape of what a value has any number of, or else of the value."""
+    if field.dtype == object:
+        return np.dtype(np.uint8), ()
+    return field.dtype, field.shape[1:] if field.varies else field.shape
+
+
+def item_bytes(field: Field) -> int:
+    """0 unless it varies."""
+    dtype, shape = item_form(field)
+    return dtype.itemsize * math.prod(shape) if field.varies else 0
+
+
+def varies_alike(field: Field, other: Field) -> bool:
+    return field._varying == other._varying
+
+
+def with_just(field: Field, **chosen: Any) -> Field:
+    """A field of its type and shape, with just these options."""
+    return Field(type_name(field), field.shape, **chosen)
 
 
 Node: TypeAlias = "Field | Mapping[str, Node] | tuple[Node, ...]"
@@ -252,7 +257,7 @@ class Schema:
         return values
 
     def to_json(self) -> list[Any]:
-        return [[leaf.path, leaf.field._type_name, leaf.field.shape, leaf.field._options()] for leaf in self.columns]
+        return [[leaf.path, type_name(leaf.field), leaf.field.shape, leaf.field._options()] for leaf in self.columns]
 
     @staticmethod
     def fields_from_json(columns: list[Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
 from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import Prioritized, highest_priority
-from shm_replay.replay.schema.fields import MAX_ARRAYS, MAX_FIELDS, Field, Fields, Leaf, Schema
+from shm_replay.replay.schema.fields import MAX_ARRAYS, MAX_FIELDS, Field, Fields, Leaf, Schema, item_bytes
 from shm_replay.shm.segment import MAX_DESCRIPTION, size_with_header
 
 MAX_BUFFER_BYTES = 1 << 56
@@ -170,7 +170,7 @@ class BufferSpec:
 
     def _check_size(self) -> None:
         fields = [leaf.field for leaf in self.schema.columns] + list(self.annotations.values())
-        if (row := sum(max(field.nbytes, field._item_bytes) for field in fields)) > self.MAX_ROW_BYTES:
+        if (row := sum(max(field.nbytes, item_bytes(field)) for field in fields)) > self.MAX_ROW_BYTES:
             raise InvalidInput(f"a row takes at most {self.MAX_ROW_BYTES:,} bytes, but these fields take {row:,}.")
         row = sum(field.nbytes for field in fields)
         if row * self.capacity > MAX_BUFFER_BYTES:
@@ -187,7 +187,7 @@ class BufferSpec:
             episodic=self.episodic,
             keeps_newest=keeps_newest,
             columns=[
-                (leaf.field.nbytes, leaf.field.next, bool(leaf.field.compress), leaf.field._item_bytes)
+                (leaf.field.nbytes, leaf.field.next, bool(leaf.field.compress), item_bytes(leaf.field))
                 for leaf in self.schema.columns
             ],
             annotations=[(field.nbytes, False, False, 0) for field in self.rewritable.values()],

@@ -11,7 +11,7 @@ import numpy as np
 
 from shm_replay._core import native
 from shm_replay.errors import InvalidInput, quoted
-from shm_replay.replay.schema.fields import Schema
+from shm_replay.replay.schema.fields import Schema, item_form
 from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.values import Array, Shape, Target, conform
 from shm_replay.replay.schema.varying import conform_varying, from_bytes
@@ -28,7 +28,7 @@ class Form(native.Form):
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         inputs = [
-            (leaf.column, leaf.is_next, leaf.field.finite, leaf.field._varying, *leaf.field._item)
+            (leaf.column, leaf.is_next, leaf.field.finite, leaf.field._varying, *item_form(leaf.field))
             for leaf in schema.leaves
         ]
         super().__init__(inputs, schema.places, {name: part for part, name in enumerate(schema.places)} | _OPTIONS)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from shm_replay._core import native
+from shm_replay.replay.schema.fields import with_just
 from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.store import Store
@@ -14,7 +15,7 @@ from shm_replay.shm.names import Identity
 
 def rehearsal(identity: Identity, spec: BufferSpec) -> Store:
     """A private ring of two rows. Storing there first refuses what the buffer would, in the same words."""
-    fields = nest((leaf.path, leaf.field._plain(next=leaf.field.next)) for leaf in spec.schema.columns)
+    fields = nest((leaf.path, with_just(leaf.field, next=leaf.field.next)) for leaf in spec.schema.columns)
     small = BufferSpec(
         fields,
         capacity=2,
