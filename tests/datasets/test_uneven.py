@@ -85,6 +85,6 @@ def test_the_commands_keep_text_as_text(buffer):
 
     rows = [json.loads(line)["fields"] for line in printed("tail", buffer.address, "--json").splitlines()]
     assert [(row["word"], row["nodes"]) for row in rows] == list(zip(ROWS["word"], ROWS["nodes"], strict=True))
-    assert '"007"' in printed("tail", buffer.address)
+    assert "'007'" in printed("tail", buffer.address)
     assert "score" in printed("show", buffer.address)
     assert "score" in printed("top", buffer.address.split("/")[0], "--once")

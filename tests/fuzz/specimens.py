@@ -87,7 +87,9 @@ def exercise(random, buffer, folder):
             buffer.save(folder / "again.npz")
     for consumer in buffer.consumers or [None]:
         with refusable(), buffer.reader(consumer=consumer, acknowledge=bool(consumer), uniform=True) as reader:
-            reader.acknowledge(reader.take(8, at_least=0).ids[::2])
+            ids = reader.take(8, at_least=0, timeout=0).ids
+            if consumer:
+                reader.acknowledge(ids[::2])
     for _ in range(2):
         for window in [None, *random.sample(_WINDOWS, 2 * buffer.episodic)]:
             options = random.choice([{}, {"include_newest": True}, {} if window else _DISTINCT])

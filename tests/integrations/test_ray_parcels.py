@@ -196,6 +196,17 @@ def test_values_arrive_bit_for_bit_and_are_copied_at_once(manager):
     assert sr.Inspector(buffer).rows()["obs"].tobytes() == frames[[0, 0, 2]].tobytes()
 
 
+def test_values_of_any_length_travel(manager):
+    buffer = manager.create("b", selfchecking.VARYING, capacity=99)
+    with remote(buffer) as far, far.writer() as writer:
+        writer.extend(selfchecking.varying_rows(np.arange(50)))  # in several parcels
+        writer.add(number=72, items=[], word="")
+        with pytest.raises(sr.InvalidInput, match="takes a str"):
+            writer.add(number=0, items=[], word=5)
+    rows = sr.Inspector(buffer).rows()
+    assert (rows["number"].tolist(), selfchecking.count_torn_varying(rows)) == ([*range(50), 72], 0)
+
+
 def test_an_observation_crosses_the_network_once(manager):
     buffer = manager.create("b", selfchecking.fields(1000, episodic=True), capacity=1000, episodic=True)
     sizes = []
