@@ -156,7 +156,7 @@ FAULTS = {
         "int consumer = 1; consumer < ring->consumer_count",
         "int consumer = 2; consumer < ring->consumer_count",
         "consumers of rows",
-        "was_lost_untaken",
+        "check failed",
     ),
     "a hold is not published": (
         "read/take.c",
