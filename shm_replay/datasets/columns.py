@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -50,8 +50,8 @@ def listed(columns: Columns) -> list[str] | None:
     return None if isinstance(columns, Mapping) else [name or SKIP for name in columns]
 
 
-def renamed(table: Table, columns: Columns) -> dict[int, str]:
-    """The names of the columns that are not skipped."""
+def renamed(table: Table, columns: Columns, wanted: Container[str] = ()) -> dict[int, str]:
+    """The names of the columns that are not skipped. Those in `wanted` count even if they hold nothing."""
     rules: dict[str, str | None] = {}
     for old, new in columns.items() if isinstance(columns, Mapping) else ():
         groups = [group for name in table.names for group in _groups(name)]
@@ -66,7 +66,7 @@ def renamed(table: Table, columns: Columns) -> dict[int, str]:
             raise InvalidInput(f'{table.path} has no column "{old}". {choices(old, table.names, "columns")}')
         rules.update(dict.fromkeys(found, new))
     names = {column: _new_name(table, name, rules) for column, name in enumerate(table.names)}
-    asides = {name for name in table.asides if rules.keys().isdisjoint(_groups(name))}
+    asides = {name for name in table.asides if rules.keys().isdisjoint(_groups(name)) and name not in wanted}
     return {column: name for column, name in names.items() if name != SKIP and table.names[column] not in asides}
 
 

@@ -93,7 +93,8 @@ def import_steps(
         buffer.writer(on_gap="cut", timeout=timeout) as writer,  # only gaps that the check lets pass reach it
         open_table(path, columns, expected, is_episodic=spec.episodic) as (file, check_unchanged),
     ):
-        table, names = fitted(file, renamed(file, columns), spec, buffer.address, chosen)
+        may_be_empty = [leaf.name for leaf in spec.schema.leaves if leaf.field.varies]
+        table, names = fitted(file, renamed(file, columns, may_be_empty), spec, buffer.address, chosen)
         reader = StepReader(table, names, spec, buffer.address)
         with progress_bar(f"Importing {table.path}", 2 * table.size, options.flag(progress, "progress")) as advance:
             needs = reader.check(advance, refuse_gaps=on_gap == "refuse")

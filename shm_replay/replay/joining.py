@@ -86,6 +86,12 @@ def check_alike(batches: Sequence[Batch], user: str) -> None:
             f"{user} needs the same fields from each buffer, but got {' and '.join(map(str, each))}. "
             "Select those that they share with reader(fields=...), and give each window the options that add arrays."
         )
+    pads = [
+        {name: repr(array.pad) for name, array in batch._leaves().items() if isinstance(array, Ragged)}
+        for batch in batches
+    ]
+    if unlike := [name for name, pad in pads[0].items() if any(other.get(name, pad) != pad for other in pads)]:
+        raise InvalidInput(f'{user} needs the same pad for "{unlike[0]}" in each buffer, since a Ragged has only one.')
     forms = [batch._format for batch in batches]
     if len({(frozenset(f.pads), f.time_major, f.episodes, f.concatenated, f.recurrent, f.by_agent) for f in forms}) > 1:
         raise InvalidInput(f"{user} got windows whose time axes differ. Read every buffer through the same window.")
@@ -126,6 +132,8 @@ def _stacked(arrays: list[Any], axis: int = 0) -> Any:
         if not all(type(array) is Ragged for array in arrays):
             raise TypeError("only some vary")
         return rearranged(lambda _, *places: np.concatenate(places, axis=axis), arrays)
+    if arrays[0].dtype.hasobject and len({type(np.ravel(array)[0]) for array in arrays if np.size(array)}) > 1:
+        raise TypeError("some are text, and some bytes")
     if not axis:
         try:
             return recycled.join(arrays)

@@ -9,7 +9,7 @@ import numpy as np
 
 from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
-from shm_replay.replay.schema.values import Array, Shape, as_array
+from shm_replay.replay.schema.values import Array, Shape, Target, as_array, conform
 
 _LONG_RUN = 64  # items, from which slices are faster than an index for each
 _is_known_to_jax = False
@@ -36,6 +36,8 @@ class Ragged:
             )
         if isinstance(values, np.ndarray) or not hasattr(lengths, "shape") or isinstance(lengths, np.ndarray):
             lengths = _like(values, counts.astype(np.int64, copy=False))
+        if pad and isinstance(values, np.ndarray):
+            conform(pad, Target("pad", "Ragged", values.dtype))
         self.values, self.lengths, self.pad, self._offsets = values, lengths, pad, None
         _introduce_to_jax()
 

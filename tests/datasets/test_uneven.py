@@ -61,6 +61,15 @@ def test_strings_and_lists_of_other_files(manager, tmp_path, container):
     assert {"word": rows["word"].tolist(), "tokens": [each.tolist() for each in rows["tokens"]]} == columns
 
 
+def test_a_file_may_have_only_empty_lists(manager, tmp_path):
+    buffer = manager.create("b", {"t": sr.Field("int32", (None,)), "x": sr.Field("int8")}, capacity=9)
+    for name, lists in (("1.jsonl", [[], []]), ("2.jsonl", [[1], [2, 3]])):
+        SAVERS["jsonl"](tmp_path / name, {"t": lists, "x": [0, 1]})
+    for path in (tmp_path / "1.jsonl", tmp_path):
+        import_file(buffer, path)
+    assert sr.Inspector(buffer).rows()["t"].lengths.tolist() == [0, 0, 0, 0, 1, 2]
+
+
 @pytest.mark.parametrize("words", [["a\0", "b"], ["x" * 10**5, *[""] * 999]], ids=["a NUL", "one long"])
 def test_an_npz_keeps_text_that_numpy_would_not(manager, tmp_path, words):
     first, second = (manager.create(name, {"word": sr.Field("text")}, capacity=1000) for name in "ab")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import shm_replay as sr
 from shm_replay.integrations.torch import to_tensors
+from shm_replay.recipes import Mixture, combine
 
 LIBRARIES = pytest.mark.parametrize("convert", [np.asarray, torch.as_tensor], ids=["numpy", "torch"])
 INDEXES = [1, -1, (1, 2), slice(None, None, -1), (slice(None), 0), np.array([1, 1, 0]), np.eye(2, 3, dtype=bool)]
@@ -40,6 +41,31 @@ def test_indexing_and_padding(convert, lengths):
 def test_lengths_must_fit(lengths):
     with pytest.raises(sr.InvalidInput, match="add up"):
         sr.Ragged([1, 2, 3], lengths)
+
+
+@pytest.mark.parametrize("pad", [-1, 0.5])
+def test_the_pad_must_fit(pad):
+    with pytest.raises(sr.InvalidInput, match="pad"):
+        sr.Ragged(np.ones(2, np.uint8), [0, 2], pad)
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({sr.Field("int8", (None,)): [1], sr.Field("int8", (None,), pad=-1): [1]}, "the same pad"),
+        ({sr.Field("text"): "a", sr.Field("bytes"): b"a"}, "differs between"),
+    ],
+)
+def test_unlike_fields_are_not_joined(manager, values, words):
+    readers = []
+    for name, (field, value) in zip("ab", values.items(), strict=True):
+        buffer = manager.create(name, {"x": field}, capacity=2)
+        buffer.writer().add(x=value)
+        readers.append(buffer.reader())
+    with pytest.raises(sr.InvalidInput, match=words):
+        Mixture(readers).sample(2)
+    with pytest.raises(sr.InvalidInput, match=words):
+        combine([reader.sample(1) for reader in readers])
 
 
 def test_nothing_is_cut_short_or_padded_unasked():

@@ -142,6 +142,7 @@ class Writer(native.Writer, Closing):
             if status == native.NO_ROOM:
                 hint = f"; {LEFT_ROWS}" if store.ring.leaves_rows() else ""
                 takers = f"the consumers {quoted(self._spec.consumers)}" if self._spec.consumers else "learners"
+                hint += "; rows that are held need acknowledging" if self._spec.consumers else ""
                 hint += "; the capacity or variable_bytes is used up" if self._spec.variable_bytes else ""
                 return f"{takers} to take the oldest {self._spec.back_pressure} (back-pressure{hint})"
             return f"learners, under {store.pace()}"
