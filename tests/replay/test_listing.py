@@ -77,7 +77,7 @@ def assert_lists(buffer, looks, *, most_looks):
     store = store_of(buffer)
     slots = store.slots()
     is_step = ~store.layout().has_flag("step", slots["step"], "tail") if buffer.episodic else True
-    stored = sorted(slots["id"][(slots["id"] > 0) & is_step].tolist())
+    stored = sorted(slots["id"][(slots["id"] > 0) & (slots["id"] <= native.VALUE_BITS) & is_step].tolist())
     assert len(stored) == len(buffer)
     assert listing.all_ids(store).tolist() == stored
     assert sorted(each for piece in listing.id_pieces(store) for each in piece.tolist()) == stored

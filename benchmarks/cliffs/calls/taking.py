@@ -44,7 +44,7 @@ def take(stage: Stage) -> Prepared:
 def take_and_acknowledge(stage: Stage) -> Prepared:
     """Caught up, while the other consumer has taken nothing."""
     reader = stage.reader(consumer="fast", acknowledge=True)
-    while reader.acknowledge(reader.take(1 << 16, at_least=0)) > BATCH:
+    while reader.acknowledge(reader.take(8 * BATCH, at_least=0)) > BATCH:
         pass
     return supplied(stage, lambda: reader.acknowledge(reader.take(2 * BATCH, at_least=0)))
 
