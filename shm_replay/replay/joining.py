@@ -1,6 +1,6 @@
 """Joining batches, and choosing rows of one, however they are laid out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,10 +86,8 @@ def check_alike(batches: Sequence[Batch], user: str) -> None:
             f"{user} needs the same fields from each buffer, but got {' and '.join(map(str, each))}. "
             "Select those that they share with reader(fields=...), and give each window the options that add arrays."
         )
-    pads = [
-        {name: repr(array.pad) for name, array in batch._leaves().items() if isinstance(array, Ragged)}
-        for batch in batches
-    ]
+    leaves: list[Mapping[str, object]] = [batch._leaves() for batch in batches]
+    pads = [{name: repr(array.pad) for name, array in named.items() if isinstance(array, Ragged)} for named in leaves]
     if unlike := [name for name, pad in pads[0].items() if any(other.get(name, pad) != pad for other in pads)]:
         raise InvalidInput(f'{user} needs the same pad for "{unlike[0]}" in each buffer, since a Ragged has only one.')
     forms = [batch._format for batch in batches]

@@ -1,5 +1,6 @@
 """Sizes, handles, weights, and the inspector's calls that return a few rows."""
 
+import contextlib
 import pickle
 from functools import partial
 
@@ -19,7 +20,12 @@ ANY_FILL = {"": PLAIN, "reservoir": flat(eviction="reservoir"), **SPARSE}
 
 def episode(stage: Stage) -> Prepared:
     inspector = stage.inspector()
-    return with_ids(stage, lambda ids: inspector.episode(int(ids[0])), 1)
+
+    def look(ids: np.ndarray) -> object:
+        with contextlib.suppress(sr.NotFound):  # the sampler has evicted it since it was drawn
+            return inspector.episode(int(ids[0]))
+
+    return with_ids(stage, look, 1)
 
 
 def rows_by_id(stage: Stage) -> Prepared:
