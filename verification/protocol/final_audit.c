@@ -54,8 +54,8 @@ void audit(Actor *actor) {
         Row *row = row_at(ring, slot);
         u64 id = LOAD(row->stamp, relaxed);
         CHECK(!(id & BUSY));
-        if (!id || is_removed(id)) continue;
-        CHECK(slot_of(ring, id) == slot);
+        CHECK(!id || slot_of(ring, last_id_in(id)) == slot);
+        if (!is_id(id)) continue;
         if (ring->episodic) audit_links(ring, row, id);
         if (!is_step(ring, row)) continue;
         audit_step(ring, row, id);
