@@ -8,6 +8,7 @@ from shm_replay.errors import ReplayError
 # For each extra in setup.cfg: the library's name, what pip calls it, and the modules that it needs.
 _EXTRAS = {
     "hdf5": ("h5py", "h5py", {"h5py"}),
+    "jpeg": ("simplejpeg", "simplejpeg", {"simplejpeg"}),
     "minari": ("Minari", '"minari[hdf5]" pillow', {"minari", "h5py", "PIL"}),
     "parquet": ("pyarrow", "pyarrow", {"pyarrow"}),
     "pettingzoo": ("PettingZoo", "pettingzoo", {"pettingzoo"}),

@@ -64,6 +64,7 @@ NEVER_FITS: Final[int]
 ALL_TAKEN: Final[int]
 TOO_LONG: Final[int]
 DAMAGED: Final[int]
+DISK_ERROR: Final[int]
 
 # What an output holds, and at which of a window's steps (read/plan.h).
 FIELD: Final[int]
@@ -109,7 +110,7 @@ def copy_block(
 ) -> tuple[int, int, int, int]:
     """The next ticket, the rows and the packed bytes copied, and the room for those that the next row lacked."""
 
-def begin_restoring(ring: Ring, past: tuple[int, int, int], /) -> None: ...
+def begin_restoring(ring: Ring, past: tuple[int, int, int], chunk_head: int = 0, /) -> None: ...
 def row_memory(ring: Ring, /) -> NDArray[np.uint8]: ...
 def restore_block(
     ring: Ring, past: tuple[int, int, int], rows: _Array, annotations: _Array, packed: _Array, /
@@ -126,6 +127,19 @@ def finish_restoring(
     removed: tuple[int, int, int],  # in all, since the last clear, and the most steps stored at one of those
     /,
 ) -> None: ...
+def survey_rows(
+    ring: Ring, past: tuple[int, int, int], verifies: bool, flawed: NDArray[np.bool_], first: int, end: int, /
+) -> tuple[int, int, int, int, int]:
+    """The sound steps, the flawed rows and annotations, and the oldest and newest sound ids."""
+
+def keep_rows(
+    ring: Ring, past: tuple[int, int, int], verifies: bool, flawed: NDArray[np.bool_], first: int, end: int, /
+) -> None: ...
+def mend_links(ring: Ring, oldest: int, first: int, end: int, /) -> int: ...
+def caller_in(ring: Ring, /) -> int:
+    """The pid of a live process that is in a call on a folder, or 0."""
+
+def unshare_blocks(fd: int, offset: int, size: int, /) -> None: ...
 def skip_tickets(ring: Ring, tickets: int, /) -> None: ...
 def audit(ring: Ring, first: int, end: int, /) -> NDArray[np.uint64]: ...
 def is_being_written(ring: Ring, /) -> bool: ...
@@ -174,13 +188,34 @@ class Ring:
         mutable: list[int],
         consumers: int,
         rehearsed_limit: int,
+        on_disk: bool,
+        images: dict[int, tuple[Callable[..., bytes], Callable[..., _Array], tuple[int, int, int]]],
     ) -> Ring: ...
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """Of its part of the segment."""
+
+    @property
+    def file_sizes(self) -> tuple[int, int, int]:
+        """Of its parts of a folder's state, rows and values."""
+
     @property
     def most_row_bytes(self) -> int: ...
     def budget_needed(self) -> int: ...
-    def map(self, fd: int, offset: int, writable: bool, semaphore: str | None, /) -> None: ...
+    def map(
+        self,
+        fd: int,
+        offset: int,
+        writable: bool,
+        semaphore: str | None,
+        files: tuple[int, int, int, int, bool] = ...,
+        /,
+    ) -> None:
+        """files: the state, rows and values, the offset in the first, and whether changes to rows stay private."""
+
+    def descriptors(self) -> tuple[int, ...]:
+        """Of a folder's state, rows and any values. They last as long as the ring."""
+
     def format(self, seed: int, /) -> None: ...
     def mark_closed(self, alone: bool = False, /) -> None: ...
     def listen(self, counted: int, /) -> tuple[int, int, int, bool]:

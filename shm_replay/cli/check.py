@@ -30,7 +30,7 @@ _EXAMPLES = examples(
 def command(context: click.Context, source: str, name: str | None, watch: float, as_json: bool) -> None:
     """Look for damage and for the usual mistakes in the data.
 
-    SOURCE is a live or dead run, as RUN or RUN/BUFFER, or a checkpoint file. It is only read.
+    SOURCE is a live or dead run, as RUN or RUN/BUFFER, a checkpoint file, or a buffer's folder. It is only read.
 
     The status is 1 if there is damage, and 0 if there are only warnings.
     """
@@ -57,7 +57,7 @@ def _unreadable(buffer: str, error: sr.Damaged) -> dict[str, Any]:
 def _check(source: str, name: str | None, watch: float) -> dict[str, Any]:
     try:
         with sr.Inspector(source, name=name) as view:
-            progress = os.isatty(2) and view.stats()["bytes"] > 2**28
+            progress = os.isatty(2) and view.stats()["bytes"] + inspected(view).disk_bytes > 2**28
             return {"buffer": inspected(view).address, "findings": view.check(watch=watch, progress=progress)}
     except sr.Damaged as error:
         return _unreadable(source if source.endswith(f"/{name}") else f"{source}/{name}", error)

@@ -40,7 +40,9 @@ def command(
 ) -> None:
     """Write steps to an .npz, text or a Minari dataset.
 
-    SOURCE is a live or dead buffer, as RUN/BUFFER, or a checkpoint. FILE ends in .npz, .tsv or .txt, or like -v0 for
+    SOURCE is a live or dead buffer, as RUN/BUFFER, a checkpoint or a buffer's folder.
+
+    FILE ends in .npz, .tsv or .txt, or like -v0 for
     a new Minari dataset: an id, which goes among Minari's local datasets, or a folder such as ./copy-v0.
     """
     from shm_replay.datasets import export_file

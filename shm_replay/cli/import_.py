@@ -1,19 +1,23 @@
-"""`shm-replay import`: a data file into a live buffer or a new checkpoint."""
+"""`shm-replay import`: a data file into a live buffer, a buffer's folder or a new checkpoint."""
 
 import os
 import sys
+from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Literal
 
 import click
 
 from shm_replay import Buffer, Manager, attach
+from shm_replay.cli.changing import buffer_in
 from shm_replay.cli.looking import split_names
 from shm_replay.cli.reports import json_option, write_json
 from shm_replay.cli.wording import examples
 from shm_replay.errors import Closed, InvalidInput, NotFound, quoted
 from shm_replay.replay import options
 from shm_replay.replay.internal import store_of
+from shm_replay.replay.opening import is_folder
 from shm_replay.replay.schema.paths import name_of, walk
+from shm_replay.shm.folder import check_empty, discard, explaining_files, folder_path, holds_buffer
 from shm_replay.terminal import printable
 
 if TYPE_CHECKING:
@@ -24,6 +28,7 @@ _EXAMPLES = examples(
     "shm-replay import demos.npz cartpole/policy_0",
     "shm-replay import demos.tsv checkpoint.npz --episodic --map time=-",
     "shm-replay import hopper.hdf5 hopper.npz --episodic",
+    "shm-replay import robot.hdf5 ./replay/ --episodic --capacity 5e6",
     "shm-replay import 'episodes/*.npz' cartpole/policy_0 --layout drq",
     "shm-replay import D4RL/door/human-v2 door.npz",
     "shm-replay import ./demos-v0 cartpole/policy_0 --map infos=-",
@@ -50,9 +55,9 @@ _EXAMPLES = examples(
 )
 @click.option("--keep-last", is_flag=True, help="Accept a file that is larger than the buffer.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Give up a wait under a rate limit after this long.")
-@click.option("--episodic/--flat", default=None, help="Checkpoint: whether the rows are episodes in order.")
-@click.option("--capacity", type=float, metavar="ROWS", help="Checkpoint: the capacity. By default the file just fits.")
-@click.option("--name", help="Checkpoint: the buffer's name.  [default: policy_0]")
+@click.option("--episodic/--flat", default=None, help="New buffer: whether the rows are episodes in order.")
+@click.option("--capacity", type=float, metavar="ROWS", help="New buffer: the capacity. By default the file just fits.")
+@click.option("--name", help="New buffer: its name.  [default: policy_0]")
 @click.option("--force", is_flag=True, help="Checkpoint: replace an existing file.")
 @json_option
 def command(
@@ -75,8 +80,10 @@ def command(
     FILE is an .npz, HDF5, Parquet, JSON Lines or text, a folder of such files, or a pattern in quotes. For Minari it
     is a dataset's folder or its local id; nothing is downloaded.
 
-    TARGET is a live buffer, as RUN/BUFFER, or a new checkpoint, whose name ends in .npz and whose fields come from
-    the file. Text without a header has obs, action, reward, next obs, done and weight on each line, with tabs
+    TARGET is a live buffer, as RUN/BUFFER; a buffer's folder; or something new, whose fields come from the file: a
+    checkpoint, whose name ends in .npz, or a folder, whose name ends in a slash.
+
+    Text without a header has obs, action, reward, next obs, done and weight on each line, with tabs
     between them and commas within vectors. If any step is bad, nothing is imported.
     """
     from shm_replay.datasets import describe_file
@@ -106,12 +113,15 @@ def command(
             "fields": fields,
         }
 
-    if not target.lower().endswith(".npz"):
+    is_new_folder = target.endswith("/") and not holds_buffer(target)
+    if not (is_new_folder or target.lower().endswith(".npz")):
         if force or (episodic, capacity, name) != (None, None, None):
             raise click.UsageError(
-                "--episodic, --flat, --capacity, --name and --force describe a new checkpoint, whose name ends in .npz."
+                "--episodic, --flat, --capacity, --name and --force describe a new checkpoint, whose name ends in "
+                ".npz, or a new folder, whose name ends in a slash."
             )
-        report, facts = fill(_live_buffer(target))
+        with buffer_in(target, progress) if is_folder(target) else nullcontext(_live_buffer(target)) as buffer:
+            report, facts = fill(buffer)
         if as_json:
             write_json(facts)
         else:
@@ -120,7 +130,7 @@ def command(
     _check_new(file, target, force)
     rows = None if capacity is None else options.whole(capacity, "--capacity", 1)
     found = describe_file(file, columns=mapping, layout=layout, episodic=episodic, progress=progress)
-    with Manager() as manager:
+    with ExitStack() as on_failure, Manager() as manager:
         buffer = manager.create(
             name or "policy_0",
             found.fields,
@@ -130,12 +140,17 @@ def command(
             # Rows to come, in a larger capacity, get as much as those of the file.
             variable_bytes=found.variable_bytes
             and found.variable_bytes * max(rows or 0, found.capacity) // found.capacity,
+            folder=target if is_new_folder else None,
         )
+        if buffer.folder:
+            on_failure.callback(discard, buffer.folder)
         try:
             report, facts = fill(buffer)
         except InvalidInput as error:  # which names our own passing run
             raise InvalidInput(str(error).replace(buffer.address, target)) from None
-        buffer.save(target, progress=progress)
+        if not is_new_folder:
+            buffer.save(target, progress=progress)
+        on_failure.pop_all()
     if as_json:
         write_json(facts)
         return
@@ -174,7 +189,10 @@ def _columns(columns: list[str] | None, renames: tuple[str, ...]) -> list[str] |
 def _check_new(file: str, target: str, force: bool) -> None:
     if os.path.exists(file) and not (os.path.isfile(file) or os.path.isdir(file)):
         raise InvalidInput(f"{file} is a pipe, which cannot be read for its fields and again for its steps. Save it.")
-    if os.path.exists(target):
+    if target.endswith("/"):
+        with explaining_files(path := folder_path(target)):
+            check_empty(path)
+    elif os.path.exists(target):
         if os.path.exists(file) and os.path.samefile(file, target):
             raise InvalidInput(f"{target} is the file being imported. Give the checkpoint another name.")
         if not force:
@@ -192,7 +210,9 @@ def _live_buffer(address: str) -> Buffer:
                 f"there is no live buffer {address}. To write a Minari dataset, use `shm-replay export`; "
                 "to write a new checkpoint, end its name in .npz."
             ) from None
-        raise type(error)(f"{error} To write a new checkpoint instead, end its name in .npz.") from None
+        raise type(error)(
+            f"{error} To write a new checkpoint instead, end its name in .npz; for a new folder, in a slash."
+        ) from None
     if reason := store_of(buffer).manager_is_gone():
         raise Closed(f"{address} is not live: {reason}. Import into a running buffer, or into a new checkpoint.")
     return buffer

@@ -27,13 +27,13 @@ _EXAMPLES = examples(
 
 
 @click.command("ls", epilog=_EXAMPLES)
-@click.argument("sources", metavar="[RUN|CHECKPOINT]...", nargs=-1)
+@click.argument("sources", metavar="[RUN|CHECKPOINT|FOLDER]...", nargs=-1)
 @json_option
 def command(sources: tuple[str, ...], as_json: bool) -> None:
     """List runs and their buffers.
 
-    RUN is the name that a config or an sr.Manager gave a run, and CHECKPOINT a file that holds one. With neither, all
-    of your runs are listed, alive or dead.
+    RUN is the name that a config or an sr.Manager gave a run, CHECKPOINT a file that holds one, and FOLDER that of a
+    buffer on disk. With none, all of your runs are listed, alive or dead.
     """
     runs = [outline(source) for source in dict.fromkeys(sources)] if sources else outline_all()
     if as_json:
@@ -42,17 +42,27 @@ def command(sources: tuple[str, ...], as_json: bool) -> None:
     width = output_width()
     lines = table(_COLUMNS, [row for run in runs for row in _rows(run)], width) if runs else ["There are no runs."]
     notes = [problem for run in runs for problem in run["problems"]]
+    notes += [_about_folder(run, buffer) for run in runs for buffer in run["buffers"] if "folder" in buffer]
     if any(run["state"] == "dead" for run in runs):
         notes.append("A dead run keeps its memory until `shm-replay clean` removes it.")
     lines += [line for note in notes for line in flow(note.split(" "), width, " ")]
     write("\n".join(lines) + "\n")
 
 
+def _about_folder(run: Report, buffer: Report) -> str:
+    size = pretty_bytes(buffer["disk_bytes"])
+    if run["state"] != "folder":
+        return f"{run['name']}/{buffer['name']} has {size} of disk in {buffer['folder']}"
+    return f"{run['name']} has {size} of disk" + (
+        f", and is in use as {buffer['used_by']}" if buffer["used_by"] else ""
+    )
+
+
 def _rows(run: Report) -> list[list[str]]:
     state = run["state"] + (" (!)" if run["problems"] else "")
     rows = [[run["name"], state, str(run["pid"] or ""), "", "", "", pretty_bytes(run["bytes"]), "", ""]]
     for buffer in run["buffers"]:
-        name = f"  {buffer['name']}" if run["state"] == "checkpoint" else f"{run['name']}/{buffer['name']}"
+        name = f"  {buffer['name']}" if run["state"] in ("checkpoint", "folder") else f"{run['name']}/{buffer['name']}"
         sizes = [f"{buffer['stored']:,}", f"{buffer['capacity']:,}", f"{buffer['fill']:.0%}"]
         rows.append(
             [name, "", "", *sizes, pretty_bytes(buffer["bytes"]), str(buffer["writers"]), str(buffer["readers"])]

@@ -32,7 +32,7 @@ def command(
 ) -> None:
     """Plot priorities, ages, rewards and returns, or one episode.
 
-    SOURCE is a live or dead run, as RUN or RUN/BUFFER, or a checkpoint file. It is only read.
+    SOURCE is a live or dead run, as RUN or RUN/BUFFER, a checkpoint file, or a buffer's folder. It is only read.
     The picture goes to FILE.png. Needs matplotlib.
 
     An episode is shown as frames if it has images, and else as curves. The tail command prints the ids of episodes.

@@ -1,6 +1,8 @@
 """`shm-replay remove`: take steps or episodes out of a live buffer."""
 
+import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -8,13 +10,14 @@ import numpy as np
 
 import shm_replay as sr
 from shm_replay.cli import looking
+from shm_replay.cli.changing import buffer_in
 from shm_replay.cli.reports import json_option, write_json
 from shm_replay.cli.wording import examples
 from shm_replay.debug import searching
 from shm_replay.debug.findings import counted
 from shm_replay.debug.inspector import inspected
 from shm_replay.errors import InvalidInput
-from shm_replay.replay.opening import is_file
+from shm_replay.replay.opening import is_file, is_folder
 from shm_replay.replay.removing import Choice
 from shm_replay.replay.store import Store
 from shm_replay.terminal import printable
@@ -54,14 +57,14 @@ def command(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Remove steps or episodes from a buffer while its run goes on.
+    """Remove steps or episodes from a buffer, while its run goes on or in its folder.
 
-    SOURCE is RUN or RUN/BUFFER. With --where and ids, a step must be named and match. Nothing brings a step back, so
-    look first: `shm-replay show` takes --id, --episode and --where too.
+    SOURCE is RUN, RUN/BUFFER or a buffer's folder. With --where and ids, a step must be named and match. Nothing
+    brings a step back, so look first: `shm-replay show` takes --id, --episode and --where too.
     """
     if bool(ids or named_episodes or where) == everything or (everything and episodes):
         raise click.UsageError("Choose the steps with --id, --episode or --where, or else give --all alone.")
-    if is_file(source):
+    if is_file(source) and not is_folder(source):
         raise InvalidInput(
             f"{source} names a file, but remove changes a run. Load it, remove there, and save it again."
         )
@@ -70,11 +73,11 @@ def command(
         named = _named_steps(store, ids, named_episodes)
         count = store.ring.steps() if everything else Choice(store, named, where, episodes).count() if dry_run else 0
     if not dry_run:
-        buffer = sr.attach(store.address)
-        if everything:
-            buffer.clear()
-        else:
-            count = buffer.remove(named, where=where, episodes=episodes)
+        with buffer_in(source, os.isatty(2)) if is_folder(source) else nullcontext(sr.attach(store.address)) as buffer:
+            if everything:
+                buffer.clear()
+            else:
+                count = buffer.remove(named, where=where, episodes=episodes)
     if as_json:
         return write_json({"buffer": store.address, "steps": count, "dry_run": dry_run})
     click.echo(printable(f"{'Would remove' if dry_run else 'Removed'} {counted(count, 'step')} of {store.address}."))

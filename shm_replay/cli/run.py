@@ -35,7 +35,7 @@ _EXAMPLES = examples(
     multiple=True,
     help="Override a setting, as in buffers.policy_0.capacity=2e5 or samplers.0.count=4. May be repeated.",
 )
-@click.option("--resume", is_flag=True, help="Continue from the run's checkpoint.")
+@click.option("--resume", is_flag=True, help="Continue from the run's checkpoint and its buffers' folders.")
 @click.option("--auto-resume", is_flag=True, help="Continue from the checkpoint if there is one; else start afresh.")
 @click.option("--dry-run", is_flag=True, help="Check the config and print its settings and memory; start nothing.")
 @click.option("--json", "as_json", is_flag=True, help="With --dry-run: print the report as one line of JSON.")
@@ -87,7 +87,11 @@ def command(
 
 
 def _write_plan(plan: "RunPlan") -> None:
-    buffers = [{"name": buffer.name, "bytes": buffer.nbytes} for buffer in plan.buffers]
+    buffers = [
+        {"name": buffer.name, "bytes": buffer.nbytes}
+        | ({"folder": str(buffer.folder), "disk_bytes": buffer.disk_bytes} if buffer.folder else {})
+        for buffer in plan.buffers
+    ]
     write_json({"settings": plan.resolved(), "buffers": buffers, "bytes": plan.nbytes, "notes": plan.notes})
 
 
@@ -119,5 +123,6 @@ def _print_plan(plan: "RunPlan") -> None:
     for note in plan.notes:
         click.echo(f"# {printable(note)}")
     for buffer in plan.buffers:
-        click.echo(f"# buffer {buffer.name}: {pretty_bytes(buffer.nbytes)}")
+        on_disk = f", and {pretty_bytes(buffer.disk_bytes)} of disk in {buffer.folder}" if buffer.folder else ""
+        click.echo(printable(f"# buffer {buffer.name}: {pretty_bytes(buffer.nbytes)}{on_disk}"))
     click.echo(f"# shared memory needed: {pretty_bytes(plan.nbytes)} ({plan.nbytes:,} bytes), plus weights")

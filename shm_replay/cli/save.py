@@ -9,6 +9,7 @@ import click
 import shm_replay as sr
 from shm_replay.cli.reports import json_option, write_json
 from shm_replay.cli.wording import examples
+from shm_replay.replay.opening import is_folder
 from shm_replay.terminal import pretty_bytes, printable
 
 _EXAMPLES = examples(
@@ -18,17 +19,17 @@ _EXAMPLES = examples(
 
 
 @click.command("save", epilog=_EXAMPLES)
-@click.argument("source", metavar="RUN[/BUFFER]")
+@click.argument("source", metavar="RUN[/BUFFER]|FOLDER")
 @click.argument("path", type=click.Path(path_type=Path, readable=False))
 @json_option
 def command(source: str, path: Path, as_json: bool) -> None:
-    """Write a checkpoint of a run, or of one of its buffers.
+    """Write a checkpoint of a run, of one of its buffers, or of a buffer's folder.
 
     RUN may be going on, or its manager may have been killed. It is only read. PATH is the file to write; one that is
     there is replaced once the new one is whole.
     """
     progress = os.isatty(2)
-    if "/" in source:
+    if "/" in source or is_folder(source):
         with sr.Inspector(source) as inspector:
             saved = inspector.save(path, progress=progress)
     else:

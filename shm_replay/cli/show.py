@@ -69,7 +69,7 @@ def command(
 ) -> None:
     """Print a buffer's settings and statistics, or chosen steps.
 
-    SOURCE is a live or dead run, as RUN or RUN/BUFFER, or a checkpoint file. It is only read.
+    SOURCE is a live or dead run, as RUN or RUN/BUFFER, a checkpoint file, or a buffer's folder. It is only read.
     The tail command prints the ids of steps and episodes.
     """
     if (chosen := bool(ids) + (episode is not None) + (highest is not None)) > 1:

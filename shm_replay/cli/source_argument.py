@@ -6,11 +6,12 @@ import click
 
 from shm_replay.errors import InvalidInput
 from shm_replay.shm import names
+from shm_replay.shm.folder import holds_buffer
 
 
 def _refuse_minari(_context: click.Context, _argument: click.Parameter, source: str) -> str:
     """A dataset's id looks like RUN/BUFFER, and would be reported as a run that has vanished."""
-    if os.path.isfile(source) or source.partition("/")[0] in names.runs():
+    if os.path.isfile(source) or holds_buffer(source) or source.partition("/")[0] in names.runs():
         return source
     from shm_replay.datasets.minari import places
 

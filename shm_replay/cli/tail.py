@@ -26,7 +26,7 @@ _EXAMPLES = examples(
 def command(source: str, count: int, follow: bool, fields: list[str] | None, name: str | None, as_json: bool) -> None:
     """Print a buffer's newest steps, oldest first.
 
-    SOURCE is a live or dead run, as RUN or RUN/BUFFER, or a checkpoint file. It is only read.
+    SOURCE is a live or dead run, as RUN or RUN/BUFFER, a checkpoint file, or a buffer's folder. It is only read.
     """
     with sr.Inspector(source, name=name) as view:
         store = inspected(view)

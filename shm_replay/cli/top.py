@@ -14,6 +14,7 @@ from shm_replay.debug.runs import Report, RunView, names_a_file, outline_all
 from shm_replay.errors import Damaged, InvalidInput, NotFound, choices, quoted
 from shm_replay.replay import options
 from shm_replay.replay.checkpoint.archive import Archive
+from shm_replay.shm.folder import holds_buffer
 
 _FIRST_INTERVAL = 0.25  # so that a screen is not blank for long
 
@@ -38,6 +39,8 @@ def command(source: str | None, interval: float, once: bool, as_json: bool) -> N
     interval = options.real(interval, "--interval", 0.01, 3600)
     source = _only_run() if source is None else source
     if names_a_file(source):
+        if holds_buffer(source):
+            raise InvalidInput(f"{source} is a buffer's folder, and top watches runs. Try `shm-replay ls` or `show`.")
         with Archive(source) as archive:
             _print(report_checkpoint(archive), as_json)
         return

@@ -155,7 +155,7 @@ class StepReader:
         sizes = np.zeros(len(chosen), np.int64)
         for leaf, array in zip(self._spec.schema.leaves, rows.arrays(), strict=True):
             if leaf.field.compress and leaf.is_next == is_next:
-                sizes += [len(codec.compress(array[index, ...].tobytes())) for index in chosen]
+                sizes += [codec.packed_size(array[index, ...], leaf.field.quality) for index in chosen]
             elif leaf.field.varies:
                 if isinstance(array, Ragged):
                     each = array.lengths * item_bytes(leaf.field)

@@ -13,7 +13,7 @@ from shm_replay.replay import options, printing
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.checkpoint.atomic import PathLike
 from shm_replay.replay.checkpoint.saving import Saved, save
-from shm_replay.replay.opening import Inspectable, is_file, open_source
+from shm_replay.replay.opening import Inspectable, is_file, is_folder, open_source
 from shm_replay.replay.read import listing
 from shm_replay.replay.read.backlog import Backlogs
 from shm_replay.replay.read.filters import Where, filter_for
@@ -32,22 +32,25 @@ _PERCENTILES = (0, 10, 50, 90, 100)
 class Inspector(Closing):
     """Maps a buffer read-only and takes no lock, so it cannot change or hold up the run.
 
-    source: "run/name", a run's name, a Buffer, or the path of a checkpoint, which is loaded into shared memory.
+    source: "run/name", a run's name, a Buffer, the path of a checkpoint, which is loaded into shared memory, or that
+        of a buffer's folder, which is read in place.
     name: which buffer, if the run or checkpoint has several.
 
-    It goes on working after the manager has closed or died.
+    It goes on working after the manager has closed or died, but raises Closed once another manager opens its folder.
     """
 
     def __init__(self, source: Inspectable, *, name: str | None = None) -> None:
-        self._is_checkpoint = is_file(source)
+        self._is_checkpoint = is_file(source) and not is_folder(source)
         self._open_store: Store | None = open_source(source, name)
         self._address = self._viewed.address
-        self._nbytes, self._backlogs = self._viewed.spec.nbytes, Backlogs()
+        self._nbytes, self._backlogs = self._viewed.memory_bytes, Backlogs()
 
     @property
     def _viewed(self) -> Store:
         if self._open_store is None:
             raise Closed(f"this inspector of {self._address} is closed.")
+        if self._open_store.confirm:
+            self._open_store.confirm()
         return self._open_store
 
     def stats(self) -> dict[str, Any]:
@@ -60,6 +63,11 @@ class Inspector(Closing):
             "stored": stored,
             "capacity": self._viewed.spec.capacity,
             "bytes": self._nbytes,
+            **(
+                {"folder": str(folder), "disk_bytes": self._viewed.disk_bytes}
+                if (folder := self._viewed.folder)
+                else {}
+            ),
             **counts,
             "removed": removed,
             "evicted": max(counts["added"] - counts["declined"] - counts["collided"] - removed - stored, 0),
@@ -214,7 +222,7 @@ class Inspector(Closing):
     def __str__(self) -> str:
         if self._open_store is None:
             return repr(self)
-        return printing.buffer_text(self._address, self._viewed.spec, self._viewed.ring.steps())
+        return printing.buffer_text(self._address, self._viewed.spec, self._viewed.ring.steps(), self._viewed.folder)
 
 
 def inspected(view: Inspector) -> Store:

@@ -2,13 +2,16 @@
 
 import contextlib
 import os
+from pathlib import Path
 from typing import Any
 
 from shm_replay.errors import NotFound, ReplayError, choices
 from shm_replay.replay.checkpoint.archive import Archive
+from shm_replay.replay.disk.viewing import glance_at
 from shm_replay.replay.internal import newest_version
 from shm_replay.replay.store import Store, map_store
 from shm_replay.shm import names, run
+from shm_replay.shm.folder import folder_path, holds_buffer
 from shm_replay.shm.names import Identity, Kind
 from shm_replay.shm.segment import FREED_HINT, Segment
 
@@ -114,7 +117,7 @@ class RunView:
 
     def _outline_buffer(self, name: str, store: Store) -> Report:
         size = self.members["buffer"][name].segment.size
-        return _buffer(name, store.ring.steps(), store.spec.capacity, size) | store.open_handles()
+        return _buffer(name, store.ring.steps(), store.spec.capacity, size) | store.open_handles() | _on_disk(store)
 
 
 def _buffer(name: str, stored: int, capacity: int, nbytes: int) -> Report:
@@ -126,6 +129,30 @@ def _buffer(name: str, stored: int, capacity: int, nbytes: int) -> Report:
         "bytes": nbytes,
         "writers": 0,
         "readers": 0,
+    }
+
+
+def _on_disk(store: Store) -> Report:
+    return {"folder": str(store.folder), "disk_bytes": store.disk_bytes} if store.folder else {}
+
+
+def outline_folder(path: Path) -> Report:
+    """As a run's outline. The counts are those that its last run left, so no row is read."""
+    store = glance_at(path)
+    buffer = _buffer(store.identity.name, store.ring.steps(), store.spec.capacity, 0)
+    return {
+        "name": str(path),
+        "state": "folder",
+        "pid": None,
+        "bytes": 0,
+        "buffers": [
+            buffer
+            | store.open_handles()
+            | _on_disk(store)
+            | {"used_by": store.address if store.ring.has_manager() else None}
+        ],
+        "weights": [],
+        "problems": [],
     }
 
 
@@ -152,12 +179,19 @@ def names_a_file(source: str) -> bool:
     """A run's name wins over a file's. For that file, write ./NAME."""
     if source.partition("/")[0] in names.runs(with_remains=True) and not ("/" in source and os.path.isfile(source)):
         return False
-    return os.path.isfile(source) or source.lower().endswith(".npz") or source.startswith(("/", ".", "~"))
+    return (
+        os.path.isfile(source)
+        or holds_buffer(source)
+        or source.lower().endswith(".npz")
+        or source.startswith(("/", ".", "~"))
+    )
 
 
 def outline(source: str) -> Report:
     if not names_a_file(source):
         return RunView(source).outline()
+    if holds_buffer(source):
+        return outline_folder(folder_path(source))
     with Archive(source) as archive:
         return outline_checkpoint(archive)
 

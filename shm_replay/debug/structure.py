@@ -14,11 +14,13 @@ _IN_ROWS = f"{_STRAY_WRITE} Go back to a checkpoint."
 _IN_INDEX = (
     f"{_STRAY_WRITE} Draws are biased. The rows are not affected: save and load the buffer to rebuild its trees."
 )
+_ON_DISK = "The disk, or another program, changed the folder. `shm-replay save` keeps the other rows in a checkpoint."
 _FLAWS = {
     "stamp": ("slot", "a stamp that is no id of that slot, nor a writer's claim", _IN_ROWS),
     "header": ("row", "a priority or hit count that is invalid or another row's", _IN_ROWS),
     "link": ("row", "links that disagree with the neighbours in the stream", _IN_ROWS),
     "compressed": ("row", "a value that is compressed or of any length, and cannot be read", _IN_ROWS),
+    "checksum": ("row", "values that fail their checksum", _ON_DISK),
     "tree_leaf": ("slot", "a mass in the tree that does not follow from the priority", _IN_INDEX),
     "tree_sum": ("tree node", "a sum or minimum that does not follow from the children", _IN_INDEX),
     "tree_mark": ("slot group", "changes that learners will never be told of", _IN_INDEX),
@@ -29,13 +31,17 @@ def check_structure(store: Store) -> Iterator[Finding]:
     capacity = store.spec.capacity
     packed = sum(leaf.field.nbytes for leaf in store.spec.schema.columns if leaf.field.compress)
     packed += (store.spec.variable_bytes or 0) // capacity // 16  # a word is read for each chunk
-    step = min(_SLOTS_A_CALL, _BYTES_A_CALL // (packed + 1) + 1)
+    step = min(_SLOTS_A_CALL, _BYTES_A_CALL // (packed + store.disk_bytes // capacity + 1) + 1)
     counts: Counter[str] = Counter()
     slots: dict[str, int] = {}
     for start in range(0, capacity, step):
         for kind, (count, slot) in store.audit(start, min(start + step, capacity)).items():
             counts[kind] += count
             slots.setdefault(kind, slot)
+    if store.confirm:
+        store.confirm()
+    if store.lost:
+        yield Finding(level="damage", kind="checksum", message=f"{store.lost}.", cause=_ON_DISK)
     for kind, (noun, what, cause) in _FLAWS.items():
         if counts[kind]:
             message = f"{counted(counts[kind], noun)} with {what}; the first is at slot {slots[kind]:,}."

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from shm_replay.errors import InvalidInput
+from shm_replay.replay.codec import image_shape
 from shm_replay.replay.schema.fields import Field, Node, with_just
 from shm_replay.replay.schema.varying import objects
 
@@ -40,7 +41,8 @@ def field_for(space: spaces.Space[Any], name: str, *, is_repeated: bool = False,
         field = Field(space.dtype, (*[None] * is_repeated, *(space.shape or ())))
     except InvalidInput as error:
         raise InvalidInput(f'the space of "{name}" cannot be stored: {error}') from None
-    if field.nbytes < 256:  # too small to gain
+    is_no_image = settings.get("compress") == "jpeg" and not image_shape(field.dtype, field.shape)
+    if is_no_image or field.nbytes < 256:  # too small to gain
         settings = {**settings, "compress": None}
     return with_just(field, **settings)
 

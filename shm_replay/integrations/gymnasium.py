@@ -58,10 +58,10 @@ def _reward_shape(env: Any) -> Shape:
     return shape if math.prod(shape) > 1 else ()
 
 
-def fields(env: AnyEnv, *, compress: Literal["lz4"] | None = None) -> dict[str, Node]:
+def fields(env: AnyEnv, *, compress: Literal["lz4", "jpeg"] | None = None) -> dict[str, Node]:
     """`obs` (with next=True), `action` and `reward` for one step of an environment. Use with episodic=True.
 
-    compress: for the observation's arrays of 256 bytes or more.
+    compress: for the observation's arrays of 256 bytes or more; "jpeg" only for those that are uint8 images.
     """
     observations, actions = _spaces_of(env)
     return {

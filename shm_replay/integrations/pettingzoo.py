@@ -69,14 +69,14 @@ def fields(
     *,
     state: bool = False,
     action_mask: bool = False,
-    compress: Literal["lz4"] | None = None,
+    compress: Literal["lz4", "jpeg"] | None = None,
 ) -> dict[str, dict[str, Node]]:
     """By policy: `obs` (with next=True), `action` and `reward` for one agent's step. Use with episodic=True.
 
     agents: as for `Routing`. By default each agent has a policy of its own name.
     state: add `state`, the environment's global one, with next=True.
     action_mask: add `action_mask`, from the agent's info or its observation, with next=True.
-    compress: for observed arrays of 256 bytes or more.
+    compress: for observed arrays of 256 bytes or more; "jpeg" only for those that are uint8 images.
     """
     _check_env(env)
     common: dict[str, Node] = {}

@@ -13,7 +13,7 @@ from shm_replay.recipes.arrays import PRESENT
 from shm_replay.replay import options, recycled
 from shm_replay.replay.batch import Batch
 from shm_replay.replay.buffer import Buffer
-from shm_replay.replay.internal import spec_of
+from shm_replay.replay.internal import options_of, spec_of
 from shm_replay.replay.ragged import Ragged
 from shm_replay.replay.read.reader import Reader
 from shm_replay.replay.schema.fields import ENDINGS, Field, Fields, Schema, type_name
@@ -34,9 +34,7 @@ def _teams(agents: object) -> dict[str, tuple[Hashable, ...]]:
 
 
 def _plain(field: Field, shape: Shape) -> Field:
-    return Field(
-        type_name(field), shape, finite=field.finite, pad=field.pad, compress=field.compress, mutable=field.mutable
-    )
+    return Field(type_name(field), shape, **{name: each for name, each in options_of(field).items() if name != "next"})
 
 
 def _bits_of(value: Any) -> object:

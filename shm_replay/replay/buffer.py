@@ -1,10 +1,12 @@
-"""A named ring of rows in shared memory, as one process sees it."""
+"""A named ring of rows in shared memory or in a folder, as one process sees it."""
 
 import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from shm_replay._core import native
 from shm_replay.errors import Closed
 from shm_replay.replay import removing
 from shm_replay.replay.attaching import await_member
@@ -26,9 +28,11 @@ _HANDLE_FOR = dict.fromkeys(["add", "extend"], "writer") | dict.fromkeys(
 class Buffer:
     """Hands out writers and readers. Get one from `Manager.create` or `attach`. It pickles as its identity."""
 
+    _folder: Path | None = None
+
     # A subclass for a buffer on another machine sets `_identity` and `_spec`, and has `_store` refuse.
     def __init__(self, store: Store) -> None:
-        self._identity, self._spec = store.identity, store.spec
+        self._identity, self._spec, self._folder = store.identity, store.spec, store.folder
         self._open_store: Store | None = store
         self._was_freed, self._needs_manager = False, store.needs_manager
 
@@ -76,6 +80,11 @@ class Buffer:
     @property
     def episodic(self) -> bool:
         return self._spec.episodic
+
+    @property
+    def folder(self) -> Path | None:
+        """Where it is on disk, or None if it is in memory."""
+        return self._folder
 
     @property
     def full(self) -> bool:
@@ -169,6 +178,15 @@ class Buffer:
         """Remove every row, and be as new. Writers and readers stay open, and no id is used again."""
         removing.clear(self._store, timeout)
 
+    def flush(self) -> None:
+        """Return once all earlier adds, removals, priorities, annotations and marks, of any process, are on the disk.
+
+        They then outlast a power cut. Writers and learners go on. Without a folder, it does nothing.
+        """
+        if (store := self._store).ring.is_closed() and store.folder:
+            raise store.failure(native.CLOSED, 0)
+        store.flush()
+
     def save(self, path: PathLike, *, progress: bool = False) -> Saved:
         """Write a checkpoint, atomically, while writers and learners go on."""
         return save(path, [self._store], {}, progress)
@@ -199,7 +217,7 @@ class Buffer:
         return f"<Buffer {self.address}: {state}>"
 
     def __str__(self) -> str:
-        return buffer_text(self.address, self._spec, len(self)) if self._is_open else repr(self)
+        return buffer_text(self.address, self._spec, len(self), self._folder) if self._is_open else repr(self)
 
 
 def _attach(identity: Identity, needs_manager: bool = False) -> Buffer:

@@ -15,6 +15,7 @@ from shm_replay.replay.checkpoint.archive import Archive
 from shm_replay.replay.checkpoint.atomic import PathLike
 from shm_replay.replay.checkpoint.loading import restore, spec_with
 from shm_replay.replay.checkpoint.saving import Saved, save
+from shm_replay.replay.disk.keeping import Keeper
 from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import Prioritized
 from shm_replay.replay.schema.fields import Field, Fields
@@ -22,6 +23,7 @@ from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.store import Store, create_store
 from shm_replay.replay.weights import MAX_PUBLISHERS, Weights
 from shm_replay.shm.exiting import AtExit
+from shm_replay.shm.folder import folder_path
 from shm_replay.shm.memory import check_room
 from shm_replay.shm.names import Identity, Kind, check_name
 from shm_replay.shm.run import OwnedRun
@@ -46,6 +48,7 @@ class Manager(Closing):
             earlier.close()
         self._run = OwnedRun(self._name)
         self._members: list[Buffer | Weights] = []
+        self._keepers: dict[Identity, tuple[Keeper, Store]] = {}
         self._generations: Counter[tuple[Kind, str]] = Counter()
         self._closed = False
         self._guard = threading.RLock()  # or a close could miss the names that another thread is making
@@ -74,8 +77,9 @@ class Manager(Closing):
         seed: int | None = None,
         variable_bytes: int | None = None,
         consumers: Sequence[str] | None = None,
+        folder: PathLike | None = None,
     ) -> Buffer:
-        """Make a buffer and reserve all its memory.
+        """Make a buffer and reserve all its memory, or its room on disk.
 
         fields: names to `Field`s, nested in dicts and tuples as needed.
         capacity: in rows. Each finished episode takes one more for its last `next_*` values.
@@ -90,6 +94,7 @@ class Manager(Closing):
         variable_bytes, or compressed_bytes: the memory for all values that are compressed or of any length. When it is
             used up, the oldest rows go. By default a quarter of the first's size, and 256 bytes for each of the second.
         consumers: names, under each of which every row is taken once.
+        folder: keep it on disk, in this new or empty folder, which outlasts the run. See `open`.
         """
         spec = BufferSpec(
             fields,
@@ -106,14 +111,43 @@ class Manager(Closing):
             variable_bytes=variable_bytes,
             consumers=consumers,
         )
-        return self._create(name, spec)
+        return self._create(name, spec, folder)
 
-    def _create(self, name: str, spec: BufferSpec, fill: Callable[[Store], None] | None = None) -> Buffer:
+    def _create(
+        self, name: str, spec: BufferSpec, folder: PathLike | None, fill: Callable[[Store], None] | None = None
+    ) -> Buffer:
+        if folder is not None:
+            return self._keep(
+                name, folder, lambda keeper, identity, segment: keeper.create(identity, spec, segment, fill)
+            )
         with self._new_member("buffer", name) as (identity, segment), segment:
             check_room(spec.nbytes, identity.address)
             segment.add_semaphore()
             buffer = Buffer(create_store(identity, spec, segment, fill))
             self._members.append(buffer)
+            return buffer
+
+    @explaining_shortages("open a folder")
+    def open(self, name: str, folder: PathLike, *, progress: bool = False, **overrides: Any) -> Buffer:
+        """Make the buffer `name` of what a folder holds, in place: after a close, a kill or a power cut.
+
+        progress: show a bar if the rows have to be verified, as after a power cut and in a copy.
+        overrides: another min_size or rate_limit, or other settings of its priority trees, for this run.
+        """
+        return self._keep(
+            name, folder, lambda keeper, identity, segment: keeper.open(identity, segment, overrides, progress)
+        )
+
+    def _keep(self, name: str, folder: PathLike, take_up: Callable[[Keeper, Identity, Segment], Store]) -> Buffer:
+        keeper = Keeper(folder_path(folder))
+        with self._new_member("buffer", name) as (identity, segment), segment, contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(keeper)
+            segment.add_semaphore()
+            buffer = Buffer(take_up(keeper, identity, segment))
+            segment.mark_ready()
+            self._members.append(buffer)
+            self._keepers[identity] = keeper, buffer._store
+            on_failure.pop_all()
             return buffer
 
     @explaining_shortages("create weights")
@@ -141,20 +175,36 @@ class Manager(Closing):
 
     @explaining_shortages("load a buffer")
     def load(
-        self, name: str, path: PathLike, *, source: str | None = None, progress: bool = False, **overrides: Any
+        self,
+        name: str,
+        path: PathLike,
+        *,
+        source: str | None = None,
+        progress: bool = False,
+        folder: PathLike | None = None,
+        **overrides: Any,
     ) -> Buffer:
         """Make the buffer `name` from a checkpoint. It appears whole or not at all.
 
         source: which of the checkpoint's buffers; by default its only one, or the one called `name`.
+        folder: as for `create`.
         overrides: another capacity, min_size, priority, variable_bytes or rate_limit, or more annotations.
             If the rows do not fit, the newest are kept. In a tree that is new, every row has a priority of 1.
         """
         with Archive(path) as archive:
-            return self._load(archive, name, archive.buffer_named(name, source), overrides, progress)
+            return self._load(archive, name, archive.buffer_named(name, source), overrides, progress, folder)
 
-    def _load(self, archive: Archive, name: str, source: str, overrides: Mapping[str, Any], progress: bool) -> Buffer:
+    def _load(
+        self,
+        archive: Archive,
+        name: str,
+        source: str,
+        overrides: Mapping[str, Any],
+        progress: bool,
+        folder: PathLike | None = None,
+    ) -> Buffer:
         spec = spec_with(archive.specs[source], overrides)
-        return self._create(name, spec, lambda store: restore(archive, source, store, progress))
+        return self._create(name, spec, folder, lambda store: restore(archive, source, store, progress))
 
     @explaining_shortages("load weights")
     def load_weights(self, name: str, path: PathLike, *, publishers: int = 1) -> Weights:
@@ -182,7 +232,7 @@ class Manager(Closing):
         """Take a buffer or weights out of the run, and free the name. Their handles get Closed.
 
         name: or the thing itself, which is needed if a buffer and weights share the name.
-        The memory is freed when the last process lets go of it.
+        The memory is freed when the last process lets go of it. A folder is flushed, and stays.
         """
         if not isinstance(name, str | Buffer | Weights):
             raise InvalidInput(f"remove() takes the name of a buffer or of weights, but got {name!r}.")
@@ -228,6 +278,9 @@ class Manager(Closing):
             with contextlib.suppress(OSError):
                 member._release(alone=alone)
             self._run.remove_member(member._identity)
+        with contextlib.ExitStack() as sealing:  # after all are closed, as it waits for the disk
+            for keeper, store in filter(None, [self._keepers.pop(each._identity, None) for each in leaving]):
+                sealing.callback(keeper.seal, store)
 
     @contextlib.contextmanager
     def _new_member(self, kind: Kind, name: str) -> Iterator[tuple[Identity, Segment]]:
@@ -243,7 +296,10 @@ class Manager(Closing):
                 yield identity, segment
 
     def close(self) -> None:
-        """End every wait, and remove the run's names. The memory is freed when the last process lets go of it."""
+        """End every wait, remove the run's names, and flush its folders, which stay.
+
+        The memory is freed when the last process lets go of it.
+        """
         if self._run.is_inherited:
             return
         with self._guard:
@@ -259,6 +315,8 @@ class Manager(Closing):
         with self._guard:
             self._mark_closed()
             self._run.abandon()
+            while self._keepers:
+                self._keepers.popitem()[1][0].close()
 
     def _mark_closed(self) -> None:
         self._closed = True

@@ -1,6 +1,7 @@
 """What `print` shows of a buffer and of a batch."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from shm_replay.replay.ragged import Ragged, type_text
 from shm_replay.replay.schema.spec import DEFAULT_TREE, BufferSpec
 from shm_replay.replay.schema.values import Array, as_array
+from shm_replay.replay.store import sizes_in_folder
 from shm_replay.terminal import pretty_bytes, table, text_columns
 
 _MOST_SPELLED = 8
@@ -62,8 +64,9 @@ def settings_rows(spec: BufferSpec) -> list[tuple[str, str]]:
     return [(name, str(value)) for name, value in rows if value is not None]
 
 
-def buffer_text(address: str, spec: BufferSpec, steps: int) -> str:
+def buffer_text(address: str, spec: BufferSpec, steps: int, folder: Path | None = None) -> str:
     fields = [(leaf.name, repr(leaf.field)) for leaf in spec.schema.columns]
     annotations = [(name, f"{field!r}, an annotation") for name, field in spec.annotations.items()]
     lines = _indented([*fields, *annotations, ("", ""), *settings_rows(spec)])
-    return "\n".join([f"{address}: {steps:,} steps, capacity {spec.capacity:,}, {pretty_bytes(spec.nbytes)}", *lines])
+    size = f"{pretty_bytes(sum(sizes_in_folder(spec)))} in {folder}" if folder else pretty_bytes(spec.nbytes)
+    return "\n".join([f"{address}: {steps:,} steps, capacity {spec.capacity:,}, {size}", *lines])

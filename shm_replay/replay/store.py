@@ -3,8 +3,9 @@
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, TypedDict, cast
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict, cast
 
 from shm_replay._core import native
 from shm_replay.errors import Closed, InvalidInput, NoSpace, NotFound, ReplayError
@@ -13,10 +14,12 @@ from shm_replay.replay.options import random_state
 from shm_replay.replay.schema.spec import BufferSpec, WeightsSpec
 from shm_replay.replay.schema.values import Array
 from shm_replay.shm import backing, run
+from shm_replay.shm.folder import Files, Folder, file_sizes, sync
 from shm_replay.shm.liveness import is_stopped
 from shm_replay.shm.names import Identity
-from shm_replay.shm.segment import Segment, damaged
+from shm_replay.shm.segment import Segment, damaged, size_with_header
 from shm_replay.shm.shortages import SHORTAGES, explaining_shortages, shortage
+from shm_replay.shm.state_header import HEADER_ROOM, StateHeader
 
 COUNTERS = native.COUNTERS
 MAX_HANDLES = native.MAX_SEATS
@@ -47,6 +50,8 @@ class RingState(TypedDict):
     removed: int  # steps
     vacated: int  # those of them that went since the last clear
     most_steps: int  # that were stored at any removal since then
+    chunk_head: int
+    handles: int  # opened so far
 
 
 class Seat(NamedTuple):
@@ -70,10 +75,25 @@ class Store:
     spec: BufferSpec
     ring: native.Ring
     needs_manager: bool = False  # this process's handles end with it
+    folder: Path | None = None
+    # For who only looks at a folder. It raises Closed if what was read until now may have been changing.
+    confirm: Callable[[], None] | None = None
+    lost: str | None = None  # what taking up its folder had to leave out
 
     @property
     def address(self) -> str:
         return self.identity.address
+
+    @property
+    def disk_bytes(self) -> int:
+        return sum(file_sizes(self.ring.file_sizes)) if self.folder else 0
+
+    @property
+    def memory_bytes(self) -> int:
+        return size_with_header(description_of(self.spec, self.folder), self.ring.size)
+
+    def flush(self) -> None:
+        sync(self.ring.descriptors(), self.folder)
 
     def counts(self) -> dict[str, int]:
         return dict(zip(COUNTERS, self.ring.seats()[:, 3:].sum(axis=0).tolist(), strict=True))
@@ -176,26 +196,51 @@ class Store:
         return ReplayError(f"no handle on {self.address} could be opened: {os.strerror(error_number)}.")
 
 
-def _map(
-    identity: Identity, spec: BufferSpec, ring: native.Ring, segment: Segment, offset: int, writable: bool
-) -> Store:
-    with_semaphore = writable and identity.kind == "buffer"
+def description_of(spec: BufferSpec, folder: Path | None) -> dict[str, Any]:
+    return spec.to_json() | ({"folder": str(folder)} if folder else {})
+
+
+def memory_for(spec: BufferSpec, folder: Path | None) -> int:
+    """The size of the segment."""
+    return size_with_header(description_of(spec, folder), spec.new_ring(on_disk=bool(folder)).size)
+
+
+def sizes_in_folder(spec: BufferSpec) -> Files:
+    return file_sizes(spec.new_ring(on_disk=True).file_sizes)
+
+
+def _new_store(identity: Identity, spec: BufferSpec, folder: Path | None) -> Store:
+    return Store(
+        identity, spec, spec.new_ring(keeps_newest=identity.kind == "weights", on_disk=bool(folder)), folder=folder
+    )
+
+
+def _map(store: Store, segment: Segment, offset: int, files: Files | None, writable: bool) -> None:
+    with_semaphore = writable and store.identity.kind == "buffer"
+    parts = (*files, HEADER_ROOM, False) if files else None
     try:
-        segment.map(ring, offset, identity.address, writable=writable, with_semaphore=with_semaphore)
+        segment.map(store.ring, offset, store.address, parts, writable=writable, with_semaphore=with_semaphore)
     except FileNotFoundError:
-        raise run.gone(identity, "semaphore") from None
-    return Store(identity, spec, ring)
+        raise run.gone(store.identity, "semaphore") from None
 
 
 @explaining_shortages("lay out a segment")
+def lay_out_store(
+    identity: Identity, spec: BufferSpec, segment: Segment, folder: Path | None = None, files: Files | None = None
+) -> Store:
+    """Nobody else can map it until the segment is marked ready. A folder's state must be all zeros."""
+    store = _new_store(identity, spec, folder)
+    offset = segment.lay_out(description_of(spec, folder), store.ring.size, identity.address)
+    _map(store, segment, offset, files, writable=True)
+    store.ring.format(random_state(spec.seed))
+    return store
+
+
 def create_store(
     identity: Identity, spec: BufferSpec, segment: Segment, fill: Callable[[Store], None] | None = None
 ) -> Store:
-    """Lay out an empty segment, and mark it ready. Nobody else can map it until `fill` has returned."""
-    ring = spec.new_ring(keeps_newest=identity.kind == "weights")
-    offset = segment.lay_out(spec.to_json(), ring.size, identity.address)
-    store = _map(identity, spec, ring, segment, offset, writable=True)
-    ring.format(random_state(spec.seed))
+    """Lay out an empty segment, and mark it ready once `fill` has returned."""
+    store = lay_out_store(identity, spec, segment)
     if fill:
         fill(store)
     segment.mark_ready()
@@ -209,14 +254,36 @@ def map_store(identity: Identity, segment: Segment, *, writable: bool) -> Store 
     if found is None:
         return None
     description, offset = found
+    folder = Path(description.pop("folder")) if isinstance(description.get("folder"), str) else None
     try:
         spec = (WeightsSpec if identity.kind == "weights" else BufferSpec).from_json(description)
     except InvalidInput as error:
         raise damaged(identity.address, str(error)) from None
-    ring = spec.new_ring(keeps_newest=identity.kind == "weights")
-    if segment.size != offset + ring.size:
-        raise damaged(identity.address, f"it has {segment.size:,} bytes, and should have {offset + ring.size:,}")
-    return _map(identity, spec, ring, segment, offset, writable)
+    store = _new_store(identity, spec, folder)
+    if segment.size != (size := offset + store.ring.size):
+        raise damaged(identity.address, f"it has {segment.size:,} bytes, and should have {size:,}")
+    if folder is None:
+        _map(store, segment, offset, None, writable)
+        return store
+    with Folder.existing(folder, writable=writable) as opened:
+        state, header = opened.open_state()
+        if header.owner != identity or header.claims:
+            raise NotFound(f"{identity.address} is no more: its folder {folder} has been opened again since.")
+        _map(store, segment, offset, opened.open_files(state, file_sizes(store.ring.file_sizes)), writable)
+    return store if writable else replace(store, confirm=confirmer(store.ring, folder, header))
+
+
+def confirmer(ring: native.Ring, folder: Path, header: StateHeader, handles: int | None = None) -> Callable[[], None]:
+    """See Store.confirm. handles: how many the ring has had, if one more must end the looking too."""
+
+    def confirm() -> None:
+        state = ring.descriptors()[0]
+        now = StateHeader.read(state)
+        is_same = now is not None and now.claims == header.claims and os.fstat(state).st_nlink
+        if not is_same or handles not in (None, native.ring_state(ring)["handles"]):
+            raise Closed(f"{folder} has been opened again, or removed, since this began to look at it. Look anew.")
+
+    return confirm
 
 
 def open_store(identity: Identity, *, writable: bool) -> Store:

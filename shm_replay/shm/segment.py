@@ -79,10 +79,19 @@ class Segment(Closing):
     def add_semaphore(self) -> None:
         backing.create_semaphore(self.name)
 
-    def map(self, ring: native.Ring, offset: int, what: str, *, writable: bool, with_semaphore: bool) -> None:
-        """Raises FileNotFoundError if the semaphore is gone."""
-        with explaining_shortages(f"map {what} ({pretty_bytes(ring.size)})"):
-            ring.map(self.fd, offset, writable, f"/{self.name}" if with_semaphore else None)
+    def map(
+        self,
+        ring: native.Ring,
+        offset: int,
+        what: str,
+        files: tuple[int, int, int, int, bool] | None,
+        *,
+        writable: bool,
+        with_semaphore: bool,
+    ) -> None:
+        """Raises FileNotFoundError if the semaphore is gone. files: as Ring.map takes them."""
+        with explaining_shortages(f"map {what} ({pretty_bytes(ring.size + sum(ring.file_sizes))})"):
+            ring.map(self.fd, offset, writable, f"/{self.name}" if with_semaphore else None, *filter(None, [files]))
 
     def write_hint(self, hint: int) -> None:
         """Leave a small number for whoever lays the segment out later."""

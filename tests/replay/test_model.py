@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 
 import shm_replay as sr
 from shm_replay._core import native
+from tests.backings import manager_for
 from tests.model import PAD, Model
 from tests.rows import X
 
 PRIORITIES = st.sampled_from([0.0, 0.5, 1.0, 2.0, 4.0])
+ON_DISK = st.sampled_from([False, False, True])
 TREE = sr.Prioritized(alpha=0.5, epsilon=0)
 
 
@@ -36,10 +38,10 @@ def check_draws(reader, model, drawable, prioritized, least_among):
 
 
 @settings(max_examples=200)
-@given(capacity=st.integers(1, 40), prioritized=st.booleans(), data=st.data())
-def test_rows(capacity, prioritized, data):
+@given(capacity=st.integers(1, 40), prioritized=st.booleans(), on_disk=ON_DISK, data=st.data())
+def test_rows(capacity, prioritized, on_disk, data):
     model, numbers = Model(capacity, has_next=False), itertools.count()
-    with sr.Manager() as manager:
+    with manager_for(on_disk) as manager:
         buffer = manager.create("b", X, capacity=capacity, priority=TREE if prioritized else None)
         writers, reader = [buffer.writer() for _ in range(2)], buffer.reader(seed=0)
         for action in data.draw(st.lists(st.sampled_from(["add", "extend", "update", "reopen", "check"]), max_size=25)):
@@ -171,15 +173,16 @@ class Player:
     chosen=st.lists(windows(), min_size=1, max_size=3),
     actions=st.lists(st.sampled_from(["play"] * 4 + ["cut", "reopen", "annotate", "check"]), min_size=3, max_size=20),
     seed=st.integers(0, 2**32),
+    on_disk=ON_DISK,
 )
-def test_windows(capacity, has_next, prioritized, budget, chosen, actions, seed):
+def test_windows(capacity, has_next, prioritized, budget, chosen, actions, seed, on_disk):
     model, numbers, rng = Model(capacity, has_next), itertools.count(1), np.random.default_rng(seed)
     fields = {
         "obs": sr.Field("int64", next=has_next, pad=PAD, compress=budget and "lz4"),
         "action": sr.Field("int64"),
         "reward": sr.Field("float32"),
     }
-    with sr.Manager() as manager:
+    with manager_for(on_disk) as manager:
         buffer = manager.create(
             "b",
             fields,

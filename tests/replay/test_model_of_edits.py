@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import shm_replay as sr
 from shm_replay._core import native
+from tests.backings import manager_for
 from tests.model import PAD, Model
-from tests.replay.test_model import TREE, assert_batch_is, check_draws, rows_spanned, windows
+from tests.replay.test_model import ON_DISK, TREE, assert_batch_is, check_draws, rows_spanned, windows
 
 FILTERS = [
     None,
@@ -188,9 +189,10 @@ def is_taken_step_by_step(window):
     filters=st.lists(st.sampled_from(FILTERS), min_size=1, max_size=2),
     actions=st.lists(st.sampled_from(ACTIONS), min_size=8, max_size=30),
     seed=st.integers(0, 2**32),
+    on_disk=ON_DISK,
 )
-def test_windows(capacity, has_next, prioritized, budget, chosen, newest, filters, actions, seed):
-    with sr.Manager() as manager:
+def test_windows(capacity, has_next, prioritized, budget, chosen, newest, filters, actions, seed, on_disk):
+    with manager_for(on_disk) as manager:
         game = Game(manager, seed, capacity, has_next, budget=budget, priority=TREE if prioritized else None)
         chosen = [window for window in chosen if fits(window, capacity, has_next)]
         readers = [(game.buffer.reader(window, seed=seed, newest=newest), window) for window in chosen]
@@ -215,9 +217,10 @@ def test_windows(capacity, has_next, prioritized, budget, chosen, newest, filter
         st.sampled_from([each for each in ACTIONS if each not in ("cut", "take")]), min_size=8, max_size=30
     ),
     seed=st.integers(0, 2**32),
+    on_disk=ON_DISK,
 )
-def test_single_rows(capacity, eviction, prioritized, where, actions, seed):
-    with sr.Manager() as manager:
+def test_single_rows(capacity, eviction, prioritized, where, actions, seed, on_disk):
+    with manager_for(on_disk) as manager:
         priority = TREE if prioritized else None
         game = Game(manager, seed, capacity, episodic=False, eviction=eviction, priority=priority)
         reader, model = game.buffer.reader(seed=seed), game.model
@@ -249,9 +252,10 @@ def takers(draw):
     filters=st.lists(st.sampled_from(FILTERS), min_size=1, max_size=2),
     actions=st.lists(st.sampled_from([*ACTIONS, "take", "take", "play", "play"]), min_size=10, max_size=40),
     seed=st.integers(0, 2**32),
+    on_disk=ON_DISK,
 )
-def test_back_pressure(capacity, has_next, window, filters, actions, seed):
-    with sr.Manager() as manager:
+def test_back_pressure(capacity, has_next, window, filters, actions, seed, on_disk):
+    with manager_for(on_disk) as manager:
         kind = "episodes" if isinstance(window, sr.Episodes) else "steps"
         game = Game(manager, seed, capacity, has_next, back_pressure=kind)
         reader, model = game.buffer.reader(window), game.model

@@ -2,6 +2,7 @@
 #include "index/index.h"
 #include "index/lock.h"
 #include "recover/reap.h"
+#include "ring/checksum.h"
 #include "ring/slot.h"
 #include "test.h"
 
@@ -23,7 +24,7 @@ static void audit_step(const Ring *ring, Row *row, u64 id) {
     CHECK(priority == priority_of(number) || priority == 2 * priority_of(number));
     if (ring->has_packed) return;
     Frame frame;
-    memcpy(&frame, (char *)row + ring->columns[FRAME].offset, sizeof frame);
+    memcpy(&frame, value_in(row, &ring->columns[FRAME]), sizeof frame);
     CHECK(is_frame(&frame, frame_of(number)));
 }
 
@@ -56,6 +57,7 @@ void audit(Actor *actor) {
         CHECK(!(id & BUSY));
         CHECK(!id || slot_of(ring, last_id_in(id)) == slot);
         if (!is_id(id)) continue;
+        CHECK(!ring->on_disk || agrees_with_checksum(ring, row, id));
         if (ring->episodic) audit_links(ring, row, id);
         if (!is_step(ring, row)) continue;
         audit_step(ring, row, id);

@@ -15,6 +15,8 @@ static const Scenario SCENARIOS[] = {
     {"episodes", .capacity = 45, .episodic = true},
     {"episodes with next values", .capacity = 45, .episodic = true, .has_next = true},
     {"episodes with next values, compressed", .capacity = 70, .chunks = 128, .episodic = true, .has_next = true},
+    {"episodes on disk", .capacity = 45, .episodic = true, .has_next = true, .on_disk = true},
+    {"compressed on disk", .capacity = 40, .chunks = 96, .on_disk = true},
     {"taking", .capacity = 21, .has_takers = true},
     {"taking rows", .capacity = 21, .has_takers = true, .back_pressure = FOR_STEPS},
     {"taking steps", .capacity = 45, .episodic = true, .has_next = true, .has_takers = true,
@@ -95,7 +97,7 @@ static u64 total_of(const Ring *ring, int counter) {
 static void play(const Scenario *scenario, u64 rounds, u64 *random) {
     Column columns[MOST_COLUMNS] = {
         [NUMBER] = {.size = sizeof(u64)},
-        [FRAME] = {.size = sizeof(Frame), .has_next = scenario->has_next, .packed = scenario->chunks},
+        [FRAME] = {.size = sizeof(Frame), .has_next = scenario->has_next, .packed = scenario->chunks, .codec = &FRAME_CODEC},
         [REWARD] = {.size = sizeof(float)},
         [STRING] = {.size = scenario->chunks ? sizeof(Packed) : 0, .item_size = scenario->chunks > 0},
         [TERMINATED] = {.size = 1},
@@ -118,15 +120,19 @@ static void play(const Scenario *scenario, u64 rounds, u64 *random) {
         .annotations = annotations,
         .tree_count = 2,
         .trees = {{.alpha = 1, .stride = 1}, {.alpha = 1, .epsilon = 1, .stride = 1, .keeps_peaks = true}},
-        .compress = pack,
-        .decompress = unpack_frame,
+        .on_disk = scenario->on_disk,
+        .values_fd = memfd_create("values", 0),
         .fd = memfd_create("protocol", 0), /* only locked: the rows are on the heap, where sanitizers know bounds */
         .semaphore = &semaphore,
     };
-    ring_lay_out(&ring, NULL);
-    char *memory = aligned_alloc(128, ring.size);
-    CHECK(memory && ring.fd >= 0 && !sem_init(&semaphore, 0, 0));
-    ring_lay_out(&ring, memset(memory, 0, ring.size));
+    CHECK(ring.fd >= 0 && !sem_init(&semaphore, 0, 0));
+    ring_lay_out(&ring);
+    for (Area *area = ring.areas; area < ring.areas + VALUES_FILE; area++)
+        CHECK(!area->size || (area->base = memset(aligned_alloc(128, area->size), 0, area->size)));
+    Area *values = &ring.areas[VALUES_FILE];
+    CHECK(!ftruncate(ring.values_fd, (off_t)values->size));
+    if (values->size) values->base = mmap(NULL, values->size, PROT_READ, MAP_SHARED, ring.values_fd, 0);
+    ring_lay_out(&ring);
     ring_format(&ring);
 
     u64 deaths = 0;
@@ -141,7 +147,9 @@ static void play(const Scenario *scenario, u64 rounds, u64 *random) {
     fflush(stdout);
     sem_destroy(&semaphore);
     close(ring.fd);
-    free(memory);
+    close(ring.values_fd);
+    for (Area *area = ring.areas; area < values; area++) free(area->base);
+    if (values->size) munmap(values->base, values->size);
 }
 
 int main(int count, char **arguments) {

@@ -29,19 +29,23 @@ bool is_note_of(const Note *annotation, u64 number) {
 }
 
 /* In place of LZ4, which a cross compiler does not come with: drops the zeros at the end. */
-int pack(const char *from, char *to, int size, int room) {
+static int pack(const Codec *codec, const char *from, char *to, int size, int room) {
+    (void)codec;
     CHECK(size <= room);
     while (size > 1 && !from[size - 1]) size--;
     memcpy(to, from, (size_t)size);
     return size;
 }
 
-int unpack_frame(const char *from, char *to, int size, int room) {
+static int unpack_frame(const Codec *codec, const char *from, char *to, int size, int room) {
+    (void)codec;
     CHECK(size <= room);
     memcpy(to, from, (size_t)size);
     memset(to + size, 0, (size_t)(room - size));
     return room;
 }
+
+const Codec FRAME_CODEC = {pack, unpack_frame};
 
 void note_filter_open(NoteFilter *own, const Ring *ring) {
     own->term = (Term){.what = HAS_ANNOTATION, .column = &ring->annotations[NOTE], .kind = 'b', .low = true};

@@ -42,7 +42,7 @@ typedef enum {
 typedef struct {
     const char *name;
     u64 capacity, chunks;
-    bool episodic, has_next, has_takers, gives_back, has_removers, has_consumers;
+    bool episodic, has_next, has_takers, gives_back, has_removers, has_consumers, on_disk;
     BackPressure back_pressure;
 } Scenario;
 
@@ -120,8 +120,7 @@ bool is_frame(const Frame *frame, Frame expected);
 size_t string_of(u64 number, char *to);
 Note note_of(u64 number, u64 salt);
 bool is_note_of(const Note *annotation, u64 number);
-int pack(const char *from, char *to, int size, int room);
-int unpack_frame(const char *from, char *to, int size, int room);
+extern const Codec FRAME_CODEC;
 
 static inline bool is_terminal(u64 number) { return number % EPISODE_STEPS == EPISODE_STEPS - 1; }
 /* For the rows that have a note. */

@@ -2,6 +2,7 @@
 #include "bind/common.h"
 
 #include "recover/audit.h"
+#include "read/asking.h"
 #include "read/scan.h"
 
 static PyObject *audit_function(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -11,6 +12,7 @@ static PyObject *audit_function(PyObject *Py_UNUSED(module), PyObject *args) {
     if (first >= end || end > object->ring.capacity) return PyErr_Format(PyExc_ValueError, "no such slots");
     Audit audit = {0};
     bool done;
+    WITHOUT_GIL_IF(object->ring.on_disk, ask_for_rows(&object->ring, first, end, SIZE_MAX));
     WITHOUT_GIL_IF(true, done = audit_slots(&object->ring, first, end, &audit));
     if (!done) return PyErr_NoMemory();
     npy_intp shape[] = {2, FLAW_COUNT};

@@ -1,8 +1,18 @@
-/* LZ4 for Python: the same blocks that a ring holds. */
+/* LZ4, for rings and for Python: the blocks are the same. */
 #include "bind/common.h"
 
 #include "lz4/lz4.h"
 #include "ring/chunks.h"
+
+static int pack_block(const Codec *Py_UNUSED(codec), const char *from, char *to, int size, int room) {
+    return LZ4_compress_default(from, to, size, room);
+}
+
+static int unpack_block(const Codec *Py_UNUSED(codec), const char *from, char *to, int length, int size) {
+    return LZ4_decompress_safe(from, to, length, size);
+}
+
+const Codec LZ4_CODEC = {pack_block, unpack_block};
 
 static PyObject *compress(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer given;

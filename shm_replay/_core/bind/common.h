@@ -42,8 +42,9 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     Ring ring;
-    Mapping mapping;
+    Mapping mappings[AREA_COUNT];
     bool writable;
+    PyObject *codecs; /* a list of what its columns' codecs live in */
 } RingObject;
 
 typedef enum { FIXED, ARRAYS, TEXT, BYTES } Varying; /* what a value of any length is to Python */
@@ -109,7 +110,7 @@ typedef struct HandleObject {
 } HandleObject;
 
 extern PyType_Spec ring_spec, plan_spec, filter_spec, form_spec, prepared_spec, writer_spec, reader_spec, presence_spec;
-extern PyMethodDef snapshot_functions[], audit_functions[], removal_functions[], codec_functions[];
+extern PyMethodDef snapshot_functions[], audit_functions[], removal_functions[], codec_functions[], folder_functions[];
 extern PyTypeObject *ring_type, *plan_type, *filter_type, *form_type, *prepared_type;
 
 /* module.c */
@@ -123,6 +124,24 @@ bool add_table(PyObject *module);
 /* Columns are numbered with the annotations after the fields. Null if there is none. */
 const Column *column_at(const Ring *ring, unsigned index);
 
+/* mapped.c */
+PyObject *ring_map(RingObject *self, PyObject *args);
+PyObject *ring_descriptors(RingObject *self, PyObject *unused);
+PyObject *ring_regions(RingObject *self, PyObject *unused);
+
+/* codec.c */
+extern const Codec LZ4_CODEC;
+
+/* images.c */
+/* From (encode, decode, (height, width, channels)). It lives as long as `owners`, a list. Null with an exception set.
+ */
+const Codec *new_image_codec(PyObject *description, size_t size, PyObject *owners);
+
+/* snapshot.c */
+int parse_past(PyObject *tuple, void *past);
+/* The ring is ours alone, so every call gets the first seat, to which the open links and the counts belong. */
+bool open_first_seat(Handle *handle, RingObject *object);
+
 /* filter.c */
 /* Takes a Filter of this ring, or None for null. */
 bool parse_filter(PyObject *given, const RingObject *ring, FilterObject **filter);
@@ -133,7 +152,10 @@ Memory *memory_in(FilterObject *filter);
 int handle_init(HandleObject *self, RingObject *ring);
 /* Takes the mutex, and after a fork a new seat. False with an exception set if the handle cannot be used. */
 bool handle_enter(HandleObject *self);
-static inline void handle_exit(HandleObject *self) { pthread_mutex_unlock(&self->mutex); }
+static inline void handle_exit(HandleObject *self) {
+    if (self->seated) call_end(self->handle);
+    pthread_mutex_unlock(&self->mutex);
+}
 /* Has the subclass raise the error for `status`. Returns null. */
 PyObject *handle_fail(HandleObject *self, Status status, size_t row, int column);
 static inline bool is_wait(Status status) {

@@ -61,6 +61,7 @@ static bool enter(HandleObject *self, bool forked) {
         WITHOUT_GIL_IF(true, status = self->open_seat(self, forked));
         self->seated = status == OK;
     }
+    if (status == OK && !call_begin(self->handle)) status = CLOSED;
     if (status == OK) return true;
     handle_exit(self);
     return handle_fail(self, status, 0, 0);

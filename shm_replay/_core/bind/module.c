@@ -13,7 +13,7 @@ void free_object(PyObject *self) {
 }
 
 bool check_mapped(const RingObject *ring, bool writable) {
-    if (ring->mapping.memory && (ring->writable || !writable)) return true;
+    if (ring->mappings[SEGMENT].memory && (ring->writable || !writable)) return true;
     return PyErr_SetString(PyExc_ValueError, "the ring is not mapped for this"), false;
 }
 
@@ -117,14 +117,14 @@ PyMODINIT_FUNC PyInit_native(void) {
                                      .m_methods = functions};
     import_array();
     PyObject *module = PyModule_Create(&definition);
-    bool ready = module && PyModule_AddFunctions(module, snapshot_functions) == 0 &&
-                 PyModule_AddFunctions(module, audit_functions) == 0 &&
-                 PyModule_AddFunctions(module, removal_functions) == 0 &&
-                 PyModule_AddFunctions(module, codec_functions) == 0 && (ring_type = add_type(module, &ring_spec)) &&
-                 (plan_type = add_type(module, &plan_spec)) && (filter_type = add_type(module, &filter_spec)) &&
-                 (form_type = add_type(module, &form_spec)) && (prepared_type = add_type(module, &prepared_spec)) &&
-                 add_type(module, &writer_spec) && add_type(module, &reader_spec) && add_type(module, &presence_spec) &&
-                 add_table(module);
+    bool ready =
+        module && PyModule_AddFunctions(module, snapshot_functions) == 0 &&
+        PyModule_AddFunctions(module, audit_functions) == 0 && PyModule_AddFunctions(module, removal_functions) == 0 &&
+        PyModule_AddFunctions(module, folder_functions) == 0 && PyModule_AddFunctions(module, codec_functions) == 0 &&
+        (ring_type = add_type(module, &ring_spec)) && (plan_type = add_type(module, &plan_spec)) &&
+        (filter_type = add_type(module, &filter_spec)) && (form_type = add_type(module, &form_spec)) &&
+        (prepared_type = add_type(module, &prepared_spec)) && add_type(module, &writer_spec) &&
+        add_type(module, &reader_spec) && add_type(module, &presence_spec) && add_table(module);
     if (!ready) Py_CLEAR(module);
     return module;
 }

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "index/index.h"
-#include "lz4/lz4.h"
 #include "ring/chunks.h"
 #include "ring/random.h"
 #include "ring/slot.h"
@@ -24,8 +23,11 @@ static bool parse_columns(PyObject *list, Column **columns, int *count) {
         if ((size_t)size > MAX_COLUMN_SIZE) return PyErr_SetString(PyExc_ValueError, "column too large"), false;
         if (item_size && (packed || size != sizeof(Packed)))
             return PyErr_SetString(PyExc_ValueError, "a column of any length holds places"), false;
-        (*columns)[index] =
-            (Column){.size = (size_t)size, .item_size = (size_t)item_size, .has_next = has_next, .packed = packed};
+        (*columns)[index] = (Column){.size = (size_t)size,
+                                     .item_size = (size_t)item_size,
+                                     .has_next = has_next,
+                                     .packed = packed,
+                                     .codec = &LZ4_CODEC};
     }
     return true;
 }
@@ -59,6 +61,20 @@ static bool parse_mutable(PyObject *list, Ring *ring) {
     return true;
 }
 
+/* A dict, by the place of the column. */
+static bool parse_images(PyObject *images, RingObject *self) {
+    PyObject *key, *description;
+    if (!(self->codecs = PyList_New(0))) return false;
+    for (Py_ssize_t at = 0; PyDict_Next(images, &at, &key, &description);) {
+        size_t place = PyLong_AsSize_t(key);
+        Column *column = place < (size_t)self->ring.column_count ? &self->ring.columns[place] : NULL;
+        if (!column || !column->packed)
+            return PyErr_SetString(PyExc_ValueError, "this column is not compressed"), false;
+        if (!(column->codec = new_image_codec(description, column->size, self->codecs))) return false;
+    }
+    return true;
+}
+
 const Column *column_at(const Ring *ring, unsigned index) {
     if (index < (unsigned)ring->column_count) return &ring->columns[index];
     index -= (unsigned)ring->column_count;
@@ -68,16 +84,18 @@ const Column *column_at(const Ring *ring, unsigned index) {
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     static char *names[] = {"capacity",      "min_size",    "budget",    "episodic",        "keeps_newest",
                             "columns",       "annotations", "trees",     "rate_limit",      "reservoir",
-                            "back_pressure", "mutable",     "consumers", "rehearsed_limit", NULL};
+                            "back_pressure", "mutable",     "consumers", "rehearsed_limit", "on_disk",
+                            "images",        NULL};
     unsigned long long capacity, min_size, budget, rehearsed_limit;
-    int episodic, keeps_newest, reservoir;
+    int episodic, keeps_newest, reservoir, on_disk;
     unsigned back_pressure, consumers;
     double samples_per_insert, tolerance;
-    PyObject *columns, *annotations, *trees, *mutable;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "KKKppO!O!O!(dd)pIO!IK", names, &capacity, &min_size, &budget,
+    PyObject *columns, *annotations, *trees, *mutable, *images;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "KKKppO!O!O!(dd)pIO!IKpO!", names, &capacity, &min_size, &budget,
                                      &episodic, &keeps_newest, &PyList_Type, &columns, &PyList_Type, &annotations,
                                      &PyList_Type, &trees, &samples_per_insert, &tolerance, &reservoir, &back_pressure,
-                                     &PyList_Type, &mutable, &consumers, &rehearsed_limit))
+                                     &PyList_Type, &mutable, &consumers, &rehearsed_limit, &on_disk, &PyDict_Type,
+                                     &images))
         return NULL;
     RingObject *self = (RingObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
@@ -93,15 +111,14 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
                    .back_pressure = (BackPressure)MIN(back_pressure, episodic ? FOR_EPISODES : FOR_STEPS),
                    .episodic = episodic,
                    .keeps_newest = keeps_newest,
-                   .compress = LZ4_compress_default,
-                   .decompress = LZ4_decompress_safe,
+                   .on_disk = on_disk,
                    .fd = -1};
     if (parse_columns(columns, &ring->columns, &ring->column_count) &&
         parse_columns(annotations, &ring->annotations, &ring->annotation_count) && parse_mutable(mutable, ring) &&
-        parse_trees(trees, ring)) {
+        parse_trees(trees, ring) && parse_images(images, self)) {
         if (capacity && capacity <= MAX_CAPACITY && ring->column_count >= (episodic ? 2 : 1)) {
-            ring_lay_out(ring, NULL);
-            double size = (double)capacity * (double)(ring->row_size + ring->annotation_size) + (double)budget;
+            ring_lay_out(ring);
+            double size = (double)capacity * (double)(ring->flat_size + ring->annotation_size) + (double)budget;
             if (size < 0x1p60 && has_arena(ring) == (ring->most_row_bytes > 0)) return (PyObject *)self;
         }
         PyErr_SetString(PyExc_ValueError, "no ring has this layout");
@@ -113,30 +130,12 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
 static void ring_dealloc(RingObject *self) {
     Ring *ring = &self->ring;
     presence_close(&ring->presence);
-    mapping_close(&self->mapping);
+    for (int area = 0; area < AREA_COUNT; area++) mapping_close(&self->mappings[area]);
+    Py_XDECREF(self->codecs);
     if (ring->semaphore) semaphore_close(ring->semaphore);
     free(ring->columns);
     free(ring->annotations);
     free_object((PyObject *)self);
-}
-
-static PyObject *ring_map(RingObject *self, PyObject *args) {
-    Ring *ring = &self->ring;
-    int fd;
-    Py_ssize_t offset;
-    const char *semaphore;
-    int writable;
-    if (!PyArg_ParseTuple(args, "inpz", &fd, &offset, &writable, &semaphore)) return NULL;
-    if (self->mapping.memory || offset < 0 || offset % 128)
-        return PyErr_Format(PyExc_ValueError, "the ring cannot be mapped like this");
-    if (semaphore && !ring->semaphore && !(ring->semaphore = semaphore_open(semaphore)))
-        return PyErr_SetFromErrnoWithFilename(PyExc_OSError, semaphore);
-    if (!mapping_open(&self->mapping, fd, (size_t)offset + ring->size, writable))
-        return PyErr_SetFromErrno(PyExc_OSError);
-    ring->fd = self->mapping.fd;
-    self->writable = writable;
-    ring_lay_out(ring, self->mapping.memory + offset);
-    Py_RETURN_NONE;
 }
 
 static PyObject *ring_format_method(RingObject *self, PyObject *argument) {
@@ -309,12 +308,13 @@ static PyObject *ring_evictions(RingObject *self, PyObject *Py_UNUSED(unused)) {
     return table;
 }
 
+/* Of a row that has nothing apart. */
 static PyObject *ring_row_layout(RingObject *self, PyObject *Py_UNUSED(unused)) {
     const Ring *ring = &self->ring;
     PyObject *offsets = PyList_New(ring->column_count);
     for (int index = 0; offsets && index < ring->column_count; index++)
-        PyList_SetItem(offsets, index, PyLong_FromSize_t(ring->columns[index].offset));
-    return Py_BuildValue("nnN", (Py_ssize_t)ring->header_size, (Py_ssize_t)ring->row_size, offsets);
+        PyList_SetItem(offsets, index, PyLong_FromSize_t(ring->columns[index].flat_offset));
+    return Py_BuildValue("nnN", (Py_ssize_t)ring->header_size, (Py_ssize_t)ring->flat_size, offsets);
 }
 
 /* Each part of a row's header: its numpy type and its offset. A tagged word is given as its lower half. */
@@ -339,23 +339,14 @@ static PyObject *ring_header_layout(RingObject *self, PyObject *Py_UNUSED(unused
     return parts;
 }
 
-/* Where each part of the ring begins and ends in its file. */
-static PyObject *ring_regions(RingObject *self, PyObject *Py_UNUSED(unused)) {
-    if (!check_mapped(self, false)) return NULL;
-    const Ring *ring = &self->ring;
-#define REGION(name, start, end) name, (char *)(start) - self->mapping.memory, (char *)(end) - self->mapping.memory
-    return Py_BuildValue("{s(nn)s(nn)s(nn)s(nn)s(nn)s(nn)s(nn)s(nn)}",
-                         REGION("control", ring->control, ring->control + 1),
-                         REGION("seats", ring->seats, ring->seats + MAX_SEATS),
-                         REGION("evictions", ring->evictions, ring->evictions + EVICTION_LOG),
-                         REGION("index", ring->evictions + EVICTION_LOG, ring->rows),
-                         REGION("rows", ring->rows, row_at(ring, ring->capacity)),
-                         REGION("annotations", ring->annotation_records, ring->owners),
-                         REGION("owners", ring->owners, ring->owners + ring->chunk_count),
-                         REGION("arena", ring->arena, ring->arena + ring->arena_size));
+static PyObject *ring_size(RingObject *self, void *Py_UNUSED(unused)) {
+    return PyLong_FromSize_t(self->ring.areas[SEGMENT].size);
 }
 
-static PyObject *ring_size(RingObject *self, void *Py_UNUSED(unused)) { return PyLong_FromSize_t(self->ring.size); }
+static PyObject *ring_file_sizes(RingObject *self, void *Py_UNUSED(unused)) {
+    const Area *areas = self->ring.areas;
+    return Py_BuildValue("nnn", areas[STATE_FILE].size, areas[ROWS_FILE].size, areas[VALUES_FILE].size);
+}
 
 static PyObject *ring_most_row_bytes(RingObject *self, void *Py_UNUSED(unused)) {
     return PyLong_FromUnsignedLongLong(self->ring.most_row_bytes);
@@ -363,6 +354,7 @@ static PyObject *ring_most_row_bytes(RingObject *self, void *Py_UNUSED(unused)) 
 
 static PyMethodDef methods[] = {
     {"map", METHOD(ring_map), METH_VARARGS, NULL},
+    {"descriptors", METHOD(ring_descriptors), METH_NOARGS, NULL},
     {"format", METHOD(ring_format_method), METH_O, NULL},
     {"mark_closed", METHOD(ring_mark_closed), METH_VARARGS, NULL},
     {"listen", METHOD(ring_listen), METH_O, NULL},
@@ -390,6 +382,7 @@ static PyMethodDef methods[] = {
     {0},
 };
 static PyGetSetDef attributes[] = {{"size", (getter)ring_size, NULL, NULL, NULL},
+                                   {"file_sizes", (getter)ring_file_sizes, NULL, NULL, NULL},
                                    {"most_row_bytes", (getter)ring_most_row_bytes, NULL, NULL, NULL},
                                    {0}};
 static PyType_Slot slots[] = {

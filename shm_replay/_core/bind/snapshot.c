@@ -2,8 +2,11 @@
 #include "bind/common.h"
 
 #include "index/index.h"
+#include "read/asking.h"
 #include "ring/slot.h"
 #include "recover/snapshot.h"
+
+enum { BYTES_READ_AHEAD = 16 << 20 }; /* two blocks */
 
 static int parse_bytes(PyObject *object, void *address) {
     PyArrayObject *array = (PyArrayObject *)object;
@@ -14,7 +17,7 @@ static int parse_bytes(PyObject *object, void *address) {
 }
 
 static Block block_of(const Ring *ring, PyArrayObject *const *arrays) {
-    size_t count = (size_t)PyArray_NBYTES(arrays[0]) / ring->row_size, annotation_size = block_annotation_size(ring);
+    size_t count = (size_t)PyArray_NBYTES(arrays[0]) / ring->flat_size, annotation_size = block_annotation_size(ring);
     if (annotation_size) count = MIN(count, (size_t)PyArray_NBYTES(arrays[1]) / annotation_size);
     return (Block){PyArray_DATA(arrays[0]),           PyArray_DATA(arrays[1]),
                    PyArray_DATA(arrays[2]),           count,
@@ -34,10 +37,12 @@ static PyObject *ring_state(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned long long offers = LOAD(control->offers, relaxed) & ~AFTER_CLEAR;
     unsigned long long seed = LOAD(control->seed, relaxed), removed = steps_removed(ring);
     unsigned long long vacated = removed - MIN(removed, LOAD(control->removed_before, relaxed));
-    return Py_BuildValue("{sKsKsKsKsNsIsIsNsKsKsK}", "offers", offers, "seed", seed, "head", head, "span", span,
+    return Py_BuildValue("{sKsKsKsKsNsIsIsNsKsKsKsKsK}", "offers", offers, "seed", seed, "head", head, "span", span,
                          "wrapped", PyBool_FromLong(has_wrapped(ring)), "writers", LOAD(control->writers, relaxed),
                          "streams", LOAD(control->streams, relaxed), "highest", highest, "removed", removed, "vacated",
-                         vacated, "most_steps", (unsigned long long)LOAD(control->most_steps, relaxed));
+                         vacated, "most_steps", (unsigned long long)LOAD(control->most_steps, relaxed), "chunk_head",
+                         (unsigned long long)LOAD(control->chunk_head, relaxed), "handles",
+                         (unsigned long long)LOAD(control->serials, relaxed));
 }
 
 static PyObject *copy_block(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -49,12 +54,14 @@ static PyObject *copy_block(PyObject *Py_UNUSED(module), PyObject *args) {
         !check_mapped(object, false))
         return NULL;
     Block block = block_of(&object->ring, arrays);
+    WITHOUT_GIL_IF(object->ring.on_disk,
+                   ask_for_rows(&object->ring, ticket, MIN(head, ticket + 2 * block.count), BYTES_READ_AHEAD));
     WITHOUT_GIL_IF(true, ticket = snapshot_copy(&object->ring, ticket, head, &block));
     return Py_BuildValue("Knnn", ticket, (Py_ssize_t)block.count, (Py_ssize_t)block.packed_size,
                          (Py_ssize_t)block.lacked);
 }
 
-static int parse_past(PyObject *tuple, void *address) {
+int parse_past(PyObject *tuple, void *address) {
     unsigned long long head, span, fresh;
     if (!PyArg_ParseTuple(tuple, "KKK", &head, &span, &fresh)) return 0;
     *(Past *)address = (Past){head, span, fresh};
@@ -62,8 +69,7 @@ static int parse_past(PyObject *tuple, void *address) {
     return PyErr_SetString(PyExc_ValueError, "no ring ever stood like this"), 0;
 }
 
-/* The ring is ours alone, so every call gets the first seat, to which the open links and the counts belong. */
-static bool open_seat(Handle *handle, RingObject *object) {
+bool open_first_seat(Handle *handle, RingObject *object) {
     if (!check_mapped(object, true)) return false;
     return handle_open(handle, &object->ring, WRITING) == OK || PyErr_SetFromErrno(PyExc_OSError);
 }
@@ -71,15 +77,18 @@ static bool open_seat(Handle *handle, RingObject *object) {
 static PyObject *begin_restoring(PyObject *Py_UNUSED(module), PyObject *args) {
     RingObject *object;
     Past past;
-    if (!PyArg_ParseTuple(args, "O!O&", ring_type, &object, parse_past, &past) || !check_mapped(object, true))
+    unsigned long long chunk_head = 0;
+    if (!PyArg_ParseTuple(args, "O!O&|K", ring_type, &object, parse_past, &past, &chunk_head) ||
+        !check_mapped(object, true))
         return NULL;
-    restore_begin(&object->ring, &past);
+    restore_begin(&object->ring, &past, chunk_head);
     Py_RETURN_NONE;
 }
 
 static PyObject *row_memory(PyObject *Py_UNUSED(module), PyObject *args) {
     RingObject *object;
     if (!PyArg_ParseTuple(args, "O!", ring_type, &object) || !check_mapped(object, true)) return NULL;
+    if (object->ring.on_disk) return PyErr_Format(PyExc_ValueError, "the rows of a folder are not flat");
     npy_intp size = (npy_intp)(object->ring.capacity * object->ring.row_size);
     PyObject *array = PyArray_SimpleNewFromData(1, &size, NPY_UINT8, object->ring.rows);
     if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef((PyObject *)object)) < 0) Py_CLEAR(array);
@@ -93,14 +102,16 @@ static PyObject *restore_one_block(PyObject *Py_UNUSED(module), PyObject *args) 
     Handle handle;
     if (!PyArg_ParseTuple(args, "O!O&O&O&O&", ring_type, &object, parse_past, &past, parse_bytes, &arrays[0],
                           parse_bytes, &arrays[1], parse_bytes, &arrays[2]) ||
-        !open_seat(&handle, object))
+        !open_first_seat(&handle, object))
         return NULL;
     Block block = block_of(&object->ring, arrays);
     Status status;
     WITHOUT_GIL_IF(true, status = restore_block(&handle, &past, &block));
+    int error = errno;
     work_done(&handle);
     handle_close(&handle);
-    return PyLong_FromLong(status);
+    errno = error;
+    return status == DISK_ERROR ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(status);
 }
 
 static PyObject *finish_restoring(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -113,7 +124,7 @@ static PyObject *finish_restoring(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!pIIO!O!(Kp)K(KKK)", ring_type, &object, &wrapped, &writers, &streams, &PyList_Type,
                           &highest, &PyList_Type, &counts, &offers, &is_refilling, &seed, &removed, &vacated,
                           &most_steps) ||
-        !open_seat(&handle, object))
+        !open_first_seat(&handle, object))
         return NULL;
     Ring *ring = &object->ring;
     if (wrapped) record_wrap(ring, 1);

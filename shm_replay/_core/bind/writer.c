@@ -108,7 +108,7 @@ static PyObject *store(WriterObject *self, Ring *ring, Call *call) {
         ids = PyArray_DATA((PyArrayObject *)array);
     }
     bool takes_long = call->rows.count * ring->row_size + call->varying_bytes > BYTES_WORTH_THE_GIL ||
-                      (ring->has_packed && call->rows.count > 8);
+                      ring->areas[VALUES_FILE].size || (ring->has_packed && call->rows.count > 8);
     PyObject *waiter = NULL;
     Status status = AGAIN;
     while (handle_enter(&self->base)) {
@@ -242,10 +242,9 @@ static PyObject *cut(WriterObject *self, PyObject *mask) {
         Gap gap = {0};
         WITHOUT_GIL_IF(takes_long, status = writer_cut(&self->writer, chosen, &gap, &effort));
         handle_exit(&self->base);
-        if (status == NEVER_FITS) handle_fail(&self->base, status, gap.row, 0);
-        if (status == OK || status == NEVER_FITS ||
-            !handle_wait(&self->base, status, effort.lack, Py_None, NULL, &waiter))
-            break;
+        bool is_over = status != AGAIN && !is_wait(status);
+        if (is_over && status != OK) handle_fail(&self->base, status, gap.row, 0);
+        if (is_over || !handle_wait(&self->base, status, effort.lack, Py_None, NULL, &waiter)) break;
     }
     if (waiter) handle_end_wait(&self->base, waiter);
     return status == OK ? PyBool_FromLong(was_open) : NULL;

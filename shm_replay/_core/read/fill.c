@@ -33,6 +33,7 @@ bool filling_open(Filling *filling, const Plan *plan, Workshop *workshop, char *
                                .upcoming = row_at(plan->ring, 0)};
     filling->gather.in_bulk = size * plan->row_bytes >= LEAST_BULK_BATCH;
     filling->crew = &workshop->crew;
+    filling->asker = &workshop->asker;
     filling->ids = ids;
     const Window *window = &plan->window;
     filling->group = plan->has_varying || (window->to_end && !window->is_outlined)
@@ -205,6 +206,7 @@ u32 fill(Filling *filling, Row *const *rows, const u64 *ids, size_t count) {
     u64 stops = 0, bytes = 0, copied = filling->copying;
     Place places[GROUP];
     for (size_t placed; (placed = place_windows(filling, next, walks + count, places));) {
+        if (plan->reads_values_file) ask_for_windows(filling->asker, plan, places, placed);
         gather_group(filling, (Sharing){.places = places, .count = placed}, (filling->copying - copied) * BYTES_A_UNIT);
         copied = filling->copying;
         FAULT_POINT("gather");

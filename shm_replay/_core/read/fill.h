@@ -3,6 +3,7 @@
 #pragma once
 
 #include "os/crew.h"
+#include "read/asking.h"
 #include "read/filter.h"
 #include "read/unfold.h"
 #include "ring/effort.h"
@@ -11,6 +12,7 @@
 typedef struct {
     Outlines outlines;
     Crew crew;
+    Asker asker;
 } Workshop;
 
 static inline void workshop_close(Workshop *workshop) {
@@ -22,6 +24,7 @@ static inline void workshop_close(Workshop *workshop) {
 typedef struct Filling {
     Gather gather;
     Crew *crew;
+    Asker *asker;
     const Filter *filter; /* null, unless its owner sets it */
     u64 *ids;
     u64 seed;                 /* of the goals, each of which depends only on this and its row's place */
@@ -53,7 +56,8 @@ void filling_finish(Filling *filling);
 
 /* Whether it is sure to take longer than the GIL is worth. */
 static inline bool is_long_work(const Plan *plan, size_t rows) {
-    return plan->window.to_end || plan->largest_packed || rows * plan->row_bytes > QUICK_WORK * BYTES_A_UNIT / 4;
+    return plan->window.to_end || plan->largest_packed || plan->reads_values_file ||
+           rows * plan->row_bytes > QUICK_WORK * BYTES_A_UNIT / 4;
 }
 
 static inline u64 work_of(const Filling *filling) { return filling->walker.hops + filling->copying; }

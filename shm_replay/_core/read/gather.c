@@ -6,7 +6,6 @@
 #include "ring/annotation.h"
 #include "ring/chunks.h"
 
-#define NOWHERE SIZE_MAX
 enum { LARGE_WINDOW = 8192 };
 
 static inline size_t offset_of(const Output *output) { return output->what == FIELD ? output->column->offset : 0; }
@@ -50,11 +49,10 @@ static bool unpack(const Gather *gather, const Column *column, const Stop *stop,
 }
 
 static inline void copy_frame(const Gather *gather, const Output *output, const Walk *walk, size_t index, char *to) {
-    size_t offset = output->column->offset;
-    const char *from = (const char *)walk->stops[index].row + offset;
+    const char *from = value_in(walk->stops[index].row, output->column);
     if (!gather->in_bulk || output->size < LEAST_BULK_VALUE) return copy_value(to, from, output->size);
     const Row *upcoming = index + 1 < walk->count ? walk->stops[index + 1].row : gather->upcoming;
-    bulk_copy(to, from, output->size, (const char *)upcoming + offset);
+    bulk_copy(to, from, output->size, value_in(upcoming, output->column));
 }
 
 static inline bool copy_frames(const Gather *gather, const Output *output, const Place *place, size_t index, char *to) {
@@ -177,7 +175,7 @@ static ALWAYS_INLINE bool put(const Gather *gather, const Output *output, What w
 static inline bool is_column(const Gather *gather, const Output *output) {
     if (output->what != FIELD) return output->what == HEADER;
     return output->frames == 1 && !output->following && !output->column->packed && !output->column->annotation &&
-           !(gather->in_bulk && output->size >= LEAST_BULK_VALUE);
+           !output->column->apart && !(gather->in_bulk && output->size >= LEAST_BULK_VALUE);
 }
 
 static ALWAYS_INLINE bool put_steps(const Gather *gather, const Output *output, What what, const Place *place,
@@ -212,15 +210,6 @@ static ALWAYS_INLINE bool put_steps(const Gather *gather, const Output *output, 
         to += pitch, steps--;
     }
     return true;
-}
-
-static inline size_t stop_at(const Walk *walk, Where where) {
-    switch (where) {
-    case AT_ANCHOR: return walk->anchor;
-    case AT_FIRST: return walk->first;
-    case AT_LAST: return walk->last;
-    default: return walk->verdict == COMPLETE ? walk->sought : NOWHERE; /* AT_GOAL */
-    }
 }
 
 /* The output is a copy, so that the compiler need not read it again after every store. */

@@ -28,6 +28,18 @@ typedef struct {
     char *scratch; /* for compressed values, and for sums of values that can be rewritten */
 } Gather;
 
+#define NOWHERE SIZE_MAX
+
+/* For an output that has no time axis. */
+static inline size_t stop_at(const Walk *walk, Where where) {
+    switch (where) {
+    case AT_ANCHOR: return walk->anchor;
+    case AT_FIRST: return walk->first;
+    case AT_LAST: return walk->last;
+    default: return walk->verdict == COMPLETE ? walk->sought : NOWHERE; /* AT_GOAL */
+    }
+}
+
 /* The places are consecutive rows. What it copies is only right if the walk still holds afterwards. If it can tell that
  * it is not, the walk is LOST. */
 void gather_windows(const Gather *gather, const Place *places, size_t count);

@@ -11,13 +11,14 @@ static void take_in(Plan *plan, Output *output) {
     bool is_packed = output->what == FIELD && column->packed, is_mutable = output->what == FIELD && column->annotation;
     if (is_packed) plan->largest_packed = MAX(plan->largest_packed, packed_room(output->size));
     plan->has_varying |= varies(output);
-    if (is_packed || is_mutable || varies(output) || output->what > HEADER || output->where != AT_ANCHOR ||
-        output->frames > 1)
+    plan->reads_values_file |= is_in_values_file(plan, output);
+    if (is_packed || is_mutable || varies(output) || plan->reads_values_file || output->what > HEADER ||
+        output->where != AT_ANCHOR || output->frames > 1)
         plan->is_plain = false;
     output->pads_with_zeros = !memcmp(output->pad, (char[16]){0}, output->pad_size);
     bool is_copied = output->what == FIELD &&
                      (output->where >= AT_EACH || (output->where == AT_LAST && !output->next && !output->following));
-    if ((is_copied || is_sum(output)) && column->annotation != column)
+    if ((is_copied || is_sum(output)) && column->annotation != column && !column->apart)
         plan->window.bytes_in_passing = MAX(plan->window.bytes_in_passing, column->offset + column->size);
     if (is_sum(output) && column->annotation)
         plan->scratch_size = MAX(plan->scratch_size, elements_of(output) * sizeof(double) + column->size + 1);

@@ -93,8 +93,9 @@ typedef struct {
     bool is_plain;  /* every output is a plain copy from the anchor, so nothing is walked */
     bool is_ragged; /* some are AT_REST */
     bool has_annotations;
-    bool has_varying;     /* see unfold.h */
-    Window whole_episode; /* for drawing an episode first */
+    bool has_varying;       /* see unfold.h */
+    bool reads_values_file; /* see asking.h */
+    Window whole_episode;   /* for drawing an episode first */
     size_t largest_packed, scratch_size;
     size_t return_count;          /* the elements of all outputs that are TO_GO */
     u32 return_kinds;             /* of the edits that change those; see ring/edits.h */
@@ -104,6 +105,11 @@ typedef struct {
 void plan_finish(Plan *plan);
 
 static inline bool varies(const Output *output) { return output->what == FIELD && output->column->item_size; }
+
+static inline bool is_in_values_file(const Plan *plan, const Output *output) {
+    bool reads_column = output->what == FIELD || output->what == REWARD_SUM || output->what == TO_GO;
+    return plan->ring->on_disk && reads_column && (output->column->apart || is_in_arena(output->column));
+}
 
 static inline u64 positions_of(const Plan *plan, const Output *output) {
     u64 all = plan->window.before + plan->window.after;

@@ -14,9 +14,7 @@ static inline double half_to_double(uint16_t bits) {
 
 static inline size_t elements_of(const Output *output) { return output->size / output->pad_size; }
 
-static inline const char *stored_value(const Output *output, const Row *row) {
-    return (const char *)row + output->column->offset;
-}
+static inline const char *stored_value(const Output *output, const Row *row) { return value_in(row, output->column); }
 
 static inline double number_in(const Output *output, const char *value, size_t element) {
     const char *from = value + element * output->item_size;

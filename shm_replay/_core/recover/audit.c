@@ -4,6 +4,7 @@
  * both sides of the look. Loads are relaxed unless they say otherwise: a stale value is looked at again. */
 #include "recover/audit.h"
 
+#include "ring/checksum.h"
 #include "ring/chunks.h"
 #include "index/tree.h"
 #include "ring/marks.h"
@@ -50,7 +51,7 @@ static bool has_bad_stamp(const Ring *ring, Suspect *suspect) {
     return slot_of(ring, last_id_in(stamp)) != suspect->index || !is_issued(ring, last_id_in(stamp));
 }
 
-static bool has_bad_header(const Ring *ring, Row *row, u64 id) {
+bool has_bad_header(const Ring *ring, Row *row, u64 id) {
     u32 tag = tag_of(ring, id);
     bool is_bad = LOAD(row->hits, relaxed) >> 32 != tag;
     for (int consumer = 0; consumer < ring->consumer_count; consumer++)
@@ -243,6 +244,8 @@ static void examine_row(Auditor *auditor, u64 slot) {
         if (ring->episodic && has_bad_links(ring, id)) report(auditor, BAD_LINK, slot);
         if (has_arena(ring) && has_bad_packing(auditor, row, id) && still_holds(row, id))
             report(auditor, BAD_PACKED, slot);
+        if (ring->on_disk && !agrees_with_checksum(ring, row, id) && still_holds(row, id))
+            report(auditor, BAD_CHECKSUM, slot);
     }
     for (int tree = 0; tree < ring->tree_count; tree++)
         examine(auditor, (Suspect){.flaw = BAD_LEAF, .tree = tree, .index = slot});

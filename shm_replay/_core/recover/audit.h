@@ -8,6 +8,7 @@
     X(BAD_HEADER, "header")     \
     X(BAD_LINK, "link")         \
     X(BAD_PACKED, "compressed") \
+    X(BAD_CHECKSUM, "checksum") \
     X(BAD_LEAF, "tree_leaf")    \
     X(BAD_SUM, "tree_sum")      \
     X(BAD_MARK, "tree_mark")    \
@@ -18,6 +19,8 @@ typedef struct {
     u64 count[FLAW_COUNT], slot[FLAW_COUNT]; /* how many, and the first slot concerned */
 } Audit;
 
+/* Of a row that was seen to hold `id`. Only right if it still does. */
+bool has_bad_header(const Ring *ring, Row *row, u64 id);
 /* Checks these slots, and the nodes and dirty words that begin among them. False if out of memory. */
 bool audit_slots(const Ring *ring, u64 first, u64 end, Audit *audit);
 /* Whether a live writer is in the middle of a call. */

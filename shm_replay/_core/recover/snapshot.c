@@ -2,10 +2,12 @@
 
 #include "index/dirty.h"
 #include "ring/annotation.h"
+#include "ring/checksum.h"
 #include "ring/pace.h"
 #include "ring/slot.h"
 #include "ring/stream.h"
 #include "write/budget.h"
+#include "write/filing.h"
 
 /* A mutable field's new value is saved in its row. */
 static int saved_annotations(const Ring *ring) { return ring->annotation_count - ring->mutable_count; }
@@ -16,13 +18,26 @@ size_t block_annotation_size(const Ring *ring) {
     return size;
 }
 
+static Packed flat_place(const char *copy, const Column *column) {
+    Packed place;
+    return memcpy(&place, copy + column->flat_offset, sizeof place), place;
+}
+
+static void copy_fields(const Ring *ring, const Row *row, char *copy) {
+    size_t header = ring->header_size;
+    if (!ring->on_disk) return copy_value(copy + header, (const char *)row + header, ring->row_size - header);
+    if (ring->flat_size > header) memset(copy + ring->flat_size - sizeof(u64), 0, sizeof(u64)); /* the padding */
+    for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++)
+        copy_value(copy + column->flat_offset, value_in(row, column), size_in_row(column));
+}
+
 /* Of the copy of a row. UINT64_MAX if a place is torn or damaged. */
 static u64 arena_bytes_of(const Ring *ring, const char *copy) {
     u64 size = 0;
     for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
         if (!is_in_arena(column)) continue;
-        if (!is_place_of(ring, column, place_in(copy, column))) return UINT64_MAX;
-        size += place_in(copy, column).length;
+        if (!is_place_of(ring, column, flat_place(copy, column))) return UINT64_MAX;
+        size += flat_place(copy, column).length;
     }
     return size;
 }
@@ -31,10 +46,10 @@ static void copy_packed(const Ring *ring, char *copy, const Block *block) {
     size_t end = block->packed_size;
     for (const Column *column = ring->columns; column < ring->columns + ring->column_count; column++) {
         if (!is_in_arena(column)) continue;
-        Packed place = place_in(copy, column);
+        Packed place = flat_place(copy, column);
         arena_copy(ring, place, block->packed + end);
         place.first = end;
-        memcpy(copy + column->offset, &place, sizeof place);
+        memcpy(copy + column->flat_offset, &place, sizeof place);
         end += place.length;
     }
 }
@@ -43,7 +58,7 @@ static void copy_packed(const Ring *ring, char *copy, const Block *block) {
 static bool copy_annotations(const Ring *ring, u64 id, char *row, char *to) {
     for (const Column *column = ring->columns; ring->mutable_count && column < ring->columns + ring->column_count;
          column++)
-        if (column->annotation && annotation_read(ring, column->annotation, id, row + column->offset) == OUTRUN)
+        if (column->annotation && annotation_read(ring, column->annotation, id, row + column->flat_offset) == OUTRUN)
             return false;
     for (int index = 0; index < saved_annotations(ring); to += ring->annotations[index++].size + 1) {
         const Column *annotation = &ring->annotations[index];
@@ -62,14 +77,14 @@ u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block) {
         Row *row = row_of(ring, ticket);
         u64 id = LOAD(row->stamp, acquire);                           /* pairs with slot_publish */
         if (!is_id(id) || (id >= head && !ring->reservoir)) continue; /* a reservoir is a fair sample at any time */
-        char *copy = block->rows + block->count * ring->row_size;
+        char *copy = block->rows + block->count * ring->flat_size;
         /* Word by word, as some of the header may be changing. */
         for (size_t word = 0; word < header / sizeof(Word); word++)
             ((u64 *)copy)[word] = LOAD(((Word *)row)[word], relaxed);
         /* A row that is held is saved as untaken. */
         for (size_t word = ring->priority_offset / sizeof(Word); word < header / sizeof(Word); word++)
             ((u64 *)copy)[word] &= word < ring->mark_offset / sizeof(Word) ? ~INHERITED : ~(TAKEN - 1);
-        copy_value(copy + header, (const char *)row + header, ring->row_size - header);
+        copy_fields(ring, row, copy);
         /* The next call tries that row again. */
         if (ring->annotation_count &&
             !copy_annotations(ring, id, copy, block->annotations + block->count * annotation_size))
@@ -78,6 +93,7 @@ u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block) {
         u64 bytes = has_arena(ring) ? arena_bytes_of(ring, copy) : 0;
         if (!still_holds(row, id) || bytes == UINT64_MAX) continue;
         if (bytes > packed_room - block->packed_size) return block->lacked = bytes, ticket;
+        if (ring->on_disk && !agrees_with_checksum(ring, row, id)) continue; /* or the copy would vouch for damage */
         if (has_arena(ring)) copy_packed(ring, copy, block);
         if (bytes && !still_holds(row, id)) continue;
         block->packed_size += bytes;
@@ -90,16 +106,17 @@ u64 snapshot_copy(const Ring *ring, u64 ticket, u64 head, Block *block) {
     return ticket;
 }
 
-void restore_begin(Ring *ring, const Past *past) {
+void restore_begin(Ring *ring, const Past *past, u64 chunk_head) {
     u64 head = (lap_of(ring, past->fresh) + 2) * ring->capacity + slot_of(ring, past->head);
     /* Relaxed, as is all that follows: the segment is marked ready afterwards. */
     STORE(ring->control->head, head, relaxed);
     STORE(ring->control->first_ticket, head, relaxed);
     STORE(ring->control->origin, head - past->span, relaxed);
+    if (ring->chunk_count)
+        STORE(ring->control->chunk_head, ring->chunk_count + chunk_head % ring->chunk_count, relaxed);
 }
 
-/* Gives an open link to us, and closes that of the row before if it was copied just before its writer did so. */
-static void restore_links(Handle *handle, Row *row, u64 id) {
+void restore_links(Handle *handle, Row *row, u64 id) {
     const Ring *ring = handle->ring;
     Links *links = links_of(row);
     u64 next = LOAD(links->next, relaxed), step = LOAD(links->step, relaxed), previous = LOAD(links->previous, relaxed);
@@ -111,7 +128,8 @@ static void restore_links(Handle *handle, Row *row, u64 id) {
     if (link & OPEN) STORE(links_of(before)->next, (is_cut ? LAST | CUT : link & (LAST | CUT)) | id, relaxed);
 }
 
-static Status restore_packed(Handle *handle, const Block *block, Row *row, u64 id) {
+/* Sets the `sources` of its columns, if that is not null. */
+static Status restore_packed(Handle *handle, const Block *block, Row *row, u64 id, const char **sources) {
     const Ring *ring = handle->ring;
     const Column *end = ring->columns + ring->column_count;
     u64 size = 0;
@@ -129,11 +147,26 @@ static Status restore_packed(Handle *handle, const Block *block, Row *row, u64 i
     for (const Column *column = ring->columns; column < end; column++) {
         if (!is_in_arena(column)) continue;
         Packed saved = place_in(row, column), place = {saved.length ? first : 0, saved.length};
-        if (saved.length) first = arena_write(ring, place, block->packed + saved.first);
+        if (sources) sources[column - ring->columns] = block->packed + saved.first;
+        if (saved.length && !arena_write(ring, place, block->packed + saved.first)) return DISK_ERROR;
+        if (saved.length) first = place_after(ring, place);
         memcpy((char *)row + column->offset, &place, sizeof place);
     }
     if (takes_chunks) budget_give(ring, &lease, chunks_for(size), id), budget_drop(handle);
     return OK;
+}
+
+static Status restore_fields(Handle *handle, const Block *block, const char *saved, Row *row, u64 id) {
+    const Ring *ring = handle->ring;
+    if (!ring->on_disk) return has_arena(ring) ? restore_packed(handle, block, row, id, NULL) : OK;
+    const char *sources[ring->column_count];
+    for (int index = 0; index < ring->column_count; index++) {
+        const Column *column = &ring->columns[index];
+        sources[index] = saved + column->flat_offset;
+        if (!column->apart) memcpy((char *)row + column->offset, sources[index], size_in_row(column));
+    }
+    Status status = has_arena(ring) ? restore_packed(handle, block, row, id, sources) : OK;
+    return status == OK && !file_row(ring, row, id, sources) ? DISK_ERROR : status;
 }
 
 static bool retag(const Ring *ring, Row *row, u32 tag) {
@@ -151,7 +184,7 @@ static bool retag(const Ring *ring, Row *row, u32 tag) {
 
 /* A stray is a loaded row below an earlier one, as a row is that outlived its lap. The longest run of them tells
  * whoever looks for the newest rows how far back to go. */
-static void count_strays(Control *control, u64 id) {
+void count_strays(Control *control, u64 id) {
     bool is_stray = id < LOAD(control->highest_loaded, relaxed);
     u64 strays = is_stray ? LOAD(control->strays, relaxed) + 1 : 0;
     STORE(control->strays, strays, relaxed);
@@ -186,7 +219,8 @@ Status restore_block(Handle *handle, const Past *past, const Block *block) {
     if (ready) count_strays(ring->control, LOAD(((Row *)block->rows)->stamp, relaxed) + ready - 1);
     FAULT_POINT("restore");
     for (size_t at = ready; at < block->count; at++) {
-        const char *saved = block->rows + at * ring->row_size, *annotations = block->annotations + at * annotation_size;
+        const char *saved = block->rows + at * ring->flat_size,
+                   *annotations = block->annotations + at * annotation_size;
         u64 id;
         memcpy(&id, saved, sizeof id);
         if (!is_id(id) || id >= past->head) return DAMAGED;
@@ -197,10 +231,9 @@ Status restore_block(Handle *handle, const Past *past, const Block *block) {
         bool is_in_place = saved == (char *)row;
         if (!is_in_place && (in_ring || LOAD(row->stamp, relaxed))) return DAMAGED;
 
-        if (!is_in_place) memcpy((char *)row + sizeof(Word), saved + sizeof(Word), ring->row_size - sizeof(Word));
-        Status status = !retag(ring, row, tag_of(ring, id)) ? DAMAGED
-                        : has_arena(ring)                   ? restore_packed(handle, block, row, id)
-                                                            : OK;
+        size_t alike = ring->on_disk ? ring->header_size : ring->row_size;
+        if (!is_in_place) memcpy((char *)row + sizeof(Word), saved + sizeof(Word), alike - sizeof(Word));
+        Status status = retag(ring, row, tag_of(ring, id)) ? restore_fields(handle, block, saved, row, id) : DAMAGED;
         if (status != OK) return status;
         count_strays(ring->control, id);
         if (ring->episodic) restore_links(handle, row, id);

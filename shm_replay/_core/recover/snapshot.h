@@ -3,7 +3,7 @@
 
 #include "ring/handle.h"
 
-/* Rows as they are in the ring, but with the `first` of each value in the arena an offset into `packed`. */
+/* Rows as they are in shared memory, but with the `first` of each value in the arena an offset into `packed`. */
 typedef struct {
     char *rows, *annotations,
         *packed; /* `annotations` has, for each row, each annotation's value and then whether it is there */
@@ -23,9 +23,15 @@ typedef struct {
     u64 fresh; /* above every id that was or will be issued by the ring that was saved */
 } Past;
 
-/* For a formatted ring that nobody else has mapped: begin, then the blocks in order, then finish. */
-void restore_begin(Ring *ring, const Past *past);
-/* DAMAGED for what no ring could have held, and TOO_LONG for what this one cannot. The block's rows may have been read
- * straight into their slots. */
+/* Gives a row's open link to this handle, and closes that of the row before, if its writer had not got to that. */
+void restore_links(Handle *handle, Row *row, u64 id);
+/* For each row that a ring begins with, in the order of their slots from the oldest. */
+void count_strays(Control *control, u64 id);
+
+/* For a formatted ring that nobody else has mapped: begin, then the blocks in order, then finish. `chunk_head` is 0
+ * unless the arena is in use already. */
+void restore_begin(Ring *ring, const Past *past, u64 chunk_head);
+/* DAMAGED for what no ring could have held, TOO_LONG for what this one cannot, or DISK_ERROR. The block's rows may have
+ * been read straight into their slots. */
 Status restore_block(Handle *handle, const Past *past, const Block *block);
 void restore_finish(Handle *handle);

@@ -1,12 +1,29 @@
 #include "ring/annotation.h"
 
 #include "index/lock.h"
+#include "ring/checksum.h"
 #include "ring/edits.h"
 
 enum { MOST_BYTES_IN_VAIN = 16 << 20, ROWS_AHEAD = 8, LEAST_FETCHED = 256, MOST_FETCHED = 32 << 10 };
 
 static char *copy_of(Word *word, const Column *annotation, u64 version) {
     return (char *)(word + 1) + version % 2 * annotation->size;
+}
+
+static Word *checksum_beside(Word *word, const Column *annotation, u64 version) {
+    return word + 1 + (2 * annotation->size + 7) / 8 + version % 2;
+}
+
+static u64 value_checksum(const Column *annotation, u64 id, u32 version, const char *value) {
+    return checksum_of(value, annotation->size, checksum_of(&version, sizeof version, id));
+}
+
+bool is_annotation_whole(const Ring *ring, const Column *annotation, u64 id) {
+    Word *word = annotation_word(ring, annotation, slot_of(ring, id));
+    u64 seen = LOAD(*word, relaxed);
+    return seen >> 32 != tag_of(ring, id) ||
+           LOAD(*checksum_beside(word, annotation, seen), relaxed) ==
+               value_checksum(annotation, id, (u32)seen, copy_of(word, annotation, seen));
 }
 
 /* Values lie two copies apart, where the processor cannot see for itself what comes next. */
@@ -31,6 +48,8 @@ static inline void write_value(const Ring *ring, const Column *annotation, u64 i
     } else {
         copy_value(copy_of(word, annotation, version), value, annotation->size);
     }
+    if (ring->on_disk) /* relaxed: released below */
+        STORE(*checksum_beside(word, annotation, version), value_checksum(annotation, id, version, value), relaxed);
     FAULT_POINT("annotate");
     STORE(*word, tagged(tag_of(ring, id), version), release); /* pairs with annotation_read_once */
 }

@@ -20,6 +20,9 @@ static inline Word *annotation_word(const Ring *ring, const Column *annotation, 
     return (Word *)(ring->annotation_records + slot * ring->annotation_size + annotation->offset);
 }
 
+/* In a folder: whether the value that the row `id` has, if any, agrees with its checksum. Only for a ring at rest. */
+bool is_annotation_whole(const Ring *ring, const Column *annotation, u64 id);
+
 /* One try. The size is the annotation's, and may be a constant. */
 static ALWAYS_INLINE Reading annotation_read_once(const Ring *ring, const Column *annotation, u64 id, char *value,
                                                   size_t size) {
@@ -36,5 +39,5 @@ static ALWAYS_INLINE Reading annotation_read_once(const Ring *ring, const Column
 static inline Reading value_read(const Ring *ring, const Column *column, const Row *row, u64 id, char *value) {
     Reading reading = column->annotation ? annotation_read(ring, column->annotation, id, value) : ABSENT;
     if (reading != ABSENT || column->annotation == column) return reading;
-    return copy_value(value, (const char *)row + column->offset, column->size), PRESENT;
+    return copy_value(value, value_in(row, column), column->size), PRESENT;
 }

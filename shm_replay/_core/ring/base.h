@@ -52,6 +52,7 @@ typedef enum {
     NEVER_FITS, /* ... and they never could */
     ALL_TAKEN,  /* too few windows are left to take */
     TOO_LONG,   /* a row's values are more than the budget allows */
+    DISK_ERROR, /* see errno */
 } Status;
 
 static inline u64 high_product(u64 a, u64 b) { return (u64)(((unsigned __int128)a * b) >> 64); }

@@ -1,14 +1,17 @@
 #include "ring/chunks.h"
 
-static size_t before_the_end(const Ring *ring, Packed place) {
-    return MIN(place.length, ring->arena_size - place.first);
+#include "os/disk.h"
+
+static bool put_bytes(const Ring *ring, size_t first, const char *from, size_t size) {
+    if (!size) return true;
+    if (!ring->on_disk) return memcpy(ring->arena + first, from, size);
+    size_t offset = (size_t)(ring->arena - ring->areas[VALUES_FILE].base) + first;
+    return write_parts(ring->values_fd, &(struct iovec){(void *)from, size}, 1, offset);
 }
 
-u64 arena_write(const Ring *ring, Packed place, const char *from) {
+bool arena_write(const Ring *ring, Packed place, const char *from) {
     size_t part = before_the_end(ring, place);
-    if (part) memcpy(ring->arena + place.first, from, part);
-    if (part < place.length) memcpy(ring->arena, from + part, place.length - part);
-    return place.first + part < ring->arena_size ? place.first + part : place.length - part;
+    return put_bytes(ring, place.first, from, part) && put_bytes(ring, 0, from + part, place.length - part);
 }
 
 void arena_copy(const Ring *ring, Packed place, char *to) {
@@ -22,5 +25,6 @@ bool arena_unpack(const Ring *ring, const Column *column, Row *row, u64 id, char
     if (!is_place_of(ring, column, place)) return false;
     arena_copy(ring, place, scratch);
     int size = (int)column->size;
-    return still_holds(row, id) && ring->decompress(scratch, value, (int)place.length, size) == size;
+    return still_holds(row, id) &&
+           column->codec->unpack(column->codec, scratch, value, (int)place.length, size) == size;
 }

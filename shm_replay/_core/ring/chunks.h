@@ -32,8 +32,22 @@ static inline Packed place_in(const void *row, const Column *column) {
     return place;
 }
 
-/* Returns where the next value goes. */
-u64 arena_write(const Ring *ring, Packed place, const char *from);
+static inline size_t before_the_end(const Ring *ring, Packed place) {
+    return MIN(place.length, ring->arena_size - place.first);
+}
+
+/* Where the next value goes. */
+static inline u64 place_after(const Ring *ring, Packed place) {
+    u64 end = place.first + place.length;
+    return end < ring->arena_size ? end : end - ring->arena_size;
+}
+
+static inline size_t pack_value(const Column *column, const char *from, char *to) {
+    return (size_t)column->codec->pack(column->codec, from, to, (int)column->size, (int)packed_room(column->size));
+}
+
+/* False with errno if the disk refuses. */
+bool arena_write(const Ring *ring, Packed place, const char *from);
 /* For a place that is_place_of allows. The copy is only right if the row still holds afterwards. */
 void arena_copy(const Ring *ring, Packed place, char *to);
 /* Copies a compressed value into `scratch`, which has packed_room of its size, and unpacks it if the row still holds.

@@ -22,7 +22,15 @@ Status handle_take_seat(Handle *handle, Ring *ring, u32 index, u64 holder) {
     show(handle, WAITS_FOR, 0);
     show(handle, WAITING_SINCE, 0);
     show(handle, FETCHED, 0);
-    return OK;
+    return call_begin(handle) ? OK : (presence_drop(&ring->presence, number), CLOSED);
+}
+
+u32 caller_in(const Ring *ring) {
+    /* Every seat, as `seats_used` is outside the order that call_begin relies on. */
+    for (Seat *seat = ring->seats; seat < ring->seats + MAX_SEATS; seat++)
+        if (atomic_load(&seat->in_call) && is_alive(ring, atomic_load(&seat->number)))
+            return MAX(LOAD(seat->pid, relaxed), 1);
+    return 0;
 }
 
 Status handle_open(Handle *handle, Ring *ring, u32 role) {
@@ -52,6 +60,7 @@ void handle_close(Handle *handle) {
     STORE(handle->seat->oldest_open, 0, relaxed);
     STORE(handle->seat->tickets_to, 0, relaxed);
     STORE(handle->seat->takes, 0, relaxed);
+    call_end(handle);
     STORE(handle->seat->number, 0, release); /* hands the seat's sums to the next handle_take_seat */
     presence_drop(&handle->ring->presence, handle->number);
 }

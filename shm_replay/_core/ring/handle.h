@@ -24,6 +24,24 @@ static inline u32 seats_used(const Ring *ring) {
     return MIN(used, (u32)MAX_SEATS);
 }
 
+/* A folder outlives its run, and the next must not meet a write of this one. So nobody changes its rows outside a call,
+ * and none begins once it is closed. Sequentially consistent, and pairs with whoever closes it and then looks at the
+ * seats: we see it closed, or they see us. A seat that was just taken is in a call. */
+static inline bool call_begin(Handle *handle) {
+    if (!handle->ring->on_disk) return true;
+    atomic_store(&handle->seat->in_call, 1);
+    FAULT_POINT("call");
+    return !atomic_load(&handle->ring->control->closed) || (atomic_store(&handle->seat->in_call, 0), false);
+}
+
+/* Release: who sees this sees all that the call wrote. */
+static inline void call_end(Handle *handle) {
+    if (handle->ring->on_disk) STORE(handle->seat->in_call, 0, release);
+}
+
+/* The pid of a live process that is in a call, or 0. */
+u32 caller_in(const Ring *ring);
+
 /* Relaxed, and no read-modify-write: a seat has one writer, and these only feed statistics. */
 static inline void count(Handle *handle, int counter, u64 amount) {
     STORE(handle->seat->counts[counter], LOAD(handle->seat->counts[counter], relaxed) + amount, relaxed);

@@ -47,4 +47,5 @@ typedef struct {
     Word chunks_from, chunks_held; /* see write/budget.h */
     Word counts[COUNTER_COUNT];
     Word gauges[GAUGE_COUNT];
+    _Atomic u32 in_call; /* see call_begin */
 } Seat;

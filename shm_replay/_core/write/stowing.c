@@ -1,5 +1,7 @@
 #include "write/stowing.h"
 
+#include <errno.h>
+
 enum { MOST_STAGED_TO_KEEP = 4 << 20 };
 
 static Kept kept_at(const char *place) {
@@ -42,7 +44,7 @@ static u32 stage(Writer *writer, const Column *column, const char *value) {
         staged->bytes = larger, staged->room = needed + staged->size / 2;
     }
     char *to = staged->bytes + staged->size;
-    u32 length = (u32)writer->handle.ring->compress(value, to + sizeof length, (int)column->size, (int)room);
+    u32 length = (u32)pack_value(column, value, to + sizeof length);
     memcpy(to, &length, sizeof length);
     staged->size += sizeof length + length;
     return length;
@@ -131,7 +133,7 @@ u64 pack_values(Writer *writer, bool is_tail) {
         } else if (value && !is_tail && measures_first(ring)) {
             span = next_staged(writer);
         } else if (value) {
-            span = (Span){to, (u64)ring->compress(value, to, (int)column->size, (int)packed_room(column->size))};
+            span = (Span){to, pack_value(column, value, to)};
             to += span.length;
         }
         writer->spans[index] = span;
@@ -148,7 +150,8 @@ void stow_values(Writer *writer, u64 first) {
         Packed *place = &writer->places[index];
         if (!place->length) continue;
         place->first = first;
-        first = arena_write(ring, *place, writer->spans[index].data);
+        if (!arena_write(ring, *place, writer->spans[index].data)) writer->disk_error = errno;
+        first = place_after(ring, *place);
         FAULT_POINT("chunk");
     }
 }

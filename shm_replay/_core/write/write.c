@@ -1,6 +1,9 @@
 #include "write/write.h"
 
+#include <errno.h>
+
 #include "write/admit.h"
+#include "write/filing.h"
 #include "ring/bulk.h"
 #include "index/dirty.h"
 #include "index/index.h"
@@ -30,6 +33,7 @@ void writer_free(Writer *writer) {
     free(writer->values);
     free(writer->places);
     free(writer->packed);
+    free(writer->zeros);
     *writer = (Writer){0};
 }
 
@@ -49,6 +53,8 @@ static bool allocate(Writer *writer, const Ring *ring) {
     writer->places = calloc((size_t)ring->column_count, sizeof *writer->places);
     writer->spans = calloc((size_t)ring->column_count, sizeof *writer->spans);
     writer->packed = malloc(room);
+    if (ring->has_next && ring->apart.record_size && !(writer->zeros = calloc(ring->apart.record_size, 1)))
+        return false;
     writer->streams = calloc(writer->stream_count, sizeof(Stream));
     if (!writer->values || !writer->places || !writer->spans || !writer->packed || !writer->streams) return false;
     char *expected = calloc(writer->stream_count * writer->expected_size + 1, 1);
@@ -188,9 +194,37 @@ static u64 claim_with_arena(Writer *writer, bool is_tail, bool *counted) {
     return id;
 }
 
-/* Stores writer->values, and returns the row's id, or 0 if no slot could be had. */
+static inline void copy_into(Row *row, const Column *column, const char *value) {
+    if (value)
+        copy_value((char *)row + column->offset, value, size_in_row(column));
+    else
+        memset((char *)row + column->offset, 0, size_in_row(column));
+    FAULT_POINT("copy");
+}
+
+/* Stores writer->values in a folder's slot, and uses them up. If the disk refuses, it leaves the slot empty. */
+static bool fill_on_disk(Writer *writer, Row *row, u64 id, bool counted) {
+    const Ring *ring = writer->handle.ring;
+    const char **values = writer->values;
+    for (int index = 0; index < ring->column_count; index++) {
+        const Column *column = &ring->columns[index];
+        if (!column->apart) copy_into(row, column, values[index]);
+        values[index] = is_in_arena(column) ? writer->spans[index].data : values[index] ? values[index] : writer->zeros;
+    }
+    if (!writer->disk_error && !file_row(ring, row, id, values)) writer->disk_error = errno;
+    if (!writer->disk_error) return true;
+    slot_publish(&writer->handle, row, 0, counted, false);
+    dirty_mark(writer->handle.ring, slot_of(ring, id), 1);
+    return false;
+}
+
+/* Why a row could not be stored. */
+static Status failure_of(const Writer *writer) { return (errno = writer->disk_error) ? DISK_ERROR : NO_SLOT; }
+
+/* Stores writer->values, and returns the row's id, or 0 if no slot could be had or the disk refused. */
 static inline u64 store_row(Writer *writer, const Header *header) {
     Ring *ring = writer->handle.ring;
+    if (writer->disk_error) return 0;
     bool counted;
     u64 id = has_arena(ring)   ? claim_with_arena(writer, header->step & TAIL, &counted)
              : ring->reservoir ? reservoir_claim(&writer->handle, &counted)
@@ -208,14 +242,12 @@ static inline u64 store_row(Writer *writer, const Header *header) {
         STORE(links->episode, header->episode ? header->episode : id, relaxed);
         STORE(links->step, header->step, relaxed);
     }
-    const char *const *value = writer->values;
-    for (const Column *column = ring->columns, *end = column + ring->column_count; column < end; column++, value++) {
-        size_t size = column->packed ? sizeof(Packed) : column->size;
-        if (*value)
-            copy_value((char *)row + column->offset, *value, size);
-        else
-            memset((char *)row + column->offset, 0, size);
-        FAULT_POINT("copy");
+    if (!ring->on_disk) {
+        const char *const *value = writer->values;
+        for (const Column *column = ring->columns, *end = column + ring->column_count; column < end; column++)
+            copy_into(row, column, *value++);
+    } else if (!fill_on_disk(writer, row, id, counted)) {
+        return 0;
     }
     slot_publish(&writer->handle, row, id, counted, !(header->step & TAIL));
     FAULT_POINT("publish");
@@ -385,13 +417,14 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effo
     if (admitted == OK && need.rows) admitted = take_room(writer, need, false, gap, effort);
     if (admitted != OK) return hold_back(writer, admitted, steps, effort);
     writer->rows_left = steps;
+    writer->disk_error = 0;
     if (ring->reservoir) tickets_expect(&writer->handle, LOAD(ring->control->head, relaxed)); /* a lower bound */
 
     u32 priorities[MAX_TREES];
     for (int tree = 0; tree < ring->tree_count; tree++) priorities[tree] = default_bits(ring, tree);
     bool is_plain =
         !(ring->episodic || has_arena(ring) || ring->reservoir || ring->back_pressure || ring->keeps_newest) &&
-        writer->stream_count == 1 && !rows->active;
+        !ring->on_disk && writer->stream_count == 1 && !rows->active;
     Header header = {.priorities = priorities};
     u64 added = 0;
     for (size_t at = 0; at < rows->count; at++) {
@@ -414,14 +447,14 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effo
                 point_at_row(writer, rows, at);
                 id = store_row(writer, &header);
             }
-            if (!id && !ring->reservoir) break;
+            if (!id && (!ring->reservoir || writer->disk_error)) break;
             if (id) ids[at] = (int64_t)id;
             added++;
             writer->rows_left--;
         }
         if (++header.stream == writer->stream_count) header.stream = 0;
     }
-    Status status = writer->rows_left ? NO_SLOT : OK;
+    bool is_whole = !writer->rows_left && !writer->disk_error;
     gap->row = added;
     finish_call(writer);
     for (int tree = 0; tree < ring->tree_count; tree++) {
@@ -433,7 +466,7 @@ Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effo
     count(&writer->handle, ADDED, added);
     pace_count_added(ring, added);
     announce(writer, added);
-    return status;
+    return is_whole ? OK : failure_of(writer);
 }
 
 Status writer_cut(Writer *writer, const bool *chosen, Gap *gap, Effort *effort) {
@@ -444,15 +477,16 @@ Status writer_cut(Writer *writer, const bool *chosen, Gap *gap, Effort *effort) 
             need_tail(writer, &need, NULL, 0, writer->streams[index].expected);
     Status status = need.rows ? take_room(writer, need, true, gap, effort) : OK;
     if (status != OK) return hold_back(writer, status, 0, effort);
+    writer->disk_error = 0;
     for (u32 index = 0; index < writer->stream_count; index++)
         if (writer->streams[index].episode && (!chosen || chosen[index]) && !end_episode(writer, index, LAST | CUT))
             status = NO_SLOT;
     finish_call(writer);
     announce(writer, 0);
-    return status;
+    return status == OK ? OK : failure_of(writer);
 }
 
-void writer_close(Writer *writer) {
+static void end_streams(Writer *writer) {
     /* Without room for a tail, the streams end as a dead writer's do. */
     bool is_cut = writer_cut(writer, NULL, &(Gap){0}, ENDLESS_EFFORT) == OK;
     for (Stream *stream = writer->streams; stream < writer->streams + writer->stream_count; stream++) {
@@ -460,6 +494,10 @@ void writer_close(Writer *writer) {
         stream_link(&writer->handle, stream->newest, 0, 0);
     }
     if (writer->handle.ring->episodic) rouse_learners(writer->handle.ring->control);
+}
+
+void writer_close(Writer *writer) {
+    if (call_begin(&writer->handle)) end_streams(writer);
     handle_close(&writer->handle);
     writer_free(writer);
 }

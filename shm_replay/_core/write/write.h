@@ -28,6 +28,8 @@ typedef struct {
     Span *spans;                       /* per column: the row's bytes for the arena, ... */
     Packed *places;                    /* ... and where they go */
     char *packed;                      /* one row's compressed values */
+    char *zeros;                       /* in a folder: what a tail has for the values that lie apart */
+    int disk_error;                    /* an errno, if that is why this call could not store a row */
     u64 ticket, tickets_end, unmarked; /* tickets in hand, and the first one used but not yet marked dirty */
     u64 rows_left;                     /* how many tickets this call is sure to need */
     u64 endings, ended_steps;          /* of the episodes that this call has ended */
@@ -59,7 +61,7 @@ Status writer_open(Writer *writer, Ring *ring, u32 stream_count, bool cuts_at_ga
 Status writer_check(Writer *writer, const Rows *rows, Gap *gap);
 /* Fills in `ids`, with -1 for rows that are inactive or lose a reservoir's lottery.
  * On GAP nothing was stored, and `gap` says where it is; nor
- * was anything on any other status but NO_SLOT. */
+ * was anything on any other status but NO_SLOT and DISK_ERROR, for which see errno. */
 Status writer_add(Writer *writer, const Rows *rows, int64_t *ids, Gap *gap, Effort *effort);
 /* Cuts the open episodes of the chosen streams, or of all if `chosen` is null. */
 Status writer_cut(Writer *writer, const bool *chosen, Gap *gap, Effort *effort);

@@ -15,9 +15,14 @@ from shm_replay.launch.config.document import KeyPath, Node
 from shm_replay.launch.config.mappings import written_out
 from shm_replay.launch.config.problems import ConfigError, quote, suggest
 from shm_replay.launch.config.settings import BufferSettings, FieldSettings, FieldsFromSettings, PrioritySettings
+from shm_replay.launch.config.staffing import RANDOM
 from shm_replay.launch.config.validation import located, validate
 from shm_replay.replay.checkpoint.loading import OVERRIDES
+from shm_replay.replay.disk.keeping import CHANGEABLE
+from shm_replay.replay.disk.viewing import discard_unused, is_unused
 from shm_replay.replay.schema.spec import BufferSpec
+from shm_replay.replay.store import memory_for, sizes_in_folder
+from shm_replay.shm.folder import folder_path, holds_buffer
 from shm_replay.shm.names import check_name
 
 
@@ -28,21 +33,42 @@ class BufferPlan:
     options: dict[str, Any]
     spec: BufferSpec
     resolved: dict[str, Any]  # the entry again, with defaults and the environment's fields written out
+    folder: Path | None
 
     @property
     def nbytes(self) -> int:
-        return self.spec.nbytes
+        """Of shared memory."""
+        return memory_for(self.spec, self.folder)
+
+    @property
+    def disk_bytes(self) -> int:
+        return sum(sizes_in_folder(self.spec)) if self.folder else 0
+
+    def was_kept(self) -> bool:
+        """Whether its folder has an earlier run's buffer. One that never had a row is not worth keeping."""
+        return self.folder is not None and holds_buffer(self.folder) and not is_unused(self.folder)
+
+    def open(self, manager: Manager, *, progress: bool) -> Buffer:
+        assert self.folder is not None
+        return manager.open(self.name, self.folder, progress=progress, **{key: self.options[key] for key in CHANGEABLE})
+
+    def _emptied_folder(self) -> Path | None:
+        if self.folder and holds_buffer(self.folder):
+            discard_unused(self.folder)
+        return self.folder
 
     def load(self, manager: Manager, path: Path, *, progress: bool) -> Buffer:
         """Take the rows from a checkpoint, and from the config every setting that may change."""
         overrides = {key: self.options[key] for key in OVERRIDES}
-        return manager.load(self.name, path, progress=progress, **overrides)
+        return manager.load(self.name, path, progress=progress, folder=self._emptied_folder(), **overrides)
 
     def create(self, manager: Manager) -> Buffer:
-        return manager.create(self.name, self.fields, **self.options)
+        return manager.create(self.name, self.fields, folder=self._emptied_folder(), **self.options)
 
 
-def plan_buffer(name: str, settings: BufferSettings, root: Node, run_seed: int, binder: Binder) -> BufferPlan:
+def plan_buffer(
+    name: str, settings: BufferSettings, root: Node, run_seed: int, binder: Binder, random: str
+) -> BufferPlan:
     path = ("buffers", name)
     with located(root, path):
         check_name(name, what="buffer")
@@ -52,7 +78,7 @@ def plan_buffer(name: str, settings: BufferSettings, root: Node, run_seed: int, 
     limit = settings.rate_limit.model_dump() if settings.rate_limit else None
     with located(root, (*path, "rate_limit")):
         rate_limit = RateLimit(**limit) if limit else None
-    options: dict[str, Any] = settings.model_dump(exclude={"env", "fields_from", "fields"}) | {
+    options: dict[str, Any] = settings.model_dump(exclude={"env", "fields_from", "fields", "folder"}) | {
         "episodic": bool(settings.episodic) or settings.env is not None,
         "priority": priority,
         "annotations": annotations,
@@ -62,13 +88,16 @@ def plan_buffer(name: str, settings: BufferSettings, root: Node, run_seed: int, 
         options["seed"] = zlib.crc32(f"{run_seed}/{name}".encode())
     with located(root, path):
         spec = BufferSpec(fields, **options)
+        spec.new_ring()  # which needs its codecs' libraries
     resolved = options | {
         "priority": resolved_priority,
         "annotations": _all_written_out(annotations),
         "rate_limit": limit,
         "fields": _all_written_out(fields),
+        "folder": settings.folder,
     }
-    return BufferPlan(name, fields, options, spec, resolved)
+    folder = folder_path(settings.folder.replace(RANDOM, random)) if settings.folder else None
+    return BufferPlan(name, fields, options, spec, resolved, folder)
 
 
 def _all_fields(settings: BufferSettings, root: Node, path: KeyPath, binder: Binder) -> dict[str, Any]:
@@ -151,6 +180,8 @@ def _field(value: object, root: Node, path: KeyPath) -> Any:
 def _is_option(key: str, value: object) -> bool:
     if key == "mutable":  # a nest may have a field of that name, as it could before there was the option
         return isinstance(value, bool)
+    if key == "quality":  # likewise
+        return isinstance(value, int)
     return key in FieldSettings.model_fields and not isinstance(value, dict)
 
 

@@ -22,6 +22,8 @@ from shm_replay.launch.config.staffing import RANDOM, plan_jobs
 from shm_replay.launch.config.targets import importing_from
 from shm_replay.launch.config.validation import located, validate
 from shm_replay.launch.script import Script
+from shm_replay.shm.disks import check_disk
+from shm_replay.shm.folder import folder_path, holds_buffer
 from shm_replay.shm.memory import check_room
 from shm_replay.shm.names import check_name
 
@@ -46,6 +48,9 @@ class RunPlan:
 
     def check_room(self) -> None:
         check_room(self.nbytes, f'run "{self.name}"')
+        for buffer in self.buffers:
+            if buffer.folder and not holds_buffer(buffer.folder):
+                check_disk(buffer.disk_bytes, buffer.folder)
 
     def resolved(self) -> dict[str, Any]:
         """The config with its defaults written out; it reads back as the same plan."""
@@ -64,12 +69,26 @@ def load_plan(config: object, overrides: Overrides = (), script: Script | None =
         # Targets come first, because importing one may register the environment that a buffer names.
         jobs = plan_jobs(settings, root, binder, run=name, weights=weights, random=random, script=script)
         hook = _hook(settings, root, binder)
-        buffers = [plan_buffer(key, buffer, root, settings.seed, binder) for key, buffer in settings.buffers.items()]
+        buffers = [
+            plan_buffer(key, buffer, root, settings.seed, binder, random) for key, buffer in settings.buffers.items()
+        ]
     binder.check_all_are_taken()
     run_folder, metrics_folder = _run_folder(settings, name), _metrics_folder(settings, name, root)
     outputs = [path.parent for path in (run_folder and run_folder.path, metrics_folder) if path]
-    cluster = plan_cluster(settings, root, jobs, outputs)
+    _check_apart(buffers, [path for path in (run_folder and run_folder.path, metrics_folder) if path], root)
+    cluster = plan_cluster(settings, root, jobs, [*outputs, *(each.folder for each in buffers if each.folder)])
     return RunPlan(name, settings, buffers, weights, jobs, run_folder, metrics_folder, cluster, hook, root, notes)
+
+
+def _check_apart(buffers: list[BufferPlan], outputs: list[Path], root: Node) -> None:
+    """Nothing else may come to lie in a buffer's folder."""
+    for buffer in buffers:
+        others = {folder_path(path): "the run's other files" for path in outputs}
+        others |= {each.folder: f'the buffer "{each.name}"' for each in buffers if each.folder and each is not buffer}
+        for path, what in others.items():
+            if buffer.folder and path.is_relative_to(buffer.folder):
+                problem = f"would also hold {what}. Give each buffer a folder of its own, such as replay/{buffer.name}."
+                raise ConfigError(root.describe(("buffers", buffer.name, "folder"), problem))
 
 
 def _read(config: object) -> tuple[Node, Path]:

@@ -61,10 +61,12 @@ class FieldSettings(Section):
     """Refuse NaN and infinities."""
     pad: Annotated[Any, BeforeValidator(_unquoted)] = 0
     """The value of a window's positions outside an episode."""
-    compress: Literal["lz4"] | None = None
-    """Store the values compressed, within the buffer's variable_bytes."""
+    compress: Literal["lz4", "jpeg"] | None = None
+    """Store the values compressed, within the buffer's variable_bytes. jpeg is for uint8 images, and is lossy."""
     mutable: Flag = False
     """Learners can rewrite it in stored rows, with annotate. Not with next or compress."""
+    quality: Annotated[Whole, Field(ge=1, le=100)] | None = None
+    """Of jpeg. 90 by default."""
 
 
 class PrioritySettings(Section):
@@ -123,6 +125,8 @@ class BufferSettings(Section):
     """Samplers wait rather than evict steps, or episodes, that no learner has taken."""
     seed: Annotated[Whole, Field(ge=0)] | None = None
     """The seed of a reservoir's lottery. By default it follows from the run's."""
+    folder: Annotated[str, Field(pattern=r"^[^\x00]+$")] | None = None
+    """Keep the buffer on disk, in this folder of its own, which is relative to the working folder."""
 
 
 class RestartSettings(Section):

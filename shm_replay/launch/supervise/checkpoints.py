@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from shm_replay import save_run
 from shm_replay.errors import ReplayError
+from shm_replay.replay.checkpoint.saving import flush_and_save_run
 from shm_replay.terminal import pretty_bytes
 
 _TICK = 0.02
@@ -64,7 +64,7 @@ class _Write(threading.Thread):
     def run(self) -> None:
         started = time.monotonic()
         try:
-            saved = save_run(self._run, self._path)  # maps the run itself, so it may outlive the manager
+            saved, flushed = flush_and_save_run(self._run, self._path)  # which maps the run, so may outlive it
         except Exception as error:  # whatever went wrong, the training is worth more than this checkpoint
             cause = str(error) if isinstance(error, ReplayError) else f"{type(error).__name__}: {error}"
             self.report = f"checkpoint failed: {cause}"
@@ -74,4 +74,5 @@ class _Write(threading.Thread):
             f"checkpoint: {saved.steps:,} steps, {pretty_bytes(saved.bytes)} in {time.monotonic() - started:.1f} s"
             + (f" ({saved.overwritten:,} more were overwritten meanwhile)" if saved.overwritten else "")
             + f": {self._path}"
+            + (f", and {flushed:,} steps flushed in their folders" if flushed else "")
         )

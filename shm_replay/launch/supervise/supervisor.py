@@ -25,7 +25,7 @@ from shm_replay.launch.supervise.reporting import Reporter
 from shm_replay.launch.supervise.restarts import Restarts
 from shm_replay.launch.supervise.roster import Roster
 from shm_replay.launch.supervise.signals import Interrupted, Signals
-from shm_replay.launch.supervise.stocking import create_members, load_members
+from shm_replay.launch.supervise.stocking import create_members, resume_members
 from shm_replay.launch.supervise.stopping import HELD_UP, Clock, reason_for, reason_to_stop, why_killed
 from shm_replay.replay.internal import abandon, token_of_run
 
@@ -124,9 +124,10 @@ class _Supervisor:
     def _prepare(self, manager: Manager, stack: ExitStack) -> Path:
         """Make the buffers and weights, and return the folder that holds the workers' own."""
         plan, folder = self._plan, self._plan.folder
-        if folder is not None and self._resume:
+        if self._resume:
             with self._signals.interrupting():
-                load_members(plan, manager, folder.checkpoint, progress=self._display.bars)
+                if not resume_members(plan, manager, progress=self._display.bars):
+                    self._display.note("there is no checkpoint, so the weights and any buffers in memory start empty")
         else:
             create_members(plan, manager)
         if folder is None:

@@ -21,6 +21,7 @@ from shm_replay.replay.schema.fields import MAX_ARRAYS, Field, Schema
 from shm_replay.replay.schema.paths import Path, nest
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.schema.values import Array
+from shm_replay.shm.folder import holds_buffer
 from shm_replay.shm.names import check_name
 from shm_replay.shm.shortages import explaining_shortages
 
@@ -102,6 +103,11 @@ class Archive(Closing):
         self.path = as_path(path)
         if not os.path.exists(self.path):
             raise NotFound(f"there is no checkpoint {self.path}.")
+        if holds_buffer(self.path):
+            raise InvalidInput(
+                f"{self.path} is a buffer's folder, not a checkpoint. Go on with it in place by manager.open, or make "
+                "a checkpoint of it with `shm-replay save`."
+            )
         if not os.path.isfile(self.path):
             raise InvalidInput(f"{self.path} is a folder or a device. Give the path of a checkpoint file.")
         try:

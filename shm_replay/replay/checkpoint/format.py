@@ -34,7 +34,7 @@ _PACKED = np.dtype([("start", "<u8"), ("length", "<u8")])
 
 def version_for(spec: BufferSpec, state: Mapping[str, Any]) -> int:
     fields = [*(leaf.field for leaf in spec.schema.columns), *spec.annotations.values()]
-    has_new_fields = any(field.mutable or field.varies or is_bfloat16(field.dtype) for field in fields)
+    has_new_fields = any(field.mutable or field.quality or field.varies or is_bfloat16(field.dtype) for field in fields)
     has_new_budget = spec.variable_bytes and (spec.back_pressure or spec.eviction == "reservoir")
     return 2 if "removed" in state or has_new_fields or has_new_budget or spec.consumers else 1
 

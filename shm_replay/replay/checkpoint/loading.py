@@ -15,7 +15,7 @@ from shm_replay._core import native
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay import options
 from shm_replay.replay.checkpoint import format
-from shm_replay.replay.checkpoint.archive import Archive
+from shm_replay.replay.checkpoint.archive import Archive, SavedBuffer
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.checkpoint.resizing import NewestRows, RandomRows
 from shm_replay.replay.layout import RowLayout, convert
@@ -61,7 +61,7 @@ def spec_with(saved: BufferSpec, overrides: Mapping[str, Any]) -> BufferSpec:
     return BufferSpec(**settings)
 
 
-def _fresh_ids(head: int) -> int:
+def fresh_ids(head: int) -> int:
     """Far beyond what the saved run can have issued since, and at random, to differ from any other load's."""
     return head + 2**44 + int.from_bytes(os.urandom(6)) % 2**46
 
@@ -95,7 +95,7 @@ def _read_ahead(make: Callable[[int], _Block], count: int) -> Generator[_Block, 
 def _places(archive: Archive, source: str, store: Store, layout: RowLayout) -> list[Array | None]:
     """For each block, its slots if it can be read straight into them, which saves copying it."""
     saved, capacity = archive.buffers[source], store.spec.capacity
-    if capacity != saved.spec.capacity or layout != store.layout():
+    if store.folder or capacity != saved.spec.capacity or layout != store.layout():
         return [None] * len(saved.blocks)
     slots, free_from = store.slots(), saved.head - saved.span
     places: list[Array | None] = []
@@ -125,7 +125,7 @@ def _widened(
 
 def restore(archive: Archive, source: str, store: Store, progress: bool) -> None:
     saved, ring = archive.buffers[source], store.ring
-    past = saved.head, saved.span, _fresh_ids(saved.head)
+    past = saved.head, saved.span, fresh_ids(saved.head)
     layout, annotation_type = format.row_layout(saved.spec), format.annotation_dtype(saved.spec)
     live, places = store.layout(), _places(archive, source, store, layout)
 
@@ -161,18 +161,24 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
             if status != native.OK:
                 raise archive.damaged(f'block {block} of "{source}" holds a row that no buffer could have held')
 
+    finish_restoring(store, saved, past[1], is_resized=resizer is not None)
+    if (kept := ring.steps()) < saved.steps:
+        log.warning("%s has room for %d of the %d steps in %s", store.address, kept, saved.steps, archive.path)
+
+
+def finish_restoring(store: Store, saved: SavedBuffer, span: int, *, is_resized: bool) -> None:
+    """Once the rows are in their slots, carry over all else."""
     has_more_room = store.spec.capacity > saved.spec.capacity or (
         (store.spec.variable_bytes or 0) > (saved.spec.variable_bytes or 0)
     )
     wrapped = saved.wrapped and not has_more_room
     # A reservoir with room to spare can only go on as if it had been offered just the rows that it has.
-    span = past[1]
     offers = max(saved.offers, span) if span == store.spec.capacity else span
     # One that was being filled again after a clear goes on with that. See write/reservoir.c in the core.
-    is_refilling = store.spec.eviction == "reservoir" and saved.removed > 0 and not resizer and saved.offers < span
+    is_refilling = store.spec.eviction == "reservoir" and saved.removed > 0 and not is_resized and saved.offers < span
     counts = [saved.counts.get(name, 0) for name in native.COUNTERS]
     native.finish_restoring(
-        ring,
+        store.ring,
         wrapped,
         saved.writers,
         saved.streams,
@@ -180,7 +186,5 @@ def restore(archive: Archive, source: str, store: Store, progress: bool) -> None
         counts,
         (saved.offers, True) if is_refilling else (offers, False),
         saved.seed,
-        (saved.removed, 0 if resizer else saved.vacated, saved.most_steps),
+        (saved.removed, 0 if is_resized else saved.vacated, saved.most_steps),
     )
-    if (kept := ring.steps()) < saved.steps:
-        log.warning("%s has room for %d of the %d steps in %s", store.address, kept, saved.steps, archive.path)

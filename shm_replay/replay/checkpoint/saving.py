@@ -128,12 +128,18 @@ def _save_buffer(members: _Members, store: Store, advance: Callable[[float], Non
         steps += len(rows)
         if store.spec.episodic:
             steps -= int(np.count_nonzero(copier.layout.has_flag("step", rows["step"], "tail")))
+    if store.confirm:
+        store.confirm()
     counts, stored = {name: copier.counts[name] for name in format.COUNTERS}, copier.stored
     state = {name: value for name, value in copier.state.items() if name in format.STATE}
     if (now := store.state())["removed"]:  # as of the end, since those that went meanwhile may have left holes
         state |= {"removed": now["removed"], "vacated": now["vacated"], "most_steps": now["most_steps"]}
     overwritten = max(stored - steps - (now["removed"] - copier.removed), 0)
-    if overwritten > max(stored // 100, 1):
+    if overwritten and store.folder and store.ring.is_closed():
+        log.warning(
+            "%d of the %d steps in %s fail their checksums, and were not saved", overwritten, stored, store.folder
+        )
+    elif overwritten > max(stored // 100, 1):
         log.warning(
             "writers overwrote %d of the %d steps of %s before they were saved", overwritten, stored, store.address
         )
@@ -177,6 +183,21 @@ def save(path: PathLike, stores: Sequence[Store], weights: Mapping[str, Weights]
 @explaining_shortages("save a run")
 def save_run(name: str, path: PathLike, *, progress: bool = False) -> Saved:
     """Save all buffers and weights of a run, live or dead, from any process. It only reads the run."""
+    return save(path, *_members_of(name), progress)
+
+
+@explaining_shortages("save a run")
+def flush_and_save_run(name: str, path: PathLike) -> tuple[Saved, int]:
+    """As `save_run`, but a folder is its own checkpoint. Also returns the steps that were flushed."""
+    stores, weights = _members_of(name)
+    on_disk = [open_store(store.identity, writable=True) for store in stores if store.folder]
+    flushed = sum(store.ring.steps() for store in on_disk)
+    for store in on_disk:
+        store.flush()
+    return save(path, [store for store in stores if not store.folder], weights, False), flushed
+
+
+def _members_of(name: str) -> tuple[list[Store], dict[str, Weights]]:
     token = run.token_of(names.check_name(name))
     stores, weights = [], {}
     for kind in ("buffer", "weights"):
@@ -193,4 +214,4 @@ def save_run(name: str, path: PathLike, *, progress: bool = False) -> Saved:
     # Had the run ended meanwhile, a part of it would replace a checkpoint of the whole.
     if run.token_of(name) != token or any(store.ring.is_closed() for store in stores):
         raise NotFound(f'the run "{name}" ended before it could be saved.')
-    return save(path, stores, weights, progress)
+    return stores, weights

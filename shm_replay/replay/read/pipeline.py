@@ -52,7 +52,7 @@ class Pipeline:
             for output in (*draft.outputs, header)
         )
         self.most_rows = min(MAX_BATCH_ROWS, _MEMORY // self.row_bytes)
-        self._store = store if self.varies else None
+        self._store, self._confirm = store if self.varies else None, store.confirm
 
     @property
     def usual_row_bytes(self) -> int:
@@ -63,6 +63,8 @@ class Pipeline:
 
     def batch(self, arrays: list[Any]) -> Batch:
         """`arrays` are the outputs and the helpers, then the headers, ids and weights."""
+        if self._confirm:
+            self._confirm()
         for place, pad in self._ragged:
             values, lengths = arrays[place]
             arrays[place] = ragged_of(values, lengths, pad)

@@ -4,7 +4,7 @@ import math
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from shm_replay._core import native
 from shm_replay.errors import InvalidInput, choices, quoted
 from shm_replay.replay import options
+from shm_replay.replay.codec import MOST_PIXELS, image_shape
 from shm_replay.replay.schema.paths import Path, is_within, name_of, nest, walk
 from shm_replay.replay.schema.values import Target, as_array, bfloat16, conform, is_bfloat16
 
@@ -19,6 +20,8 @@ MAX_FIELDS = 1000
 MAX_ARRAYS = 100_000  # of a set of weights
 MAX_DIMENSIONS = 12
 ENDINGS = ("terminated", "truncated")
+Compression = Literal["lz4", "jpeg"]
+_USUAL_QUALITY = 90
 _STRINGS = {"text": native.TEXT, "bytes": native.BYTES}
 
 
@@ -31,8 +34,9 @@ class Field:
     next: `add` also takes, and batches also hold, `next_<name>`; it is stored only once. Needs episodic=True.
     finite: refuse NaN and infinities.
     pad: the value of positions outside an episode.
-    compress: "lz4" stores it compressed, within the buffer's `variable_bytes`.
+    compress: "lz4" stores it compressed, within the buffer's `variable_bytes`. So does "jpeg", for images, with loss.
     mutable: `Reader.annotate` can rewrite it. That takes room for three copies, where an annotation takes two.
+    quality: of "jpeg", from 1 to 100; 90 by default.
     """
 
     dtype: np.dtype[Any]
@@ -40,8 +44,9 @@ class Field:
     next: bool
     finite: bool
     pad: float
-    compress: Literal["lz4"] | None
-    mutable: bool = False  # also for those that version 0.1.0 pickled, as is the next
+    compress: Compression | None
+    mutable: bool = False  # also for those that version 0.1.0 pickled, as are the next
+    quality: int | None = None
     _varying: int = native.FIXED
 
     def __init__(
@@ -52,8 +57,9 @@ class Field:
         next: bool = False,
         finite: bool = False,
         pad: float = 0,
-        compress: Literal["lz4"] | None = None,
+        compress: Literal["lz4", "jpeg"] | None = None,
         mutable: bool = False,
+        quality: int | None = None,
     ) -> None:
         named = "text" if dtype is str else "bytes" if dtype is bytes else dtype
         string = _STRINGS.get(named) if isinstance(named, str) else None
@@ -77,13 +83,19 @@ class Field:
             next=options.flag(next, "next"),
             finite=options.flag(finite, "finite"),
             pad=("" if string == native.TEXT else b"") if string else _padding(pad, exact),
-            compress=None if compress is None else options.one_of(compress, "compress", ["lz4"]),
+            compress=None if compress is None else options.one_of(compress, "compress", get_args(Compression)),
+            quality=_quality(compress, quality),
             mutable=options.flag(mutable, "mutable"),
         )
         if self.varies and (self.mutable or self.compress):
             raise InvalidInput(
                 f"a field of any length cannot be {'mutable' if self.mutable else 'compressed'}: that needs a fixed "
                 "shape. Drop the option; a stage that makes such values anew adds them to a second buffer."
+            )
+        if self.quality and not image_shape(self.dtype, self.shape):
+            raise InvalidInput(
+                f'compress="jpeg" is for uint8 images, (..., H, W, 3) or grey (..., H, W), of at most {MOST_PIXELS:,} '
+                f'pixels a side, but got {type_name(self)} {self.shape}. For other values, use "lz4".'
             )
         if self.mutable and (self.next or self.compress):
             raise InvalidInput(
@@ -103,7 +115,11 @@ class Field:
 
     def _options(self) -> dict[str, Any]:
         chosen = {"next": self.next, "finite": self.finite, "pad": self.pad, "compress": self.compress}
-        return {name: value for name, value in (chosen | {"mutable": self.mutable}).items() if value}
+        return {
+            name: value
+            for name, value in (chosen | {"mutable": self.mutable, "quality": self.quality}).items()
+            if value
+        }
 
     def __repr__(self) -> str:
         parts = [repr(type_name(self)), *([repr(self.shape)] if self.shape else [])]
@@ -146,6 +162,14 @@ def with_just(field: Field, **chosen: Any) -> Field:
 
 Node: TypeAlias = "Field | Mapping[str, Node] | tuple[Node, ...]"
 Fields: TypeAlias = Mapping[str, Node]
+
+
+def _quality(compress: object, quality: object) -> int | None:
+    if isinstance(compress, str) and compress == "jpeg":
+        return options.whole(_USUAL_QUALITY if quality is None else quality, "quality", 1, 100)
+    if quality is not None:
+        raise InvalidInput('quality is for compress="jpeg". Add that, or leave it out.')
+    return None
 
 
 def _padding(pad: float, dtype: np.dtype[Any]) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from shm_replay._core import native
 from shm_replay.errors import InvalidInput
 from shm_replay.replay import options
+from shm_replay.replay.codec import jpeg_codec
 from shm_replay.replay.pace import RateLimit
 from shm_replay.replay.priorities import Prioritized, highest_priority
 from shm_replay.replay.schema.fields import MAX_ARRAYS, MAX_FIELDS, Field, Fields, Leaf, Schema, item_bytes
@@ -153,7 +154,9 @@ class BufferSpec:
         varying = sum(leaf.field.varies for leaf in self.schema.columns)
         if not packed and not varying:
             if budget is not None:
-                raise InvalidInput(f'{name} is for fields of any length or with compress="lz4", and there is none.')
+                raise InvalidInput(
+                    f'{name} is for fields of any length or with compress="lz4" or "jpeg", and there is none.'
+                )
             return None
         # LZ4 can grow a value a little, and even such rows must fit, or add could fail halfway.
         worst = sum(budget_for(native.packed_room(min(leaf.field.nbytes, MAX_BUFFER_BYTES)) + 1) for leaf in packed)
@@ -178,7 +181,7 @@ class BufferSpec:
         if len(json.dumps(self.to_json())) > self.MAX_NAME_BYTES:
             raise InvalidInput(f"the fields' names take over {self.MAX_NAME_BYTES >> 20} MB together. Shorten them.")
 
-    def new_ring(self, *, keeps_newest: bool = False, rehearsed_limit: int = 0) -> native.Ring:
+    def new_ring(self, *, keeps_newest: bool = False, rehearsed_limit: int = 0, on_disk: bool = False) -> native.Ring:
         """The layout, not yet mapped."""
         return native.Ring(
             capacity=self.capacity,
@@ -207,6 +210,12 @@ class BufferSpec:
             back_pressure=_BACK_PRESSURES[self.back_pressure] if self.back_pressure else 0,
             consumers=len(self.consumers),
             rehearsed_limit=rehearsed_limit,
+            on_disk=on_disk,
+            images={
+                leaf.column: jpeg_codec(leaf.field.shape, leaf.field.quality)
+                for leaf in self.schema.columns
+                if leaf.field.quality
+            },
         )
 
     def most_steps(self, wanted: int) -> int:
@@ -215,7 +224,7 @@ class BufferSpec:
 
     @property
     def nbytes(self) -> int:
-        """The size of the buffer's segment."""
+        """The size of its segment, if it has no folder."""
         return size_with_header(self.to_json(), self.new_ring().size)
 
     def settings(self) -> dict[str, Any]:

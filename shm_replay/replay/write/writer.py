@@ -14,6 +14,7 @@ from shm_replay.replay.schema.values import Array, Shape, conform_ids
 from shm_replay.replay.store import LEFT_ROWS, Store, log
 from shm_replay.replay.waiting import Waiter
 from shm_replay.replay.write.form import Form, Prepared
+from shm_replay.shm.disks import disk_failure
 
 MAX_STREAMS = 65_536
 
@@ -88,6 +89,8 @@ class Writer(native.Writer, Closing):
                 f"every slot of {self._address} is being written by another writer; {row} rows of this call were "
                 "stored. Raise the capacity (or variable_bytes) well above the number of writers."
             )
+        if status == native.DISK_ERROR:
+            raise disk_failure(self._open_store().folder, error_number, f"{row} rows of this call were stored.")
         if status == native.TOO_LONG:
             raise self._too_long(row, self._spec.schema.columns[column].name)
         if status == native.NEVER_FITS and row:

@@ -1,0 +1,1 @@
+"""Buffers in folders: keeping one, and taking up what the last run left. docs/disk.md describes the format."""
