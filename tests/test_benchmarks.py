@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import editing, long_episodes, rollouts, threads, waking
+from benchmarks import disk, editing, long_episodes, rollouts, threads, waking
 from benchmarks.agents import checks, with_numpy, with_shm_replay
 from benchmarks.agents.jobs import JOBS
 from benchmarks.agents.racing import SIDES, AgentsBenchmark, Side
@@ -188,6 +188,16 @@ def test_filters_and_writing_back_pass_their_checks():
 
 def test_the_benchmark_of_rollouts_runs():
     assert len(rollouts.measure(100, rounds=2, turn=0.001)) == 5  # it raises if tokens are wrong or lost
+
+
+def test_the_benchmarks_of_folders_and_jpeg_run(tmp_path):
+    tables = [
+        disk.batches(tmp_path, 300, 1, None),  # these raise if an image is wrong, or rows are lost
+        disk.opening(tmp_path, 2000),
+        disk.larger_than_memory(tmp_path, 2e7),
+        disk.jpeg(next(disk.pieces(8))["camera"], 1),
+    ]
+    assert [len(rows) for _, rows in tables] == [3, 2, 1, 5]
 
 
 def test_every_public_name_is_measured_for_cliffs_or_cannot_have_one():

@@ -33,7 +33,7 @@ UNRELATED = {
     "types whose objects are handed out, and protocols": [r"Buffer|Reader|Writer|Weights|Source\b.*"],
     "attributes that are fixed or kept in the process": [
         r".*\.(__enter__|__iter__|closed|name|address|policy_of)",
-        r"Buffer\.(annotations|capacity|consumers|episodic|fields)",
+        r"Buffer\.(annotations|capacity|consumers|episodic|fields|folder)",
         r"Independent\.readers|Lockstep\.(agents|reader)|ValueDrift\.(counts|edges|sums)",
         r"sb3\.SharedReplayBuffer\.(buffer|gamma|handle_timeout_termination|n_steps|optimize_memory_usage)",
     ],

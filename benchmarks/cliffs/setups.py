@@ -38,6 +38,7 @@ class Setup:
     share: float = 1.1  # of the capacity, that was written
     few_rows: bool = False  # it holds as many rows at any capacity: by a byte budget if compressed, else it is not full
     loaded: bool = False  # it comes from a checkpoint
+    on_disk: bool = False
     learning_starts_full: bool = False  # min_size is near the capacity, so that a rate limit lets it fill
 
     @property

@@ -82,6 +82,6 @@ def staged(setup: Setup, case: Case, least_rows: int) -> Iterator[Stage]:
                     saved.save(Path(folder, "earlier.npz"))
             buffer, fill = manager.load("b", Path(folder, "earlier.npz")), 0
         else:
-            buffer = manager.create("b", setup.fields, **options)
+            buffer = manager.create("b", setup.fields, folder=Path(folder, "b") if setup.on_disk else None, **options)
         with contextlib.closing(Sampler(buffer, setup, case.length, held, fill)) as sampler:
             yield Stage(setup, case, manager, buffer, sampler, Path(folder))

@@ -30,10 +30,10 @@ class Queue:
     harm: NDArray[np.int64]
 
     @classmethod
-    def create(cls, manager: sr.Manager, capacity: int) -> "Queue":
+    def create(cls, manager: sr.Manager, capacity: int, folder: str | None = None) -> "Queue":
         """The budget holds about half of the capacity, so writers mostly wait for bytes."""
         settings = {"variable_bytes": 512 * capacity, "back_pressure": "steps", "consumers": CONSUMERS}
-        buffer = manager.create("soak", selfchecking.VARYING, capacity=capacity, **settings)
+        buffer = manager.create("soak", selfchecking.VARYING, capacity=capacity, folder=folder, **settings)
         added, *_ = tables = np.frombuffer(mmap.mmap(-1, 3 * SAMPLERS * REMEMBERED), np.int8).reshape(3, -1)
         return cls(buffer, added, tables[1:], shared_zeros(SAMPLERS), shared_zeros(2))
 

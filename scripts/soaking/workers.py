@@ -35,10 +35,12 @@ class Arena:
     removed: NDArray[np.int64]  # and of the latest that returned
 
     @classmethod
-    def create(cls, manager: sr.Manager, capacity: int, width: int, episodic: bool) -> "Arena":
+    def create(
+        cls, manager: sr.Manager, capacity: int, width: int, episodic: bool, folder: str | None = None
+    ) -> "Arena":
         fields, priority = selfchecking.fields(width, episodic=episodic), sr.Prioritized(alpha=1, epsilon=0)
         fields |= {"note": sr.Field("int64", width, mutable=True), "is_edited": sr.Field("bool", mutable=True)}
-        buffer = manager.create("soak", fields, capacity=capacity, priority=priority, episodic=episodic)
+        buffer = manager.create("soak", fields, capacity=capacity, priority=priority, episodic=episodic, folder=folder)
         return cls(buffer, width, *(shared_zeros(capacity) for _ in range(3)))
 
     def rows(self, numbers: NDArray[np.int64]) -> dict[str, NDArray[np.generic]]:

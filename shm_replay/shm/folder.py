@@ -66,12 +66,12 @@ def sync(files: tuple[int, ...], path: Path | None) -> None:
     """The state is the first of them, and goes last."""
     try:
         for fd in reversed(files):
-            os.fdatasync(fd)
+            os.fsync(fd)
     except OSError as error:
         # The kernel reports a lost write once, and then forgets the page.
         with contextlib.suppress(OSError):
             if header := StateHeader.read(files[0]):
-                replace(header, boot=None).write(files[0])
+                replace(header, cache=None).write(files[0])
         raise disks.disk_failure(path, error.errno or 0, "Its rows are verified at the next opening.") from None
 
 
@@ -88,7 +88,7 @@ class Folder(Closing):
     """Open descriptors. They hold no locks, so they see everybody's."""
 
     def __init__(self, path: Path, *, writable: bool) -> None:
-        self.path, self._mode = path, os.O_RDWR if writable else os.O_RDONLY
+        self.path, self._access = path, os.O_RDWR if writable else os.O_RDONLY
         self._descriptors = contextlib.ExitStack()
         self._fd = self._settings_fd = self.checksum = -1
         self.settings: dict[str, Any] = {}
@@ -96,8 +96,8 @@ class Folder(Closing):
     def close(self) -> None:
         self._descriptors.close()
 
-    def _open(self, name: str, flags: int = 0) -> int:
-        fd = os.open(name, self._mode | flags | os.O_NONBLOCK, 0o600, dir_fd=self._fd)  # a pipe would never open
+    def _open_file(self, name: str, flags: int = 0) -> int:
+        fd = os.open(name, self._access | flags | os.O_NONBLOCK, 0o600, dir_fd=self._fd)  # a pipe would never open
         self._descriptors.callback(os.close, fd)
         if not stat.S_ISREG(os.fstat(fd).st_mode):
             raise self.damaged(f'"{name}" is no plain file')
@@ -118,7 +118,7 @@ class Folder(Closing):
         with explaining_files(path), cls(path, writable=writable) as self:
             try:
                 self._enter()
-                self._settings_fd = self._open(SETTINGS)
+                self._settings_fd = self._open_file(SETTINGS)
             except (FileNotFoundError, NotADirectoryError):
                 raise NotFound(f"{path} holds no buffer. Make one there with manager.create(..., folder=).") from None
             self._read_settings()
@@ -157,7 +157,7 @@ class Folder(Closing):
 
     def _open_part(self, name: str) -> int:
         try:
-            return self._open(name)
+            return self._open_file(name)
         except (FileNotFoundError, IsADirectoryError):
             raise self.damaged(f'the file "{name}" is missing') from None
 
@@ -167,6 +167,8 @@ class Folder(Closing):
     def lock(self, hold: liveness.Hold) -> None:
         if not hold.take(self._settings_fd, liveness.MANAGER):
             raise self.in_use()
+        if not os.fstat(self._settings_fd).st_nlink:  # so the lock guards nothing
+            raise NameInUse(f"another manager has just replaced or removed the buffer in {self.path}. Try again.")
 
     def in_use(self) -> NameInUse:
         try:
@@ -178,21 +180,21 @@ class Folder(Closing):
     @contextlib.contextmanager
     def next_state(self, size: int) -> Iterator[int]:
         """A file of zeros, which becomes the state if the block ends well."""
-        self._remove(_NEXT_STATE)
+        self._unlink(_NEXT_STATE)
         try:
-            fd = self._open(_NEXT_STATE, os.O_CREAT | os.O_EXCL)
+            fd = self._open_file(_NEXT_STATE, os.O_CREAT | os.O_EXCL)
             disks.reserve_blocks({fd: size}, self.path)
             yield fd
             os.fchmod(self._fd, 0o700)
             self._rename(_NEXT_STATE, "state")
         finally:
-            self._remove(_NEXT_STATE)
+            self._unlink(_NEXT_STATE)
 
     def _rename(self, old: str, new: str) -> None:
         os.rename(old, new, src_dir_fd=self._fd, dst_dir_fd=self._fd)
         os.fsync(self._fd)
 
-    def _remove(self, *names: str) -> None:
+    def _unlink(self, *names: str) -> None:
         for name in names:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=self._fd)
@@ -201,7 +203,7 @@ class Folder(Closing):
         """For the holder of the lock. A kill leaves what a killed creation does."""
         with contextlib.suppress(FileNotFoundError):
             self._rename(SETTINGS, _UNFINISHED)
-        self._remove(*Files._fields, _NEXT_STATE, _UNFINISHED)
+        self._unlink(*Files._fields, _NEXT_STATE, _UNFINISHED)
 
     @classmethod
     @contextlib.contextmanager
@@ -215,16 +217,17 @@ class Folder(Closing):
             for missing in reversed([each for each in (path, *path.parents) if not os.path.lexists(each)]):
                 missing.mkdir(0o700 if missing == path else 0o777, exist_ok=True)
                 on_failure.callback(_remove_if_empty, missing)
+                _sync_names(missing.parent)
             self._enter()
-            self._settings_fd = self._open(_UNFINISHED, os.O_CREAT)
+            self._settings_fd = self._open_file(_UNFINISHED, os.O_CREAT)
             self.lock(hold)
             if holds_buffer(path):  # another manager has finished one since we looked
-                self._remove(_UNFINISHED)
+                self._unlink(_UNFINISHED)
                 check_empty(path)
             on_failure.callback(self.discard)
             os.fchmod(self._fd, 0o700)
-            self._remove(*Files._fields)
-            files = Files(*(self._open(name, os.O_CREAT | os.O_EXCL) for name in Files._fields))
+            self._unlink(*Files._fields)
+            files = Files(*(self._open_file(name, os.O_CREAT | os.O_EXCL) for name in Files._fields))
             disks.reserve_blocks(dict(zip(files, sizes, strict=True)), path)
             self._write_settings(settings)
             yield self, files
@@ -247,6 +250,15 @@ def discard(path: Path, check: Callable[[Folder], None] = lambda _: None) -> Non
         folder.lock(hold)
         check(folder)
         folder.discard()
+
+
+def _sync_names(path: Path) -> None:
+    with contextlib.suppress(PermissionError):  # it can be written, but not read
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
 
 
 def _remove_if_empty(path: Path) -> None:

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from shm_replay._core import native
 from shm_replay.shm.names import Identity
 
 HEADER_ROOM = 4096
@@ -22,23 +23,34 @@ def _boot() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
-def _place_of(files: tuple[int, ...]) -> tuple[int, list[int]]:
-    return os.fstat(files[0]).st_dev, [os.fstat(fd).st_ino for fd in files]
+def _checksum(*parts: object) -> int:
+    return zlib.crc32(json.dumps(parts).encode())
+
+
+def _mark_of_files(files: tuple[int, ...], *, is_closed: bool) -> int:
+    """It changes if they are copied, or once they are closed, if anything is written over the rows or the values."""
+    found = [os.fstat(fd) for fd in files]
+    changes = [each.st_ctime_ns for each in found[1:] if each.st_size and is_closed]
+    return _checksum([each.st_ino for each in found if each.st_size], native.lineage_of(files[0])[0], changes)
+
+
+def _mark_of_cache(state: int) -> int:
+    """It changes whenever the page cache may have been lost."""
+    return _checksum(_boot(), os.fstat(state).st_dev, native.lineage_of(state)[1])
 
 
 @dataclass(frozen=True)
 class StateHeader:
     owner: Identity
     settings: int  # the CRC-32 of buffer.json
-    boot: str | None  # in which the page cache had all that was written, or None if there is doubt of that
-    device: int
-    inodes: list[int]
+    files: int
+    cache: int | None  # None if there is doubt that it has all that was written
     closed: int | None = None  # a CRC-32 of the counts, once all is on the disk
     claims: int = 0  # how often a next owner has begun to change the rows
 
     @classmethod
     def new(cls, owner: Identity, settings: int, files: tuple[int, ...]) -> Self:
-        return cls(owner, settings, _boot(), *_place_of(files))
+        return cls(owner, settings, _mark_of_files(files, is_closed=False), _mark_of_cache(files[0]))
 
     @classmethod
     def read(cls, fd: int) -> Self | None:
@@ -67,8 +79,14 @@ class StateHeader:
 
     def vouches_for(self, files: tuple[int, ...]) -> bool:
         """Whether these files have all that was written. A copy may have been made of a folder that was changing."""
-        device, inodes = _place_of(files)
-        return inodes == self.inodes and (self.closed is not None or (self.boot, self.device) == (_boot(), device))
+        is_closed = self.closed is not None
+        return self.files == _mark_of_files(files, is_closed=is_closed) and (
+            is_closed or self.cache == _mark_of_cache(files[0])
+        )
 
-    def claimed(self, *, is_trusted: bool) -> Self:
-        return replace(self, closed=None, boot=self.boot if is_trusted else None, claims=self.claims + 1)
+    def sealed(self, summary: int, files: tuple[int, ...]) -> Self:
+        return replace(self, files=_mark_of_files(files, is_closed=True), closed=summary)
+
+    def claimed(self, files: tuple[int, ...], *, is_trusted: bool) -> Self:
+        anew = self.new(self.owner, self.settings, files)
+        return replace(anew, cache=anew.cache if is_trusted else None, claims=self.claims + 1)

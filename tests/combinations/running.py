@@ -3,6 +3,7 @@
 Only a Prefetcher's thread runs beside them. Its batches are held to the model as if nothing had been evicted.
 """
 
+import contextlib
 import functools
 import itertools
 import random
@@ -48,7 +49,8 @@ class Run:
 
     def close(self):
         for party in self.learners + self.samplers:
-            party.close()
+            with contextlib.suppress(sr.Closed):  # delayed steps can no longer go into a folder that was given up
+                party.close()
 
     @functools.cached_property
     def imitated(self):

@@ -1,6 +1,6 @@
 """Random combinations of features give the model's rows and make progress, unless the docs say that they are refused.
 
-SHM_REPLAY_SEEDS=5000 runs more of them.
+SHM_REPLAY_SEEDS=5000 runs more of them. Every third is on disk.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import shm_replay as sr
+from tests.backings import manager_for
 from tests.combinations.refusals import REFUSALS, TABLE, combination_for
 from tests.combinations.running import Run
 
@@ -19,10 +20,10 @@ SEEDS = int(os.environ.get("SHM_REPLAY_SEEDS", 160))
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_what_is_allowed_works(manager, tmp_path, seed):
+def test_what_is_allowed_works(tmp_path, seed):
     combination = combination_for(seed)
     pprint.pprint(combination, width=120)  # pytest shows it after a failure
-    with contextlib.closing(Run(manager, combination, seed)) as run:
+    with manager_for(seed % 3 == 2) as manager, contextlib.closing(Run(manager, combination, seed)) as run:
         run.set_up()
         run.play()
         if combination.restarts:

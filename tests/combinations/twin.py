@@ -199,10 +199,14 @@ class Twin:
         return [self.model.steps[row_id] for row_id in rows.ids[words & np.uint64(native.TAKEN) != 0].tolist()]
 
     def restart(self, manager, path, streams):
-        """From a checkpoint, which is saved while the episodes of these streams are open."""
-        self.buffer.save(path)
+        """From its folder, or from a checkpoint that is saved, while the episodes of these streams are open."""
+        if not (folder := self.buffer.folder):
+            self.buffer.save(path)
         self.inspector.close()
-        self._attach(manager.load(f"{self.buffer.name}-loaded", path))
+        if folder:
+            manager.remove(self.buffer)
+        name = f"{self.buffer.name}-loaded"
+        self._attach(manager.open(name, folder) if folder else manager.load(name, path))
         for stream in streams:
             self.model.abandon(stream.episodes)
         self.in_hand.clear()

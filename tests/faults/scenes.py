@@ -15,6 +15,7 @@ EPISODES = Kind(episodic=True, has_next=True)
 EPISODES_WITHOUT_NEXT = Kind(episodic=True)
 COMPRESSED = Kind(compressed=True)
 COMPRESSED_EPISODES = Kind(episodic=True, has_next=True, compressed=True)
+EPISODES_ON_DISK = Kind(episodic=True, has_next=True, on_disk=True)
 
 
 def write_rows(sr, address, kind):
@@ -124,6 +125,9 @@ SCENES = {
     "episodes": Scene(EPISODES, write_episodes, first_passes=4),
     "episodes without next": Scene(EPISODES_WITHOUT_NEXT, write_episodes),
     "compressed episodes": Scene(COMPRESSED_EPISODES, write_episodes),
+    "episodes on disk": Scene(EPISODES_ON_DISK, write_episodes),
+    "compressed rows on disk": Scene(Kind(compressed=True, on_disk=True), write_rows),
+    "learning on disk": Scene(Kind(on_disk=True), learn),
     "learning": Scene(PLAIN, learn, first_passes=2),
     "removal": Scene(PLAIN, remove_rows, first_passes=2),
     "removal of endings": Scene(COMPRESSED_EPISODES, remove_endings, first_passes=2),

@@ -21,10 +21,11 @@ class Kind:
     episodic: bool = False
     has_next: bool = False
     compressed: bool = False
+    on_disk: bool = False
 
     @property
     def width(self):
-        return 256 if self.compressed else 3  # compressed, that takes two chunks
+        return 256 if self.compressed else 40 if self.on_disk else 3  # two chunks, or too large to stay in the row
 
     def create(self, manager):
         return manager.create(

@@ -9,6 +9,7 @@ import pytest
 
 import shm_replay as sr
 from shm_replay.replay import waiting
+from tests.backings import manager_for
 from tests.faults.build import CORE
 from tests.faults.scenes import SCENES
 from tests.faults.stage import VICTIM, Stage, assert_whole
@@ -20,7 +21,8 @@ IN_SCHEMES = {"offer", "reserve", "take"}  # and test_schemes.py, these
 IN_BELLS = {"ring"}  # and test_bells.py, this
 IN_QUEUES = {"acknowledge", "return", "unfold"}  # and test_queues.py, these
 IN_CLEARING = {"clear"}  # and test_clearing.py, this
-HOLDING_A_SLOT = {"claim", "copy", "count", "vacate", "lease", "chunk"}
+IN_FOLDERS = {"keep", "mend"}  # and test_folders.py, these
+HOLDING_A_SLOT = {"claim", "copy", "count", "vacate", "lease", "chunk", "file"}
 REMOVING = {"remove", "uncount"}
 UNDER_THE_LOCK = {"takeover", "drain", "fold", "refresh", "draw", "priority", "update", "annotate", "edit", *REMOVING}
 MARKING_UNDER_THE_LOCK = [
@@ -30,7 +32,7 @@ MARKING_UNDER_THE_LOCK = [
 
 @contextlib.contextmanager
 def staged(scene):
-    with sr.Manager() as manager, Children() as children:
+    with manager_for(scene.kind.on_disk) as manager, Children() as children:
         stage = Stage(manager, scene.kind, scene.rows)
         if scene.earlier_death:
             script, place = scene.earlier_death
@@ -55,7 +57,7 @@ def test_every_point_in_the_sources_is_in_some_scene():
     sources = "".join(path.read_text() for path in CORE.rglob("*.[ch]"))
     declared = set(re.findall(r'FAULT_POINT\("([^"]*)"\)', sources))
     covered = {point for scene in SCENES.values() for point in passes_in(scene)}
-    assert declared == covered | IN_CHECKPOINTS | IN_SCHEMES | IN_BELLS | IN_QUEUES | IN_CLEARING
+    assert declared == covered | IN_CHECKPOINTS | IN_SCHEMES | IN_BELLS | IN_QUEUES | IN_CLEARING | IN_FOLDERS
 
 
 def test_the_shipped_core_has_no_fault_points():

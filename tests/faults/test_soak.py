@@ -23,16 +23,19 @@ def soak(options):
     return subprocess.run(command, capture_output=True, text=True, timeout=110)
 
 
-@pytest.mark.parametrize("options", ["--capacity=20000", "--capacity=256 --width=256 --flat"])
-def test_a_short_soak(options):
-    done = soak(f"--kills=8 --learner-kills=8 --stops=2 --learner-stops=2 {options}")
+@pytest.mark.parametrize(
+    "options", ["--capacity=20000", "--capacity=256 --width=256 --flat", "--capacity=512 --width=256 --folder={}"]
+)
+def test_a_short_soak(options, tmp_path):
+    done = soak(f"--kills=8 --learner-kills=8 --stops=2 --learner-stops=2 {options.format(tmp_path)}")
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"^learner kills +8$", done.stdout, re.MULTILINE)
     assert not re.search(r"^rows (checked|removed) +0$", done.stdout, re.MULTILINE)
 
 
-def test_a_short_soak_of_a_queue():
-    done = soak("--queue --kills=8 --learner-kills=8 --stops=2 --learner-stops=2")
+@pytest.mark.parametrize("options", ["", "--folder={}"])
+def test_a_short_soak_of_a_queue(options, tmp_path):
+    done = soak(f"{options.format(tmp_path)} --queue --kills=8 --learner-kills=8 --stops=2 --learner-stops=2")
     assert done.returncode == 0, done.stdout + done.stderr
     assert not re.search(r"^rows (checked|sought) +0$", done.stdout, re.MULTILINE)
 

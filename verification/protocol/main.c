@@ -97,7 +97,10 @@ static u64 total_of(const Ring *ring, int counter) {
 static void play(const Scenario *scenario, u64 rounds, u64 *random) {
     Column columns[MOST_COLUMNS] = {
         [NUMBER] = {.size = sizeof(u64)},
-        [FRAME] = {.size = sizeof(Frame), .has_next = scenario->has_next, .packed = scenario->chunks, .codec = &FRAME_CODEC},
+        [FRAME] = {.size = sizeof(Frame),
+                   .has_next = scenario->has_next,
+                   .packed = scenario->chunks,
+                   .codec = &FRAME_CODEC},
         [REWARD] = {.size = sizeof(float)},
         [STRING] = {.size = scenario->chunks ? sizeof(Packed) : 0, .item_size = scenario->chunks > 0},
         [TERMINATED] = {.size = 1},

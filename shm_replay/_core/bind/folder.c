@@ -76,8 +76,19 @@ static PyObject *unshare_function(PyObject *Py_UNUSED(module), PyObject *args) {
     return is_done ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
 }
 
+static PyObject *lineage_function(PyObject *Py_UNUSED(module), PyObject *args) {
+    int fd;
+    if (!PyArg_ParseTuple(args, "i", &fd)) return NULL;
+    Lineage lineage = lineage_of(fd);
+    return Py_BuildValue("kk", lineage.birth, lineage.mount);
+}
+
 PyMethodDef folder_functions[] = {
-    {"survey_rows", survey_function, METH_VARARGS, NULL},     {"keep_rows", keep_function, METH_VARARGS, NULL},
-    {"mend_links", mend_function, METH_VARARGS, NULL},        {"caller_in", caller_function, METH_VARARGS, NULL},
-    {"unshare_blocks", unshare_function, METH_VARARGS, NULL}, {0},
+    {"survey_rows", survey_function, METH_VARARGS, NULL},
+    {"keep_rows", keep_function, METH_VARARGS, NULL},
+    {"mend_links", mend_function, METH_VARARGS, NULL},
+    {"caller_in", caller_function, METH_VARARGS, NULL},
+    {"unshare_blocks", unshare_function, METH_VARARGS, NULL},
+    {"lineage_of", lineage_function, METH_VARARGS, NULL},
+    {0},
 };

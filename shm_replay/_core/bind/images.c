@@ -7,6 +7,7 @@ typedef struct {
     Codec codec;
     PyObject *encode, *decode; /* kept alive by the list that has this */
     npy_intp shape[3];
+    PyInterpreterState *interpreter;
 } ImageCodec;
 
 /* The caller may be on its way out with an exception, as when a writer is closed by unwinding. */
@@ -15,8 +16,23 @@ typedef struct {
     PyObject *type, *value, *traceback;
 } Visit;
 
-static Visit enter_python(void) {
-    Visit visit = {.gil = PyGILState_Ensure()};
+/* Making a thread state takes a lock of Python's without the GIL. A child that is forked just then would hang. */
+static pthread_mutex_t making = PTHREAD_MUTEX_INITIALIZER;
+static void begin_making(void) { pthread_mutex_lock(&making); }
+static void end_making(void) { pthread_mutex_unlock(&making); }
+__attribute__((constructor)) static void keep_forks_out(void) { pthread_atfork(begin_making, end_making, end_making); }
+
+/* As PyGILState_Ensure, so that PyGILState_Release also deletes a state that was made here. */
+static PyGILState_STATE take_gil(PyInterpreterState *interpreter) {
+    if (PyGILState_GetThisThreadState()) return PyGILState_Ensure();
+    begin_making();
+    PyThreadState *state = PyThreadState_New(interpreter);
+    end_making();
+    return PyEval_RestoreThread(state), PyGILState_UNLOCKED;
+}
+
+static Visit enter_python(const ImageCodec *codec) {
+    Visit visit = {.gil = take_gil(codec->interpreter)};
     PyErr_Fetch(&visit.type, &visit.value, &visit.traceback);
     return visit;
 }
@@ -28,7 +44,7 @@ static void leave_python(Visit visit) {
 
 static int pack_image(const Codec *codec, const char *from, char *to, int size, int Py_UNUSED(room)) {
     const ImageCodec *self = (const ImageCodec *)codec;
-    Visit visit = enter_python();
+    Visit visit = enter_python(self);
     PyObject *image = PyArray_SimpleNewFromData(3, self->shape, NPY_UINT8, (void *)from);
     PyObject *packed = image ? PyObject_CallFunctionObjArgs(self->encode, image, NULL) : NULL;
     Py_ssize_t length = packed ? PyBytes_Size(packed) : -1;
@@ -43,7 +59,7 @@ static int pack_image(const Codec *codec, const char *from, char *to, int size, 
 static int unpack_image(const Codec *codec, const char *from, char *to, int length, int size) {
     if (length >= size) return memcpy(to, from, (size_t)size), length;
     const ImageCodec *self = (const ImageCodec *)codec;
-    Visit visit = enter_python();
+    Visit visit = enter_python(self);
     PyObject *arguments = Py_BuildValue("(N)", PyMemoryView_FromMemory((char *)from, length, PyBUF_READ));
     PyObject *keywords =
         arguments ? Py_BuildValue("{sN}", "buffer", PyMemoryView_FromMemory(to, size, PyBUF_WRITE)) : NULL;
@@ -57,7 +73,7 @@ static int unpack_image(const Codec *codec, const char *from, char *to, int leng
 }
 
 const Codec *new_image_codec(PyObject *description, size_t size, PyObject *owners) {
-    ImageCodec made = {.codec = {pack_image, unpack_image}};
+    ImageCodec made = {.codec = {pack_image, unpack_image}, .interpreter = PyInterpreterState_Get()};
     npy_intp *shape = made.shape;
     if (!PyArg_ParseTuple(description, "OO(nnn)", &made.encode, &made.decode, shape, shape + 1, shape + 2)) return NULL;
     if (PyArray_OverflowMultiplyList(shape, 3) != (npy_intp)size)

@@ -2,7 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdint.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #ifndef FALLOC_FL_UNSHARE_RANGE
 #define FALLOC_FL_UNSHARE_RANGE 0x40
@@ -37,4 +40,14 @@ unsigned long disk_reads(void) {
 
 bool unshare_blocks(int fd, size_t offset, size_t size) {
     return !fallocate(fd, FALLOC_FL_UNSHARE_RANGE, (off_t)offset, (off_t)size) || errno == EOPNOTSUPP;
+}
+
+/* By number, as not every C library has statx. Before Linux 6.8 the mount's id is one that can be used again. */
+Lineage lineage_of(int fd) {
+    enum { BIRTH = 0x800, MOUNT = 0x1000, UNIQUE_MOUNT = 0x4000 };
+    enum { MASK_AT, BIRTH_SECONDS_AT = 10, BIRTH_NANOSECONDS_AT, MOUNT_AT = 18, WORDS = 32 };
+    uint64_t words[WORDS] = {0};
+    syscall(SYS_statx, fd, "", AT_EMPTY_PATH, BIRTH | MOUNT | UNIQUE_MOUNT, words);
+    uint64_t birth = words[BIRTH_SECONDS_AT] * 1000000000 + (uint32_t)words[BIRTH_NANOSECONDS_AT];
+    return (Lineage){words[MASK_AT] & BIRTH ? birth : 0, words[MASK_AT] & (MOUNT | UNIQUE_MOUNT) ? words[MOUNT_AT] : 0};
 }

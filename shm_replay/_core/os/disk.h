@@ -15,3 +15,10 @@ unsigned long disk_reads(void);
 /* Gives a file its own blocks where it shares them with a copy, since writing there would need new ones. False with
  * errno. */
 bool unshare_blocks(int fd, size_t offset, size_t size);
+
+/* What tells a file from an earlier one with its inode's number, and its mount from an earlier one of that device. Each
+ * is 0 where the kernel does not say. */
+typedef struct {
+    unsigned long birth, mount;
+} Lineage;
+Lineage lineage_of(int fd);

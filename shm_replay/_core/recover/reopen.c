@@ -139,6 +139,13 @@ void keep_rows(Handle *handle, const Past *past, bool verifies, u64 first, u64 e
     }
 }
 
+/* Ending a dead writer's stream changes its last step and the one before. The disk may have got only the first. */
+static bool is_cut_halfway(const Ring *ring, Row *row, u64 id) {
+    LinkValues own, before;
+    return read_links(row, id, &own) && !(own.next & ~(LAST | CUT)) && !(own.step & TAIL) && own.step & VALUE_BITS &&
+           read_links(row_of(ring, own.previous), own.previous, &before) && before.next == id;
+}
+
 u64 mend_links(Handle *handle, u64 oldest, u64 first, u64 end) {
     const Ring *ring = handle->ring;
     u64 missing = 0;
@@ -154,6 +161,7 @@ u64 mend_links(Handle *handle, u64 oldest, u64 first, u64 end) {
         /* Rows go oldest first, so neither of these comes of eviction. */
         missing += (next && !has_next) ||
                    (own.step & VALUE_BITS && !holds(row_of(ring, own.previous), own.previous) && own.previous > oldest);
+        if (ring->has_next && is_cut_halfway(ring, row, id)) atomic_fetch_or(&links_of(row)->next, OPEN);
         FAULT_POINT("mend");
         restore_links(handle, row, id);
     }

@@ -128,8 +128,7 @@ void restore_links(Handle *handle, Row *row, u64 id) {
     if (link & OPEN) STORE(links_of(before)->next, (is_cut ? LAST | CUT : link & (LAST | CUT)) | id, relaxed);
 }
 
-/* Sets the `sources` of its columns, if that is not null. */
-static Status restore_packed(Handle *handle, const Block *block, Row *row, u64 id, const char **sources) {
+static Status restore_packed(Handle *handle, const Block *block, Row *row, u64 id) {
     const Ring *ring = handle->ring;
     const Column *end = ring->columns + ring->column_count;
     u64 size = 0;
@@ -147,7 +146,6 @@ static Status restore_packed(Handle *handle, const Block *block, Row *row, u64 i
     for (const Column *column = ring->columns; column < end; column++) {
         if (!is_in_arena(column)) continue;
         Packed saved = place_in(row, column), place = {saved.length ? first : 0, saved.length};
-        if (sources) sources[column - ring->columns] = block->packed + saved.first;
         if (saved.length && !arena_write(ring, place, block->packed + saved.first)) return DISK_ERROR;
         if (saved.length) first = place_after(ring, place);
         memcpy((char *)row + column->offset, &place, sizeof place);
@@ -158,14 +156,14 @@ static Status restore_packed(Handle *handle, const Block *block, Row *row, u64 i
 
 static Status restore_fields(Handle *handle, const Block *block, const char *saved, Row *row, u64 id) {
     const Ring *ring = handle->ring;
-    if (!ring->on_disk) return has_arena(ring) ? restore_packed(handle, block, row, id, NULL) : OK;
+    if (!ring->on_disk) return has_arena(ring) ? restore_packed(handle, block, row, id) : OK;
     const char *sources[ring->column_count];
     for (int index = 0; index < ring->column_count; index++) {
         const Column *column = &ring->columns[index];
         sources[index] = saved + column->flat_offset;
         if (!column->apart) memcpy((char *)row + column->offset, sources[index], size_in_row(column));
     }
-    Status status = has_arena(ring) ? restore_packed(handle, block, row, id, sources) : OK;
+    Status status = has_arena(ring) ? restore_packed(handle, block, row, id) : OK;
     return status == OK && !file_row(ring, row, id, sources) ? DISK_ERROR : status;
 }
 

@@ -48,8 +48,9 @@ static inline void write_value(const Ring *ring, const Column *annotation, u64 i
     } else {
         copy_value(copy_of(word, annotation, version), value, annotation->size);
     }
-    if (ring->on_disk) /* relaxed: released below */
-        STORE(*checksum_beside(word, annotation, version), value_checksum(annotation, id, version, value), relaxed);
+    if (ring->on_disk) /* of the copy, as the caller's may be changing. Relaxed: released below. */
+        STORE(*checksum_beside(word, annotation, version),
+              value_checksum(annotation, id, version, copy_of(word, annotation, version)), relaxed);
     FAULT_POINT("annotate");
     STORE(*word, tagged(tag_of(ring, id), version), release); /* pairs with annotation_read_once */
 }

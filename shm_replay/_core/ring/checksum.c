@@ -39,14 +39,14 @@ u64 checksum_of(const void *bytes, size_t size, u64 seed) {
 }
 
 /* One that wraps around is summed in its two parts. */
-static u64 sum_place(const Ring *ring, Packed place, const char *source, u64 sum) {
+static u64 sum_place(const Ring *ring, Packed place, u64 sum) {
     if (!place.length || place.first >= ring->arena_size) return sum;
     size_t part = before_the_end(ring, place), rest = MIN(place.length - part, ring->arena_size);
-    sum = checksum_of(source ? source : ring->arena + place.first, part, sum);
-    return rest ? checksum_of(source ? source + part : ring->arena, rest, sum) : sum;
+    sum = checksum_of(ring->arena + place.first, part, sum);
+    return rest ? checksum_of(ring->arena, rest, sum) : sum;
 }
 
-u64 row_checksum(const Ring *ring, Row *row, u64 id, const char *const *sources) {
+u64 row_checksum(const Ring *ring, Row *row, u64 id) {
     /* Relaxed: the caller has the slot, or checks its stamp afterwards. */
     u64 header[4] = {LOAD(row->writer, relaxed) | (u64)LOAD(row->stream, relaxed) << 32};
     if (ring->episodic) {
@@ -58,8 +58,8 @@ u64 row_checksum(const Ring *ring, Row *row, u64 id, const char *const *sources)
     sum = checksum_of((char *)row + ring->header_size, ring->checksum_offset - ring->header_size, sum);
     for (int index = 0; index < ring->column_count; index++) {
         const Column *column = &ring->columns[index];
-        if (column->apart) sum = checksum_of(sources ? sources[index] : value_in(row, column), column->size, sum);
-        if (is_in_arena(column)) sum = sum_place(ring, place_in(row, column), sources ? sources[index] : NULL, sum);
+        if (column->apart) sum = checksum_of(value_in(row, column), column->size, sum);
+        if (is_in_arena(column)) sum = sum_place(ring, place_in(row, column), sum);
     }
     return sum;
 }

@@ -7,13 +7,12 @@
 /* XXH64. */
 u64 checksum_of(const void *bytes, size_t size, u64 seed);
 
-/* Of all that never changes in a row. `sources` has, for each column that is not in the row itself, its bytes. If it
- * is null they are read where they are stored. */
-u64 row_checksum(const Ring *ring, Row *row, u64 id, const char *const *sources);
+/* Of all that never changes in a row, as it is stored: the arrays that it was written from may have changed since. */
+u64 row_checksum(const Ring *ring, Row *row, u64 id);
 
 static inline Word *checksum_in(const Ring *ring, Row *row) { return (Word *)((char *)row + ring->checksum_offset); }
 
 /* Relaxed: the caller has seen the stamp. A no is only right if the row still holds afterwards. */
 static inline bool agrees_with_checksum(const Ring *ring, Row *row, u64 id) {
-    return row_checksum(ring, row, id, NULL) == LOAD(*checksum_in(ring, row), relaxed);
+    return row_checksum(ring, row, id) == LOAD(*checksum_in(ring, row), relaxed);
 }

@@ -20,6 +20,6 @@ static bool write_record(const Ring *ring, u64 slot, const char *const *sources)
 bool file_row(const Ring *ring, Row *row, u64 id, const char *const *sources) {
     if (ring->apart.record_size && !write_record(ring, slot_of(ring, id), sources)) return false;
     FAULT_POINT("file");
-    STORE(*checksum_in(ring, row), row_checksum(ring, row, id, sources), relaxed); /* slot_publish releases it */
+    STORE(*checksum_in(ring, row), row_checksum(ring, row, id), relaxed); /* slot_publish releases it */
     return true;
 }

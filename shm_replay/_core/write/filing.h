@@ -3,5 +3,6 @@
 
 #include "ring/ring.h"
 
-/* All else of the row is there. `sources` is as for row_checksum. False with errno if the disk refuses. */
+/* All else of the row is there. `sources` has the bytes of each column that lies apart. False with errno if the disk
+ * refuses. */
 bool file_row(const Ring *ring, Row *row, u64 id, const char *const *sources);

@@ -209,7 +209,7 @@ static bool fill_on_disk(Writer *writer, Row *row, u64 id, bool counted) {
     for (int index = 0; index < ring->column_count; index++) {
         const Column *column = &ring->columns[index];
         if (!column->apart) copy_into(row, column, values[index]);
-        values[index] = is_in_arena(column) ? writer->spans[index].data : values[index] ? values[index] : writer->zeros;
+        if (!values[index]) values[index] = writer->zeros;
     }
     if (!writer->disk_error && !file_row(ring, row, id, values)) writer->disk_error = errno;
     if (!writer->disk_error) return true;

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +86,7 @@ class Keeper(Closing):
             with folder.next_state(sizes.state) as state:
                 files = remains.files._replace(state=state)
                 store = lay_out_store(identity, spec, segment, self._path, files)
-                remains.header.claimed(is_trusted=not survey.is_verified).write(remains.files.state)
+                remains.header.claimed(remains.files, is_trusted=not survey.is_verified).write(remains.files.state)
                 remains.hand_over(survey, store)
                 self._of_state.take(state, liveness.MANAGER)
                 StateHeader.new(identity, folder.checksum, files).write(state)
@@ -111,7 +110,7 @@ class Keeper(Closing):
                     log.warning(
                         "%s is flushed but not marked as closed: process %d is still in a call", self._path, pid
                     )
-                elif (header := StateHeader.read(files[0])) and header.boot:
-                    replace(header, closed=summary_of(store)).write(files[0])
+                elif (header := StateHeader.read(files[0])) and header.cache is not None:
+                    header.sealed(summary_of(store), files).write(files[0])
             except (ReplayError, OSError) as error:
                 log.error("%s is not marked as closed: %s", self._path, error)

@@ -61,7 +61,7 @@ def map_alone(
 
 
 @dataclass(frozen=True)
-class Survey:
+class RowSurvey:
     is_verified: bool
     flawed: NDArray[np.bool_]  # by slot
     steps: int
@@ -115,11 +115,11 @@ class Remains:
         except InvalidInput as error:
             raise self.folder.damaged(f'"state" holds what no buffer could ({error})') from None
 
-    def _pieces(self, first: int, size: int = _SLOTS_A_CALL) -> Iterator[tuple[int, int]]:
+    def _stretches(self, first: int, size: int = _SLOTS_A_CALL) -> Iterator[tuple[int, int]]:
         end = first + self.spec.capacity
         return ((start, min(start + size, end)) for start in range(first, end, size))
 
-    def survey(self, progress: bool) -> Survey:
+    def survey(self, progress: bool) -> RowSurvey:
         """It reads the large values only if there is a reason to doubt them."""
         if self.header.vouches_for(self.files):
             glance = self._survey(False, _SLOTS_A_CALL, False)
@@ -128,19 +128,19 @@ class Remains:
         slots = _BYTES_A_CALL * self.spec.capacity // self.store.disk_bytes
         return self._survey(True, min(slots + 1, _SLOTS_A_CALL), progress)
 
-    def _survey(self, verifies: bool, size: int, progress: bool) -> Survey:
+    def _survey(self, verifies: bool, size: int, progress: bool) -> RowSurvey:
         flawed, found = np.zeros(self.spec.capacity, bool), []
         past = self.saved.head, self.saved.span, self.saved.head
         with progress_bar("verifying", self.spec.capacity, progress) as advance:
-            for first, end in self._pieces(0, size):
+            for first, end in self._stretches(0, size):
                 found.append(native.survey_rows(self.store.ring, past, verifies, flawed, first, end))
                 advance(end - first)
         steps, rows, annotations, oldest, newest = zip(*found, strict=True)
-        return Survey(
+        return RowSurvey(
             verifies, flawed, sum(steps), sum(rows), sum(annotations), min(filter(None, oldest), default=0), max(newest)
         )
 
-    def damage_in(self, survey: Survey) -> str | None:
+    def damage_in(self, survey: RowSurvey) -> str | None:
         """What is wrong with rows that were all on the disk once."""
         missing = self.saved.steps - survey.steps
         if not self.was_closed or not (missing or survey.flawed_rows or survey.flawed_annotations):
@@ -150,7 +150,7 @@ class Remains:
             f"{survey.flawed_rows:,} rows and {survey.flawed_annotations:,} annotations fail their checks"
         )
 
-    def _past(self, survey: Survey) -> tuple[int, int, int]:
+    def _past(self, survey: RowSurvey) -> tuple[int, int, int]:
         """After a power cut, rows may be newer than the state, and ids may have been given that neither shows."""
         capacity, first = self.spec.capacity, self.saved.head - self.saved.span
         tickets = max(self.saved.head, survey.newest + 1) - first
@@ -159,15 +159,19 @@ class Remains:
         head = first + tickets
         return head, min(tickets, capacity), fresh_ids(head) if survey.is_verified else head
 
-    def hand_over(self, survey: Survey, store: Store) -> None:
+    def hand_over(self, survey: RowSurvey, store: Store) -> None:
         """`store` has the same rows, and a new state. Nothing may be read from these remains afterwards."""
         saved, past, ring = self.saved, self._past(survey), store.ring
         native.begin_restoring(ring, past, self.store.state()["chunk_head"])
         lap = past[0] % self.spec.capacity  # the oldest slot
-        for first, end in self._pieces(lap):
+        for first, end in self._stretches(lap):
             native.keep_rows(ring, past, survey.is_verified, survey.flawed, first, end)
-        gaps = sum(native.mend_links(ring, survey.oldest, *piece) for piece in self._pieces(lap))
+        gaps = sum(native.mend_links(ring, survey.oldest, *piece) for piece in self._stretches(lap))
         counts = saved.counts | {"added": max(saved.counts["added"], survey.steps)}
         # Readers only expect holes in an episode where something was removed.
         removed = saved.removed or (gaps if survey.is_verified and (survey.flawed_rows or not self.was_closed) else 0)
-        finish_restoring(store, replace(saved, counts=counts, removed=removed), past[1], is_resized=False)
+        # A reservoir has had an offer for each slot in use, unless it is filling again after a clear.
+        offers = saved.offers if saved.offers < saved.span and saved.removed else max(saved.offers, past[1])
+        finish_restoring(
+            store, replace(saved, counts=counts, removed=removed, offers=offers), past[1], is_resized=False
+        )

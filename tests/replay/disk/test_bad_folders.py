@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import resource
-import shutil
 import signal
 
 import numpy as np
@@ -12,6 +11,7 @@ import pytest
 
 import shm_replay as sr
 from tests.backings import unchanged
+from tests.processes import eventually
 from tests.replay.disk.kinds import KINDS
 from tests.rows import X, files_of
 
@@ -34,7 +34,9 @@ def refused(manager, folder, error, words, **overrides):
 
 def flip(path, at):
     with open(path, "r+b") as file:
-        os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, at)[0] ^ 1]), at)
+        fd, before = file.fileno(), path.stat().st_ctime_ns
+        flipped = bytes([os.pread(fd, 1, at)[0] ^ 1])
+        eventually(lambda: os.pwrite(fd, flipped, at) and path.stat().st_ctime_ns != before)  # its clock may be coarse
 
 
 def rewrite_settings(folder, change):
@@ -65,13 +67,15 @@ def test_damage(manager, folder, words):
         sr.Inspector(folder)
 
 
-@pytest.mark.parametrize(("file", "is_copied"), [("rows", False), ("values", True), ("values", False)])
-def test_a_damaged_row_is_reported_and_the_others_can_be_saved(manager, folder, file, is_copied):
-    flip(folder / file, 0)
-    if is_copied:
-        folder = shutil.copytree(folder, folder.with_name("copy"))
-    if is_copied or file == "rows":  # the values of a closed folder are not read to open it
+@pytest.mark.parametrize(("file", "is_noticed"), [("rows", True), ("values", True), ("values", False)])
+def test_a_damaged_row_is_reported_and_the_others_can_be_saved(manager, folder, file, is_noticed):
+    if is_noticed:
+        flip(folder / file, 0)
         refused(manager, folder, sr.Damaged, "closed with 10 steps and has 9 whole ones.*shm-replay save")
+    else:  # as when the disk itself changes it, no time shows it
+        manager.open("b", folder)
+        flip(folder / file, 0)
+        manager.remove("b")
     view = sr.Inspector(folder)
     assert [finding["kind"] for finding in view.check(watch=0) if finding["level"] == "damage"] == ["checksum"]
     view.save(folder.with_name("rest.npz"))
@@ -179,7 +183,7 @@ def test_after_a_flush_has_failed_it_is_not_marked_as_closed(folder, monkeypatch
 
     with sr.Manager() as manager:
         buffer = manager.open("b", folder)
-        monkeypatch.setattr(os, "fdatasync", fail_once)
+        monkeypatch.setattr(os, "fsync", fail_once)
         with pytest.raises(sr.ReplayError, match="Input/output error"):
             buffer.flush()
     flip(folder / "values", 0)

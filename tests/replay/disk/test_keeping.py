@@ -1,6 +1,7 @@
 """A folder is the same buffer, and is there again after a close or a kill."""
 
 import itertools
+import mmap
 import os
 import pickle
 import shutil
@@ -246,3 +247,37 @@ def test_a_cleared_reservoir_goes_on_filling(tmp_path):
 def test_in_memory_there_is_no_folder_and_nothing_to_flush(manager):
     buffer = manager.create("b", X, capacity=1)
     assert (buffer.folder, buffer.flush(), "folder" in sr.Inspector(buffer).stats()) == (None, None, False)
+
+
+def test_a_backup_that_is_copied_over_the_files_gets_fresh_ids(tmp_path):
+    with sr.Manager() as manager:
+        manager.create("b", X, capacity=4, folder=tmp_path).writer().add(x=0)
+    backup, ids = files_in(tmp_path), []
+    for turn in range(6):  # after two openings, ext4 gives the state its first inode again
+        for name, data in backup.items() if turn % 3 == 2 else ():
+            (tmp_path / name).write_bytes(data)
+        with sr.Manager() as manager:
+            ids.append(manager.open("b", tmp_path).writer().add(x=1))
+    assert len(set(ids)) == 6
+
+
+def test_an_array_that_changes_while_it_is_added_leaves_a_row_that_agrees_with_its_checksum(
+    manager, tmp_path, children
+):
+    frame = np.frombuffer(mmap.mmap(-1, 1 << 17), np.uint8)  # as a camera's is
+    field = sr.Field("uint8", frame.shape)
+    buffer = manager.create("b", {"x": field}, capacity=100, annotations={"y": field}, folder=tmp_path / "b")
+
+    def camera(line):
+        line.send()
+        for brightness in itertools.cycle(range(256)):
+            frame[:] = brightness
+
+    children.start(camera).receive()
+    with buffer.writer() as writer, buffer.reader() as reader:
+        for _ in range(100):
+            reader.annotate([writer.add(x=frame)], y=frame[None])
+    manager.remove(buffer)
+    assert (
+        sr.Inspector(manager.open("b", shutil.copytree(tmp_path / "b", tmp_path / "copy"))).rows()["has_y"].sum() == 100
+    )

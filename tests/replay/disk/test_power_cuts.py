@@ -7,8 +7,9 @@ import pytest
 
 import shm_replay as sr
 from tests import selfchecking
-from tests.backings import after_a_power_cut, files_in, write_files
+from tests.backings import PAGE, after_a_power_cut, files_in, write_files
 from tests.replay.disk.kinds import KINDS, contents, edit
+from tests.rows import STEP, X, play
 
 CUTS = int(os.environ.get("SHM_REPLAY_CUTS", 4))
 
@@ -90,3 +91,31 @@ def test_another_boot_is_verified(tmp_path, monkeypatch):
     monkeypatch.setattr("shm_replay.shm.state_header._boot", lambda: "another")
     with sr.Manager() as manager:
         assert sr.Inspector(manager.open("b", tmp_path)).rows()["number"].tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_reservoir_whose_state_is_older_than_its_rows_fills_its_free_slots_first(manager, tmp_path):
+    buffer = manager.create("b", X, capacity=100, eviction="reservoir", folder=tmp_path / "b")
+    buffer.remove(buffer.writer().extend(x=range(10))[:1])
+    state = files_in(tmp_path / "b")["state"]
+    buffer.writer().extend(x=range(10, 50))
+    buffer = manager.open("cut", write_files(tmp_path / "cut", files_in(tmp_path / "b") | {"state": state}))
+    buffer.writer().extend(x=range(50, 80))
+    assert sr.Inspector(buffer).rows()["x"].tolist() == list(range(1, 80))
+
+
+def test_an_episode_is_cut_whichever_of_its_last_two_rows_the_disk_got(manager, tmp_path):
+    for steps in range(44, 50):  # for one of these, a page ends between the two
+        folder = tmp_path / str(steps)
+        buffer = manager.create("b", STEP, capacity=60, episodic=True, folder=folder)
+        play(writer := buffer.writer(), range(steps + 1), end=None)
+        before = files_in(folder)
+        manager.remove("b")
+        writer.close()
+        manager.open("b", folder)
+        after = files_in(folder)
+        manager.remove("b")
+        for index, (one, other) in enumerate([(before, after), (after, before)]):
+            mixed = after | {"rows": one["rows"][:PAGE] + other["rows"][PAGE:]}
+            buffer = manager.open("b", write_files(tmp_path / f"{steps}.{index}", mixed))
+            assert buffer.reader(sr.Episodes(include_cut=True)).take(1, timeout=0)["mask"].sum() == steps - 1
+            manager.remove("b")
