@@ -5,6 +5,7 @@ import platform
 import shutil
 import sys
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy
@@ -17,9 +18,12 @@ if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
         "On Windows use WSL 2; on macOS use a Linux container."
     )
 
+if "t" in sys.abiflags:  # the core leaves some of its state to the GIL's guard
+    sys.exit("shm_replay does not support free-threaded Python. Install it into a build with the GIL.")
+
 
 class BuildCore(build_ext):
-    """Says what to install, where the compiler would only say that a file is missing."""
+    """Uses all cores, and says what to install where the compiler would only say that a file is missing."""
 
     def build_extensions(self) -> None:
         compiler = self.compiler.compiler_so[0]
@@ -34,6 +38,13 @@ class BuildCore(build_ext):
                 "shm_replay needs Python's C headers, and Python.h was not found. "
                 f"Install them: `apt install python{version}-dev` or `dnf install python{version}-devel`."
             )
+        compile_some = self.compiler.compile
+
+        def compile_side_by_side(sources: list[str], **options: object) -> list[str]:
+            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+                return list(pool.map(lambda source: compile_some([source], **options)[0], sources))
+
+        self.compiler.compile = compile_side_by_side
         super().build_extensions()
 
 

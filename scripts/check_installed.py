@@ -14,10 +14,16 @@ from importlib import metadata
 from pathlib import Path
 
 import shm_replay as sr
+from shm_replay._core import native
 
 PACKAGE = Path(sr.__file__).resolve().parent
 SOURCES = Path(__file__).resolve().parents[1] / "shm_replay"
-BESIDE_THE_MODULES = {"py.typed", "_core/native.pyi", "_core/native.abi3.so", "launch/starter/config.yaml"}
+BESIDE_THE_MODULES = {
+    "py.typed",
+    "_core/native.pyi",
+    f"_core/{Path(native.__file__).name}",
+    "launch/starter/config.yaml",
+}
 EXTRAS = {"torch": "torch", "sb3": "stable-baselines3", "pettingzoo": "pettingzoo"}
 
 

@@ -12,7 +12,7 @@ stamp=.venv/shm_replay.built
 fail() {
     printf 'Error: %s\n' "$1"
     shift
-    printf '  %s\n' "$@"
+    (($# == 0)) || printf '  %s\n' "$@"
     exit 1
 }
 
@@ -29,11 +29,11 @@ is_current() {
     local built installed_extra
     [[ -x $python && -f $stamp && -n $(find shm_replay -name '*.so' -print -quit) ]] || return 1
     read -r built installed_extra <"$stamp"
-    [[ $built == "$(fingerprint)" && (-z $extra || $extra == "$installed_extra") ]]
+    [[ $built == "$(fingerprint)" && (-z $extra || $extra == "$installed_extra" || $extra/$installed_extra == test/dev) ]]
 }
 
 find_python() {
-    local candidate candidates=(python3 python3.14 python3.13 python3.12 python3.11 python)
+    local candidate candidates=(python3 python3.15 python3.14 python3.13 python3.12 python3.11 python)
     [[ -z ${PYTHON:-} ]] || candidates=("$PYTHON")
     for candidate in "${candidates[@]}"; do
         if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
@@ -48,6 +48,8 @@ find_python() {
 
 check_build_tools() {
     local version compiler headers
+    "$base" -c 'import sys; sys.exit("t" in sys.abiflags)' ||
+        fail "shm_replay does not support free-threaded Python. Set PYTHON to a build with the GIL."
     { read -r version && read -r compiler && read -r headers; } < <("$base" -c 'import sysconfig as s
 print(s.get_python_version(), (s.get_config_var("CC") or "cc").split()[0], s.get_path("include"), sep="\n")')
     read -r -a compiler <<<"${CC:-$compiler}"
@@ -86,6 +88,10 @@ fi
 "$python" -m pip --version &>/dev/null || "$python" -m ensurepip >/dev/null
 
 echo "Building shm_replay and installing it into .venv (needed only after a change to the C sources or set-up files)"
+case $extra in
+test) echo "The first time, this also installs the light tests' libraries, about 400 MB." ;;
+dev) echo "The first time, this also downloads PyTorch, JAX, Ray and more: several GB, which can take many minutes." ;;
+esac
 rm -f "$stamp"
 built=$(fingerprint)
 "$python" -m pip install --quiet --disable-pip-version-check --editable ".${extra:+[$extra]}" ||

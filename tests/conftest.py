@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import shm_replay as sr
+from tests import effort
 from tests.processes import Children
 
 settings.register_profile(
@@ -11,6 +12,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(effort)
 
 
 @pytest.fixture

@@ -31,6 +31,7 @@ def python(package, reports, *arguments):
     result = run(
         *without_random_addresses(),
         *(sys.executable, "-c", *arguments),
+        SHM_REPLAY_TESTS="all" if "fuzz" in str(arguments[-1]) else "light",
         PYTHONSAFEPATH="1",  # or the working directory, with the usual build, would come first in every child
         PYTHONPATH=f"{package}:{ROOT}",  # some children import the tests
         # ASan must find C++'s throw as it starts, or it aborts at the first exception inside matplotlib.

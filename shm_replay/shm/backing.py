@@ -19,7 +19,7 @@ from shm_replay.shm.shortages import explaining_shortages
 
 Creation = Literal["never", "if missing", "new"]
 _FLAGS = {"never": 0, "if missing": posix_ipc.O_CREAT, "new": posix_ipc.O_CREX}
-_SEMAPHORE_FILE = "sem."  # what the C library puts before a semaphore's name
+_SEMAPHORE_FILE = "sem."  # glibc puts this before a semaphore's name, and with musl we do
 _SEMAPHORE_BYTES = 4096
 _PIECE = 256 << 20  # reserved at a time, so that Ctrl-C is answered
 
@@ -66,11 +66,15 @@ def reserve(fd: int, nbytes: int, what: str) -> None:
         raise
 
 
+def semaphore_of(segment: str) -> str:
+    return f"/{segment}" if native.PREFIXES_SEMAPHORES else f"/{_SEMAPHORE_FILE}{segment}"
+
+
 def create_semaphore(name: str) -> None:
     with explaining_shortages("make a semaphore"):
         try:
             with _plain_errors(name, "new"):
-                posix_ipc.Semaphore(f"/{name}", posix_ipc.O_CREX, mode=0o600, initial_value=0).close()
+                posix_ipc.Semaphore(semaphore_of(name), posix_ipc.O_CREX, mode=0o600, initial_value=0).close()
         except OSError as error:
             memory.check_room(_SEMAPHORE_BYTES, "a semaphore")
             raise NoSpace(f"a semaphore could not be made in {FOLDER}: {error}") from None
@@ -97,6 +101,7 @@ def rename(old: str, new: str) -> None:
 def remove(names: Iterable[str]) -> None:
     """Unlink the segment and the semaphore of each name, where there is one. This takes no descriptor."""
     for name in names:
-        for unlink in (posix_ipc.unlink_shared_memory, posix_ipc.unlink_semaphore):
-            with contextlib.suppress(posix_ipc.ExistentialError):
-                unlink(f"/{name}")
+        with contextlib.suppress(posix_ipc.ExistentialError):
+            posix_ipc.unlink_shared_memory(f"/{name}")
+        with contextlib.suppress(posix_ipc.ExistentialError):
+            posix_ipc.unlink_semaphore(semaphore_of(name))

@@ -4,18 +4,25 @@ A forked child does not inherit these locks. The core keeps the seats of writers
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
 
 from shm_replay._core import native
 from shm_replay.closing import Closing
+from shm_replay.errors import ReplayError
 from shm_replay.shm.shortages import explaining_shortages
 
 MANAGER = native.MANAGER_BYTE  # on every segment of a run
 CLEANER = MANAGER + 1  # on a run's own segment, beside MANAGER, by whoever only wants to remove a dead run
 LAYING_OUT = MANAGER + 1  # on the weights' segment, by whoever publishes their first version
 WAITING = 1 << 62  # plus its pid, by a process that waits for weights: before their first version there are no seats
+_NO_SUCH_LOCKS = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOLCK, errno.ENOENT)
+
+
+class NoLocks(ReplayError):
+    """No run can exist on this system."""
 
 
 class Hold(Closing):
@@ -27,7 +34,16 @@ class Hold(Closing):
     def take(self, fd: int, byte: int) -> bool:
         """False if somebody else has that byte."""
         with explaining_shortages("lock a segment"):
-            return self._presence.hold(fd, byte)
+            try:
+                return self._presence.hold(fd, byte)
+            except OSError as error:
+                if error.errno not in _NO_SUCH_LOCKS:
+                    raise
+                raise NoLocks(
+                    "this system does not give the locks by which processes see that others are alive "
+                    f"({error.strerror}). They are open file description locks, and need Linux 3.15 or a recent "
+                    "gVisor, with /proc mounted."
+                ) from None
 
     def close(self) -> None:
         self._presence.close()

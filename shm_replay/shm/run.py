@@ -33,8 +33,7 @@ class Claim:
         while True:
             with liveness.descriptor_kept_for_a_hold():  # without the lock we could not remove what we make here
                 self.segment = Segment(names.run_segment(run), create="if missing")
-            is_announced = not to_clean or hold.take(self.segment.fd, liveness.CLEANER)
-            if not (is_announced and hold.take(self.segment.fd, liveness.MANAGER)):
+            if not self._lock(to_clean):
                 with self.segment:
                     hold.close()
                     # In this order, as a cleaner takes its own byte first and gives both up at once.
@@ -51,6 +50,16 @@ class Claim:
                 return
             # The last holder removed the name between our opening and our locking it.
             self.release()
+
+    def _lock(self, to_clean: bool) -> bool:
+        try:
+            is_announced = not to_clean or self._hold.take(self.segment.fd, liveness.CLEANER)
+            return is_announced and self._hold.take(self.segment.fd, liveness.MANAGER)
+        except liveness.NoLocks:
+            if not self.segment.size:
+                backing.remove([self.segment.name])
+            self.release()
+            raise
 
     def _holder(self) -> str:
         try:

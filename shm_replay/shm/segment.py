@@ -91,7 +91,13 @@ class Segment(Closing):
     ) -> None:
         """Raises FileNotFoundError if the semaphore is gone. files: as Ring.map takes them."""
         with explaining_shortages(f"map {what} ({pretty_bytes(ring.size + sum(ring.file_sizes))})"):
-            ring.map(self.fd, offset, writable, f"/{self.name}" if with_semaphore else None, *filter(None, [files]))
+            ring.map(
+                self.fd,
+                offset,
+                writable,
+                backing.semaphore_of(self.name) if with_semaphore else None,
+                *filter(None, [files]),
+            )
 
     def write_hint(self, hint: int) -> None:
         """Leave a small number for whoever lays the segment out later."""

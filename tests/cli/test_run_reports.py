@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from shm_replay.launch.supervise.meter import BufferProgress, Progress
 from shm_replay.launch.supervise.metrics import MetricsLog, line_of
 from tests.cli.project import wait_until
@@ -66,7 +64,8 @@ def test_metrics_that_cannot_be_written_are_noted_once(tmp_path):
 
 
 def test_tensorboard_reads_what_was_written(tmp_path):
-    loader = pytest.importorskip("tensorboard.backend.event_processing.event_file_loader")
+    from tensorboard.backend.event_processing import event_file_loader as loader
+
     assert log_once(tmp_path, tensorboard=True) == []
     [path] = (tmp_path / "tensorboard").iterdir()
     events = loader.EventFileLoader(str(path)).Load()

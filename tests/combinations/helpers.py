@@ -1,12 +1,12 @@
 """The batch helpers, each applied to a batch and to the arrays that the model expects of it."""
 
+import importlib
 import pickle
 
 import numpy as np
 
 import shm_replay as sr
 from shm_replay import recipes
-from shm_replay.integrations.torch import to_tensors
 from tests.combinations.layouts import MOVE_FIELDS, MOVES, assert_arrays, has_time_axis
 from tests.combinations.sources import arrays_for
 
@@ -30,7 +30,9 @@ class Handled:
             "scale_frames": self.scale_frames,
             "features": lambda: self.side_by_side("features"),
             "list": lambda: self.side_by_side("list"),
-            "to_tensors": lambda: setattr(self, "batch", to_tensors(self.batch)),
+            "to_tensors": lambda: setattr(
+                self, "batch", importlib.import_module("shm_replay.integrations.torch").to_tensors(self.batch)
+            ),
             "pickle": lambda: setattr(self, "batch", pickle.loads(pickle.dumps(self.batch))),
         }
         for name, step in steps.items():

@@ -3,7 +3,6 @@
 import numpy as np
 
 import shm_replay as sr
-from shm_replay.integrations.torch import Prefetcher, ReplayDataset
 from shm_replay.recipes import combine
 from shm_replay.replay.batch import leaves_of
 from shm_replay.replay.schema.paths import nest
@@ -21,8 +20,12 @@ class Learner:
         self.source, self.twins = self.top.source, list(dict.fromkeys(leaf.twin for leaf in self.top.leaves))
         self.earlier = self.prefetcher = None
         if plan.verb == "prefetch":
+            from shm_replay.integrations.torch import Prefetcher
+
             self.prefetcher = Prefetcher(self.source, plan.size, beta=BETA, ahead=1, timeout=0.001)
         elif plan.verb == "dataset":
+            from shm_replay.integrations.torch import ReplayDataset
+
             self.dataset = ReplayDataset(
                 self.rng.choice([self.source, lambda seed: self.source]), plan.size, beta=BETA, timeout=0
             )

@@ -15,8 +15,9 @@ import shm_replay as sr
 from tests.backings import manager_for
 from tests.combinations.refusals import REFUSALS, TABLE, combination_for
 from tests.combinations.running import Run
+from tests.effort import cases
 
-SEEDS = int(os.environ.get("SHM_REPLAY_SEEDS", 160))
+SEEDS = int(os.environ.get("SHM_REPLAY_SEEDS", cases(160)))
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

@@ -4,10 +4,7 @@ import csv
 import itertools
 import json
 
-import h5py
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 import shm_replay as sr
 from shm_replay.datasets import describe_file, import_file
@@ -28,12 +25,17 @@ def npz(path, columns):
 
 
 def hdf5(path, columns):
+    import h5py
+
     with h5py.File(path, "w") as file:
         file.update(columns)
     return path
 
 
 def parquet(path, columns):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     pq.write_table(pa.Table.from_pylist(rows_of(columns)), path, row_group_size=1000)
     return path
 

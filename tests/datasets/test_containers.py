@@ -8,11 +8,8 @@ import subprocess
 import sys
 import tracemalloc
 
-import h5py
 import lz4.frame
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import shm_replay as sr
@@ -86,6 +83,8 @@ def test_groups_alone_mark_episodes(manager, tmp_path, caplog):
 
 
 def test_hdf5_arrays_of_every_kind(manager, tmp_path, tiny_chunks):
+    import h5py
+
     with h5py.File(tmp_path / "steps", "w", userblock_size=512) as file:
         file.create_dataset("obs/0/x", data=np.arange(10, dtype=">i2").reshape(5, 2), chunks=(2, 1), compression="gzip")
         file["infos/0/x"] = range(5)
@@ -103,6 +102,9 @@ def test_hdf5_arrays_of_every_kind(manager, tmp_path, tiny_chunks):
 
 
 def test_parquet_keeps_its_types(manager, tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     frames = np.arange(12, dtype=np.uint8).reshape(3, 2, 2)
     columns = {
         "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(frames),
@@ -361,6 +363,8 @@ def test_ten_times_the_file_takes_the_same_memory(container, manager, tmp_path, 
 
 
 def test_a_whole_tianshou_buffer_is_refused_since_some_of_its_rows_are_no_steps(tmp_path):
+    import h5py
+
     with h5py.File(tmp_path / "ring.hdf5", "w") as file:
         file.attrs.update(maxsize=3, _size=2)
         file["_meta/obs"], file["_meta/act"] = [1.0, 2.0, 0.0], [1, 1, 0]

@@ -8,6 +8,8 @@ import warnings
 from pathlib import Path
 
 import gymnasium as gym
+import h5py
+import minari
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -17,12 +19,7 @@ import shm_replay as sr
 from shm_replay.cli import main
 from shm_replay.datasets import describe_file, export_file, import_file
 from shm_replay.integrations.gymnasium import fields, record
-from tests.datasets.files import EPISODIC, arrays_of, bits_of, buffer_for
-
-minari = pytest.importorskip("minari")
-import h5py  # noqa: E402
-
-from tests.datasets.episodes import (  # noqa: E402
+from tests.datasets.episodes import (
     CHOICE,
     IMAGE,
     NESTED,
@@ -35,6 +32,8 @@ from tests.datasets.episodes import (  # noqa: E402
     everything,
     steps_of,
 )
+from tests.datasets.files import EPISODIC, arrays_of, bits_of, buffer_for
+from tests.effort import need
 
 SOURCE, COPY = "tests/source-v0", "tests/copy-v0"
 PLAIN = {"obs": sr.Field("float64", 2, next=True), "action": sr.Field("int64"), "reward": sr.Field("float64")}
@@ -71,7 +70,7 @@ def edit_metadata(root, **changes):
 
 
 def test_collected_images_make_the_round_trip_through_the_commands(root):
-    pytest.importorskip("jax")
+    need("jax")
     spec = gym.envs.registration.EnvSpec("Noise-v0", f"{Noise.__module__}:Noise", max_episode_steps=4)
     env = minari.DataCollector(gym.make(spec), record_infos=True, jpeg_encoding=False)
     for seed, options, actions in [(2**64 - 1, {"a": {"b": "c"}}, [1, 2, 0]), (None, None, [0]), (0, None, [3] * 4)]:
@@ -123,7 +122,7 @@ def test_every_space_and_ending(manager, caplog, monkeypatch, chunk_bytes):
 
 @pytest.mark.parametrize("data_format", ["arrow", "parquet"])
 def test_arrow_gives_what_hdf5_gives(manager, data_format):
-    pytest.importorskip("pyarrow")
+    need("pyarrow")
     episodes = nested_episodes()
     for jpeg in (False, True):
         names = [f"{kind}-v{jpeg:d}" for kind in ("hdf5", data_format)]

@@ -2,7 +2,6 @@
 
 import json
 
-import h5py
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -49,6 +48,8 @@ def test_files_that_have_types(manager, buffer, tmp_path, container):
 
 @pytest.mark.parametrize("container", ["jsonl", "hdf5"])
 def test_strings_and_lists_of_other_files(manager, tmp_path, container):
+    import h5py
+
     columns, path = {"word": WORDS, "tokens": [[], [1], [2, 3], [], [4]]}, tmp_path / "steps"
     if container == "jsonl":
         SAVERS[container](path, columns)

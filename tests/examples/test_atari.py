@@ -1,13 +1,13 @@
 import gymnasium as gym
 import numpy as np
-import pytest
+import torch
 
-torch = pytest.importorskip("torch")
-pytest.importorskip("ale_py")
+from examples import atari
+from tests.effort import need
 
-from examples import atari  # noqa: E402
+from .running import LocalContext, assert_trained, train_briefly
 
-from .running import LocalContext, assert_trained, train_briefly  # noqa: E402
+need("ale_py")
 
 SMALL = "buffers.policy_0.capacity=2e4", "buffers.policy_0.compressed_bytes=2e7", "buffers.policy_0.min_size=100"
 

@@ -1,15 +1,13 @@
 import re
 
-import pytest
+import tokenizers
+import torch
+import transformers
+
+import shm_replay as sr
+from examples import grpo
 
 from ..cli.project import PATIENCE, ROOT
-
-transformers = pytest.importorskip("transformers")
-import tokenizers  # noqa: E402
-import torch  # noqa: E402
-
-import shm_replay as sr  # noqa: E402
-from examples import grpo  # noqa: E402
 
 
 def save_a_tiny_model(folder):

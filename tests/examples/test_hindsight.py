@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 
-torch = pytest.importorskip("torch")
-
-from examples import hindsight  # noqa: E402
+from examples import hindsight
 
 
 def test_the_game_judges_any_goal_as_it_does_its_own():

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-
-pytest.importorskip("torch")
-pytest.importorskip("pettingzoo")
-
 from examples import nfsp
+from tests.effort import need
 
 from ..cli.project import PATIENCE, ROOT
+
+need("torch")
+need("pettingzoo")
 
 
 def test_exploitability_is_exact():

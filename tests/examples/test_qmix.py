@@ -1,16 +1,16 @@
 import re
 
 import numpy as np
-import pytest
+import torch
 
-torch = pytest.importorskip("torch")
-pytest.importorskip("mpe2")
+from examples import qmix
+from examples.qmix import ACTIONS, AGENTS, POLICY, STEPS
+from shm_replay.recipes import RecurrentReader
+from tests.effort import need
 
-from examples import qmix  # noqa: E402
-from examples.qmix import ACTIONS, AGENTS, POLICY, STEPS  # noqa: E402
-from shm_replay.recipes import RecurrentReader  # noqa: E402
+from .running import LocalContext, assert_trained, train_briefly
 
-from .running import LocalContext, assert_trained, train_briefly  # noqa: E402
+need("mpe2")
 
 
 def test_the_buffer_holds_what_the_environment_did(manager):

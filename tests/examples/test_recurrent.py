@@ -1,15 +1,13 @@
 import re
 
 import numpy as np
-import pytest
+import torch
 
-torch = pytest.importorskip("torch")
+from examples import recurrent
+from examples.recurrent import BURN_IN, GAMMA, LENGTH, N_STEP, STRIDE, SYMBOLS
+from shm_replay.integrations.torch import to_tensors
 
-from examples import recurrent  # noqa: E402
-from examples.recurrent import BURN_IN, GAMMA, LENGTH, N_STEP, STRIDE, SYMBOLS  # noqa: E402
-from shm_replay.integrations.torch import to_tensors  # noqa: E402
-
-from .running import LocalContext, assert_trained, train_briefly  # noqa: E402
+from .running import LocalContext, assert_trained, train_briefly
 
 
 def test_a_question_shows_nothing_of_its_answer():

@@ -3,13 +3,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
-torch = pytest.importorskip("torch")
+from examples import sac
+from shm_replay.integrations.torch import TensorBatch
 
-from examples import sac  # noqa: E402
-from shm_replay.integrations.torch import TensorBatch  # noqa: E402
-
-from .running import LocalContext, assert_trained, train_briefly  # noqa: E402
+from .running import LocalContext, assert_trained, train_briefly
 
 
 def test_log_probabilities_are_those_of_a_squashed_gaussian():

@@ -3,12 +3,13 @@ import re
 import numpy as np
 import pytest
 
-pytest.importorskip("torch")
-
 from examples.self_imitation import EPISODE_STEPS, GAMMA, KeyAndChest
+from tests.effort import need
 
 from ..cli.project import ROOT
 from .running import assert_trained, train_briefly
+
+need("torch")
 
 DOWN, UP, RIGHT = 0, 1, 2
 

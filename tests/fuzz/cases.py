@@ -7,6 +7,7 @@ import random
 
 import pytest
 
+from tests.effort import WHOLE
 from tests.processes import PATIENCE
 
 # FUZZ_SCALE=100 tries a hundred times as many cases, and FUZZ_FIRST starts at another seed.
@@ -26,7 +27,7 @@ def _run(line, case, seeds):
 
 def fuzz(children, case, count):
     """Calls case(random) so many times, and counts what it returns."""
-    seeds = range(FIRST, FIRST + round(count * SCALE))
+    seeds = range(FIRST, FIRST + round(count * SCALE / (1 if WHOLE else 4)))
     child, seed = children.start(_run, case, seeds), None
     try:
         for _ in seeds:

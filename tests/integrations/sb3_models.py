@@ -5,20 +5,15 @@ import os
 
 import gymnasium as gym
 import numpy as np
-import pytest
-from gymnasium import spaces
-
-from shm_replay.shm import names
-from shm_replay.shm.memory import FOLDER
-
-pytest.importorskip("stable_baselines3")
-
 import torch
+from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from shm_replay.integrations.sb3 import SharedReplayBuffer
+from shm_replay.shm import names
+from shm_replay.shm.memory import FOLDER
 
 VECTOR, NUMBER, CHOICE = spaces.Box(-5, 5, (3,)), spaces.Box(-1e6, 1e6, (1,)), spaces.Discrete(3)
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)

@@ -100,7 +100,9 @@ def test_metadata_that_a_later_environment_has_overwritten_is_not_trusted(manage
 
 
 def test_two_atari_environments_keep_their_own_modes(manager):
-    gym.register_envs(pytest.importorskip("ale_py"))
+    import ale_py
+
+    gym.register_envs(ale_py)
     envs = [gym.make_vec("ALE/Pong-v5", 1, autoreset_mode=mode) for mode in ("SameStep", "NextStep")]
     buffer = manager.create("b", fields(envs[0]), capacity=4, episodic=True)
     assert [record(env, buffer)._mode.value for env in envs] == ["SameStep", "NextStep"]

@@ -3,21 +3,17 @@ import sys
 from collections import defaultdict
 
 import numpy as np
+import pettingzoo
 import pytest
 from gymnasium import spaces
+from mpe2 import simple_speaker_listener_v4, simple_spread_v4
+from pettingzoo.classic.tictactoe import tictactoe
+from pettingzoo.test.example_envs import generated_agents_env_v0, generated_agents_parallel_v0
+from pettingzoo.utils import parallel_to_aec
 
 import shm_replay as sr
+from shm_replay.integrations.pettingzoo import fields, record
 from shm_replay.recipes import DelayedRewards, Lockstep, NeighbourRule, Routing
-
-pettingzoo = pytest.importorskip("pettingzoo")
-pytest.importorskip("mpe2")
-
-from mpe2 import simple_speaker_listener_v4, simple_spread_v4  # noqa: E402
-from pettingzoo.classic.tictactoe import tictactoe  # noqa: E402
-from pettingzoo.test.example_envs import generated_agents_env_v0, generated_agents_parallel_v0  # noqa: E402
-from pettingzoo.utils import parallel_to_aec  # noqa: E402
-
-from shm_replay.integrations.pettingzoo import fields, record  # noqa: E402
 
 
 def create(manager, policies):

@@ -29,6 +29,7 @@ from shm_replay.integrations.ray.outbox import Outbox
 from shm_replay.integrations.ray.remote_writer import RemoteBuffer
 from shm_replay.replay.internal import token_of_run
 from tests import selfchecking
+from tests.effort import cases
 from tests.processes import PATIENCE, eventually
 
 X = {"x": sr.Field("int64")}
@@ -155,7 +156,7 @@ def contents(buffer):
     return found, sr.Inspector(buffer).stats()["cuts"]
 
 
-@settings(max_examples=150)
+@settings(max_examples=cases(150))
 @given(
     st.sampled_from([None, 1, 3]),
     st.sampled_from(["refuse", "cut"]),

@@ -6,21 +6,16 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
+from stable_baselines3 import DQN, SAC, TD3
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack
 
 import shm_replay as sr
-
-pytest.importorskip("stable_baselines3")
-pytestmark = pytest.mark.filterwarnings("ignore:`n_steps=")  # pytest drops the filter that the import sets
-
-import torch  # noqa: E402
-from stable_baselines3 import DQN, SAC, TD3  # noqa: E402
-from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer  # noqa: E402
-from stable_baselines3.common.env_util import make_vec_env  # noqa: E402
-from stable_baselines3.common.vec_env import VecFrameStack  # noqa: E402
-
-from shm_replay.integrations.sb3 import SharedReplayBuffer  # noqa: E402
-from tests.integrations.sb3_models import (  # noqa: E402
+from shm_replay.integrations.sb3 import SharedReplayBuffer
+from tests.integrations.sb3_models import (
     ARRAYS,
     CHOICE,
     DICT,
@@ -39,6 +34,8 @@ from tests.integrations.sb3_models import (  # noqa: E402
     spans,
     unique_name,
 )
+
+pytestmark = pytest.mark.filterwarnings("ignore:`n_steps=")  # pytest drops the filter that the import sets
 
 
 @pytest.mark.parametrize(

@@ -12,19 +12,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from stable_baselines3 import SAC
+from stable_baselines3.common.vec_env import SubprocVecEnv
 
 import shm_replay as sr
 from shm_replay.datasets import export_file, import_file
+from shm_replay.integrations.sb3 import SharedReplayBuffer
 from shm_replay.shm import names
-
-pytest.importorskip("stable_baselines3")
-pytestmark = pytest.mark.filterwarnings("ignore:`n_steps=")  # pytest drops the filter that the import sets
-
-from stable_baselines3 import SAC  # noqa: E402
-from stable_baselines3.common.vec_env import SubprocVecEnv  # noqa: E402
-
-from shm_replay.integrations.sb3 import SharedReplayBuffer  # noqa: E402
-from tests.integrations.sb3_models import (  # noqa: E402
+from tests.integrations.sb3_models import (
     DICT,
     NUMBER,
     VECTOR,
@@ -36,6 +31,8 @@ from tests.integrations.sb3_models import (  # noqa: E402
     run_of,
     unique_name,
 )
+
+pytestmark = pytest.mark.filterwarnings("ignore:`n_steps=")  # pytest drops the filter that the import sets
 
 
 def test_the_command_line_sees_each_model():
@@ -51,7 +48,8 @@ def test_the_command_line_sees_each_model():
 
 @pytest.mark.parametrize("obs", [VECTOR, DICT])
 def test_a_run_is_exported_to_minari(obs, tmp_path, caplog):
-    minari = pytest.importorskip("minari")
+    import minari
+
     ours = make_model(SAC, obs=obs, buffer_size=100).learn(12).learn(12).replay_buffer  # with a reset in between
     env = Noise(obs, spaces.Box(-2, 2, (2,)))
     assert export_file(ours.buffer, tmp_path / "wide-v0", like=env) == 24

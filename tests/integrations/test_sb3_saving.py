@@ -12,18 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
+from stable_baselines3 import DQN, SAC
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import CheckpointCallback
 
 import shm_replay as sr
-
-pytest.importorskip("stable_baselines3")
-pytestmark = pytest.mark.filterwarnings("ignore:`n_steps=")  # pytest drops the filter that the import sets
-
-from stable_baselines3 import DQN, SAC  # noqa: E402
-from stable_baselines3.common.buffers import ReplayBuffer  # noqa: E402
-from stable_baselines3.common.callbacks import CheckpointCallback  # noqa: E402
-
-from shm_replay.integrations.sb3 import SharedReplayBuffer  # noqa: E402
-from tests.integrations.sb3_models import (  # noqa: E402
+from shm_replay.integrations.sb3 import SharedReplayBuffer
+from tests.integrations.sb3_models import (
     DICT,
     NUMBER,
     VECTOR,
@@ -38,6 +33,8 @@ from tests.integrations.sb3_models import (  # noqa: E402
     spans,
     unique_name,
 )
+
+pytestmark = pytest.mark.filterwarnings("ignore:`n_steps=")  # pytest drops the filter that the import sets
 
 
 @pytest.mark.parametrize("steps", [0, 3, 5, 7, 10])

@@ -4,11 +4,10 @@ import textwrap
 import uuid
 
 import pytest
+from jupyter_client import manager
 
 from tests.cli.project import PATIENCE, ROOT
 from tests.rows import files_of
-
-manager = pytest.importorskip("jupyter_client.manager")
 
 SETTING_UP = """
     import time

@@ -21,6 +21,7 @@ import pytest
 import shm_replay as sr
 from shm_replay.launch import run
 from tests.cli.project import PATIENCE, ROOT
+from tests.effort import need
 
 MANUAL = re.findall(r"```python\n(.*?)```", (ROOT / "docs/launching.md").read_text(), re.DOTALL)
 
@@ -347,7 +348,7 @@ def meet(context, gamma, sizes, folder):
 
 
 def test_a_hydra_sweep_of_two_runs_at_once(project):
-    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    need("hydra_plugins.hydra_joblib_launcher")
     (program,) = (block for block in MANUAL if "hydra" in block)
     (project.folder / "sweep.yaml").write_text(SWEEP)
     (project.folder / "meet.py").write_text(MEET)

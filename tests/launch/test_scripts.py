@@ -15,6 +15,7 @@ case "$*" in
     *sysconfig*)
         [ -n "$HEADERS" ] || exec '{sys.executable}' "$@"
         printf '3.11\\ncc\\n%s\\n' "$HEADERS" ;;
+    *abiflags*) [ -z "$FREE_THREADED" ] ;;
     *ensurepip*) [ -z "$NO_VENV" ] ;;
     "-m venv .venv") mkdir -p .venv/bin && cp "$0" .venv/bin/python ;;
     "-m pip install"*) echo "$*" >> installs && [ -z "$PIP_FAILS" ] && touch shm_replay/core.so ;;
@@ -61,20 +62,23 @@ def installs(repo):
 def test_arguments_are_passed_on_from_any_folder(repo):
     launched = call(repo, "launch.sh", "configs/c.yaml", "--set", "a=b c").stdout.splitlines()
     assert launched[-4:] == ["run", str(repo / "configs/c.yaml"), "--set", "a=b c"]
-    assert call(repo, "test.sh", "-k", "a or b").stdout.splitlines() == ["-m", "pytest", "-k", "a or b"]
+    tested = call(repo, "test.sh", "-k", "a or b", "--all").stdout.splitlines()
+    assert (tested[:2], tested[-2:]) == (["-m", "pytest"], ["-k", "a or b"])
 
 
 def test_it_installs_only_when_something_changed(repo):
     for script in ("launch.sh", "launch.sh", "test.sh", "test.sh", "launch.sh"):
         assert call(repo, script).returncode == 0
-    assert installs(repo) == [".", ".[dev]"]
+    assert "several GB" in call(repo, "test.sh", "--all").stderr
+    call(repo, "test.sh")
+    assert installs(repo) == [".", ".[test]", ".[dev]"]
     (repo / "shm_replay/ring.h").write_text("changed")
     call(repo, "launch.sh")
     (repo / "setup.cfg").write_text("changed")
     call(repo, "launch.sh")
     (repo / "shm_replay/core.so").unlink()
     call(repo, "launch.sh")
-    assert len(installs(repo)) == 5
+    assert len(installs(repo)) == 6
 
 
 @pytest.mark.parametrize(
@@ -83,6 +87,7 @@ def test_it_installs_only_when_something_changed(repo):
         ({"PYTHON": "no-such-python"}, "Python 3.11 or later"),
         ({"CC": "no-such-compiler"}, "apt install build-essential"),
         ({"HEADERS": "/no/such/folder"}, "apt install python3.11-dev"),
+        ({"FREE_THREADED": "1"}, "does not support free-threaded Python"),
         ({"NO_VENV": "1"}, "-venv"),
         ({"PIP_FAILS": "1"}, "pip could not install"),
     ],

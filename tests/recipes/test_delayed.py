@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import shm_replay as sr
 from shm_replay.recipes import Copy, DelayedRewards, Lockstep, NeighbourRule, Routing
+from tests.effort import cases
 from tests.rows import STEP
 
 PAIR = {"i": ["j"], "j": ["i"]}
@@ -50,7 +51,7 @@ def test_the_worked_example(manager, rule, expected, trained):
     assert stored(buffers["i"]) == pytest.approx([expected, -3, -3, -3, -3], abs=5e-5)
 
 
-@settings(max_examples=40)
+@settings(max_examples=cases(40))
 @given(
     st.lists(st.tuples(st.integers(-2, 2), st.integers(-2, 2), st.integers(0, 5), st.booleans()), max_size=20),
     st.integers(1, 4),

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import shm_replay as sr
-from shm_replay.integrations.torch import to_tensors
 from shm_replay.recipes import MixIn, Mixture
 from tests.recipes.sources import Own
 from tests.rows import EXACT, STEP, play
@@ -41,7 +40,10 @@ def test_each_step_gets_its_own(buffers, window, source, as_tensors):
     source = source(*(buffer.reader(window, seed=0) for buffer in buffers))
     batch = source.sample(20, timeout=0)
     drawn = batch["obs"][batch["step_ids"] != -1]
-    batch = to_tensors(batch) if as_tensors else batch
+    if as_tensors:
+        from shm_replay.integrations.torch import to_tensors
+
+        batch = to_tensors(batch)
     obs = batch["obs"]
     assert source.annotate(batch, state=obs[..., None] + 0 * batch["state"]) == len(drawn)
     assert source.update_priorities(batch, obs) == len(drawn)

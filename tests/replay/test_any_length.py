@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shm_replay as sr
+from tests.effort import cases
 from tests.model import Model
 from tests.replay.test_model import rows_spanned, windows
 from tests.selfchecking import VARYING, count_torn_varying, varying_rows
@@ -31,7 +32,7 @@ def numbers_in(words):
     return numbers
 
 
-@settings(max_examples=150)
+@settings(max_examples=cases(150))
 @given(window=windows(), chunks=st.integers(6, 60), data=st.data())
 def test_windows_of_text_are_the_models(window, chunks, data):
     capacity, numbers, stream = rows_spanned(window, True) + 20, itertools.count(1), []

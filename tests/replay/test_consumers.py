@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import shm_replay as sr
 from shm_replay.recipes import Lockstep, MixIn
+from tests.effort import cases
 from tests.processes import PATIENCE
 from tests.rows import X
 from tests.selfchecking import VARYING, count_torn_varying, varying_rows
@@ -15,7 +16,7 @@ NAMES = ["a", "b"]
 ACTIONS = ["add", "add", "take", "take", "acknowledge", "acknowledge", "reopen", "reload"]
 
 
-@settings(max_examples=150)
+@settings(max_examples=cases(150))
 @given(capacity=st.integers(3, 12), back_pressure=st.sampled_from([None, "steps"]), data=st.data())
 def test_against_plain_lists(capacity, back_pressure, data, tmp_path_factory):
     owners = [("a", True), ("a", True), ("b", True), ("b", False)]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import shm_replay as sr
 from shm_replay._core import native
 from tests.backings import manager_for
+from tests.effort import cases
 from tests.model import PAD, Model
 from tests.rows import X
 
@@ -37,7 +38,7 @@ def check_draws(reader, model, drawable, prioritized, least_among):
     return batch
 
 
-@settings(max_examples=200)
+@settings(max_examples=cases(200))
 @given(capacity=st.integers(1, 40), prioritized=st.booleans(), on_disk=ON_DISK, data=st.data())
 def test_rows(capacity, prioritized, on_disk, data):
     model, numbers = Model(capacity, has_next=False), itertools.count()
@@ -164,7 +165,7 @@ class Player:
             self.model.close(stream)
 
 
-@settings(max_examples=600)
+@settings(max_examples=cases(600))
 @given(
     capacity=st.integers(2, 24),
     has_next=st.sampled_from([True, True, False]),

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import shm_replay as sr
 from shm_replay._core import native
 from tests.backings import manager_for
+from tests.effort import cases
 from tests.model import PAD, Model
 from tests.replay.test_model import ON_DISK, TREE, assert_batch_is, check_draws, rows_spanned, windows
 
@@ -178,7 +179,7 @@ def is_taken_step_by_step(window):
     )
 
 
-@settings(max_examples=400)
+@settings(max_examples=cases(400))
 @given(
     capacity=st.integers(4, 24),
     has_next=st.booleans(),
@@ -207,7 +208,7 @@ def test_windows(capacity, has_next, prioritized, budget, chosen, newest, filter
             game.check_lists(where)
 
 
-@settings(max_examples=150)
+@settings(max_examples=cases(150))
 @given(
     capacity=st.integers(1, 24),
     eviction=st.sampled_from(["fifo", "reservoir"]),
@@ -244,7 +245,7 @@ def takers(draw):
     )
 
 
-@settings(max_examples=250)
+@settings(max_examples=cases(250))
 @given(
     capacity=st.integers(10, 30),
     has_next=st.booleans(),

@@ -12,6 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 import shm_replay as sr
 from shm_replay.replay.schema.values import snapshot
+from tests.effort import cases
 from tests.rows import X
 
 
@@ -62,7 +63,8 @@ def test_accepted(manager, field, value, expected):
 
 
 def test_tensors_with_gradients(manager):
-    torch = pytest.importorskip("torch")
+    import torch
+
     buffer = manager.create("b", {"x": sr.Field("float32", 2)}, capacity=8, priority=sr.Prioritized())
     value = torch.tensor([1.0, 2.0], requires_grad=True)
     writer = buffer.writer()
@@ -121,7 +123,7 @@ def test_refused_with_nothing_stored(manager, field, value, said):
     assert sr.Inspector(buffer.address).stats()["added"] == 1
 
 
-@settings(max_examples=150)
+@settings(max_examples=cases(150))
 @given(data=st.data())
 def test_any_type_and_shape_comes_back_bit_for_bit(data):
     kinds = st.one_of(
@@ -239,7 +241,8 @@ def test_strided_arrays_are_checked_and_stored_like_others(manager, dtype):
 
 
 def test_a_snapshot_shares_nothing_that_can_change():
-    torch = pytest.importorskip("torch")
+    import torch
+
     array, large, tensor = np.arange(6).reshape(2, 3), np.ones(100_000), torch.ones(2, requires_grad=True)
     masked, numbers = np.ma.array([1, 2], mask=[True, False]), [1, 2.5, True, np.int8(3), np.True_]
 

@@ -12,6 +12,13 @@
 
 typedef sem_t Semaphore;
 
+/* Whether the C library keeps the files of semaphores apart from those of segments, by "sem." before their names. */
+#ifdef __GLIBC__
+enum { PREFIXES_SEMAPHORES = true };
+#else
+enum { PREFIXES_SEMAPHORES = false };
+#endif
+
 /* Null with errno on failure. */
 static inline Semaphore *semaphore_open(const char *name) {
     Semaphore *semaphore = sem_open(name, 0);

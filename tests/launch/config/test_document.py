@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from shm_replay.launch.config.document import read_file, read_text
 from shm_replay.launch.config.overrides import apply_overrides
 from shm_replay.launch.config.problems import ConfigError
+from tests.effort import cases
 
 CLEAN = "name: caf\u00e9\nstop:\n  seconds: 5\n"
 
@@ -148,7 +149,7 @@ def test_a_missing_file_and_a_folder(tmp_path):
         read_file(tmp_path)
 
 
-@settings(max_examples=500, derandomize=True, deadline=None)
+@settings(max_examples=cases(500), derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([*"a1e.:-[]{},'\"\\#|>?!%\t\n ", ": ", "&a ", "*a", "<<", "---"])).map("".join))
 def test_any_text_is_read_or_refused(text):
     try:

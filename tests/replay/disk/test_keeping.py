@@ -17,6 +17,7 @@ from shm_replay.datasets import export_file
 from shm_replay.replay.disk.remains import Remains
 from tests import selfchecking
 from tests.backings import DiskManager, files_in, plain, unchanged
+from tests.effort import cases
 from tests.processes import PATIENCE
 from tests.replay.disk.kinds import KINDS, contents, edit
 from tests.replay.test_model import windows
@@ -121,7 +122,7 @@ def test_rows_that_were_held_can_be_taken_again_and_acknowledged_ones_cannot(tmp
         assert buffer.reader(consumer="a").take(4, timeout=0)["x"].tolist() == [1, 2, 3, 4]
 
 
-@settings(max_examples=60)
+@settings(max_examples=cases(60))
 @given(window=windows(), threads=st.sampled_from([1, 2]), width=st.sampled_from([40, 512, 3000]), packed=st.booleans())
 def test_windows_of_large_values_are_those_of_shared_memory(window, threads, width, packed):
     fields = {

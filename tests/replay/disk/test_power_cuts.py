@@ -8,10 +8,11 @@ import pytest
 import shm_replay as sr
 from tests import selfchecking
 from tests.backings import PAGE, after_a_power_cut, files_in, write_files
+from tests.effort import cases
 from tests.replay.disk.kinds import KINDS, contents, edit
 from tests.rows import STEP, X, play
 
-CUTS = int(os.environ.get("SHM_REPLAY_CUTS", 4))
+CUTS = int(os.environ.get("SHM_REPLAY_CUTS", cases(4)))
 
 
 def stored(buffer):
