@@ -13,15 +13,15 @@ class InvalidInput(ReplayError, ValueError):
 
 
 class NotFound(ReplayError, LookupError):
-    """No run, buffer or set of weights has that name."""
+    """There is no such run, buffer, set of weights or checkpoint."""
 
 
 class NameInUse(ReplayError, FileExistsError):
-    """A live run, or one of this run's buffers, has that name already."""
+    """A live run, or one of this run's buffers, has that name already; or a folder is in use, or holds a buffer."""
 
 
 class NoSpace(ReplayError, MemoryError):
-    """There is too little memory or address space, or no free slot, handle or descriptor."""
+    """There is too little memory, disk or address space, or no free slot, handle or descriptor."""
 
 
 class NoSpaceInProcess(OSError, NoSpace):
@@ -32,7 +32,7 @@ class NoSpaceInProcess(OSError, NoSpace):
 
 
 class Damaged(ReplayError, ValueError):
-    """Stored data is not what this version can read."""
+    """Stored data is damaged, or of a newer format."""
 
 
 class Timeout(ReplayError, TimeoutError):
@@ -40,7 +40,11 @@ class Timeout(ReplayError, TimeoutError):
 
 
 class Closed(ReplayError, RuntimeError):
-    """The handle was closed, or the manager has closed or died."""
+    """The handle or its manager was closed, or the buffer was removed.
+
+    Once the manager has died, it is raised by a call that has to wait, and by any call on what was attached with
+    `needs_manager`.
+    """
 
 
 def quoted(names: Iterable[object]) -> str:

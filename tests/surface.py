@@ -8,7 +8,6 @@ import inspect
 import pkgutil
 import textwrap
 import typing
-from dataclasses import dataclass
 
 import click
 import pydantic
@@ -36,29 +35,20 @@ HANDED_OUT = {
 PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__", "__next__"}
 
 
-@dataclass(frozen=True)
-class Entry:
-    line: str
-    words: tuple[str, ...]  # what the manual must name
-
-
-def _is_ours(kind):
+def is_ours(kind):
     return kind.__module__.startswith("shm_replay")
 
 
-def _callable(name, function, *, is_method=False):
+def signature_of(function, *, is_method=False):
     parameters = list(inspect.signature(function).parameters.values())[is_method:]
-    plain = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
-    # Of a function's arguments, the manual must name the options; the others it may describe in its own words.
-    options = [each.name for each in parameters if each.default is not each.empty and each.kind != each.POSITIONAL_ONLY]
-    return Entry(f"{name}{plain}", (name.rpartition(".")[2], *options))
+    return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
 
 
 def _attributes(kind):
     """Those that instances get, which the class itself does not show."""
     names = set()
-    for base in filter(_is_ours, kind.__mro__):
-        names |= vars(base).get("__annotations__", {}).keys()
+    for base in filter(is_ours, kind.__mro__):
+        names |= inspect.get_annotations(base).keys()
         if not base.__module__.endswith(".native"):
             for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
                 if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
@@ -66,40 +56,45 @@ def _attributes(kind):
     return names
 
 
-def _class(name, kind):
-    if issubclass(kind, Exception):
-        yield Entry(f"{name}: {', '.join(base.__name__ for base in kind.__bases__)}", (kind.__name__,))
-        return
-    yield Entry(name, (kind.__name__,)) if kind.__name__ in HANDED_OUT else _callable(name, kind)
-    foreign = [base for base in kind.__mro__ if not _is_ours(base) and base not in (object, abc.ABC, typing.Generic)]
-    if foreign:
-        yield Entry(f"{name} is a {foreign[0].__name__}", ())
-    # What another library's base class has, that library's manual describes.
-    theirs = {member for base in foreign for member in dir(base)}
-    members = {member for base in filter(_is_ours, kind.__mro__) for member in vars(base)} | _attributes(kind)
+def _foreign_bases(kind):
+    return [base for base in kind.__mro__ if not is_ours(base) and base not in (object, abc.ABC, typing.Generic)]
+
+
+def members_of(kind):
+    """Each name, with its signature if it is a method. What another library's base class has is left out."""
+    theirs = {member for base in _foreign_bases(kind) for member in dir(base)}
+    members = {member for base in filter(is_ours, kind.__mro__) for member in vars(base)} | _attributes(kind)
     fields = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else ()
     for member in sorted(members - theirs):
-        value = None if member in fields else inspect.getattr_static(kind, member, None)
-        if member in PROTOCOLS:
-            yield Entry(f"{name}.{member}", ())
-        elif member.startswith("_"):
+        value = None if member in fields or member in PROTOCOLS else inspect.getattr_static(kind, member, None)
+        if member.startswith("_") and member not in PROTOCOLS:
             continue
-        elif isinstance(value, staticmethod | classmethod):
-            yield _callable(f"{name}.{member}", getattr(kind, member))
+        if isinstance(value, staticmethod | classmethod):
+            yield member, signature_of(getattr(kind, member))
         elif inspect.isfunction(value) or (inspect.ismethoddescriptor(value) and callable(value)):
-            yield _callable(f"{name}.{member}", value, is_method=True)
+            yield member, signature_of(value, is_method=True)
         else:
-            yield Entry(f"{name}.{member}", (member,))
+            yield member, None
 
 
-def python_names():
-    for module in map(importlib.import_module, MODULES):
-        for name in sorted(module.__all__):
-            value, full = getattr(module, name), f"{module.__name__}.{name}"
-            if inspect.isclass(value):
-                yield from _class(full, value)
-            else:
-                yield _callable(full, value) if callable(value) else Entry(full, (name,))
+def _class(name, kind):
+    if issubclass(kind, Exception):
+        yield f"{name}: {', '.join(base.__name__ for base in kind.__bases__)}"
+        return
+    yield name if kind.__name__ in HANDED_OUT else f"{name}{signature_of(kind)}"
+    if foreign := _foreign_bases(kind):
+        yield f"{name} is a {foreign[0].__name__}"
+    yield from (f"{name}.{member}{signature or ''}" for member, signature in members_of(kind))
+
+
+def python_names(module_name):
+    module = importlib.import_module(module_name)
+    for name in sorted(module.__all__):
+        value, full = getattr(module, name), f"{module_name}.{name}"
+        if inspect.isclass(value):
+            yield from _class(full, value)
+        else:
+            yield f"{full}{signature_of(value)}" if callable(value) else full
 
 
 def commands():
@@ -107,11 +102,11 @@ def commands():
     for name in main.list_commands(context):
         parameters = main.get_command(context, name).params
         arguments = [each.make_metavar(context) for each in parameters if isinstance(each, click.Argument)]
-        yield Entry(" ".join(["shm-replay", name, *arguments]), (name,))
+        yield " ".join(["shm-replay", name, *arguments])
         for option in parameters:
             if isinstance(option, click.Option):
                 flags = sorted(option.opts + option.secondary_opts, key=len)
-                yield Entry(f"shm-replay {name} {' '.join(flags)}{'' if option.is_flag else ' VALUE'}", (flags[-1],))
+                yield f"shm-replay {name} {' '.join(flags)}{'' if option.is_flag else ' VALUE'}"
 
 
 def config_keys():
@@ -120,12 +115,12 @@ def config_keys():
             for key, field in section.model_fields.items():
                 default = "" if field.is_required() or field.default_factory else f" = {field.default!r}"
                 default = "" if isinstance(field.default, pydantic.BaseModel) else default
-                yield Entry(f"config {name.removesuffix('Settings').lower()}: {key}{default}", (key,))
+                yield f"config {name.removesuffix('Settings').lower()}: {key}{default}"
 
 
-def entries():
-    return [*python_names(), *commands(), *config_keys()]
+def lines():
+    return [*(line for module in MODULES for line in python_names(module)), *commands(), *config_keys()]
 
 
 if __name__ == "__main__":
-    print(*(entry.line for entry in entries()), sep="\n")
+    print(*lines(), sep="\n")

@@ -29,14 +29,20 @@ _log = logging.getLogger("shm_replay")
 
 @dataclass(frozen=True, kw_only=True)
 class Description:
-    """What a data file holds. All but `steps` are arguments of `Manager.create`."""
+    """What a data file holds. All but `steps` are arguments of `Manager.create`.
+
+    fields, priority, episodic: as `Manager.create` takes them.
+    capacity: the least that holds every step.
+    steps: how many the file has.
+    variable_bytes: the least likewise, if any values have any length.
+    """
 
     fields: dict[str, Any]
-    capacity: int  # the least that holds every step
+    capacity: int
     priority: Prioritized | dict[str, Prioritized] | None
     episodic: bool
     steps: int
-    variable_bytes: int | None = None  # the least likewise, if any values have any length
+    variable_bytes: int | None = None
 
 
 def describe_file(
@@ -49,9 +55,12 @@ def describe_file(
 ) -> Description:
     """Check a whole data file, and return the settings of a buffer that holds it without loss.
 
+    In text and JSON, integers become int64, and other numbers float32 unless that would lose digits.
+
     path, columns, layout: as for `import_file`. Without `layout` or `episodic`, the rows are taken as they are.
     episodic: whether the rows are episodes in order. By default they are if both endings have a column, or with a
         layout.
+    progress: show a bar.
     """
     episodic, chosen = None if episodic is None else options.flag(episodic, "episodic"), named(layout)
     is_asked = bool(episodic or (chosen and episodic is None))

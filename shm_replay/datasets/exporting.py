@@ -47,7 +47,10 @@ def export_file(
 ) -> int:
     """Write the stored steps and their priorities, episode by episode, and return how many. Atomic.
 
-    source: a buffer, the address "run/name" of a live or dead one, or the path of a checkpoint.
+    Importing them gives the same bits, but for a NaN's payload in text. It needs about 40 bytes of memory a step, and
+    disk for an uncompressed copy. Steps that samplers overwrite meanwhile are left out, with a warning.
+
+    source: a buffer, the address "run/name" of a live or dead one, or the path of a checkpoint or of a buffer's folder.
     path: a file, which is replaced, or a new Minari dataset: its folder, or as a string its id, such as "my/demo-v0".
     name: which of a checkpoint's buffers, if it has several.
     format: by default .npz is "npz", .tsv and .txt are "text", and a name that ends like -v0 is "minari".
@@ -55,6 +58,7 @@ def export_file(
     header: whether text begins with the names. By default it does unless the columns are the standard six.
     like: for Minari, the dataset or the Gymnasium environment (or the id of either) whose spaces and metadata to
         take. Episodes that are a dataset's own also get their seeds and options from it.
+    progress: show a bar.
     """
     target, progress = path_text(path), options.flag(progress, "progress")
     kind = format_of(target, format)

@@ -44,6 +44,7 @@ def import_file(
 ) -> int:
     """Add the steps of a data file to a buffer, and return how many. If one is bad, none is added.
 
+    buffer: an episodic one takes the rows as one stream, and cuts an unfinished last episode.
     path: an .npz, HDF5, Parquet, JSON Lines or text file, a folder or a pattern of such files, or a Minari dataset's
         folder or local id.
     columns: the names of a text file's columns in order, or a mapping from the file's names to the buffer's.
@@ -53,6 +54,7 @@ def import_file(
     on_gap: when an observation is not the previous next observation, "refuse" the file or "cut" the episode.
     keep_last: accept a file that is larger than the buffer, whose last steps then remain.
     timeout: how long each wait under a rate limit may take.
+    progress: show a bar.
     """
     done = import_steps(buffer, path, columns, layout, on_gap, keep_last, timeout, progress)
     if done.layout and done.left_out:

@@ -32,11 +32,13 @@ _PERCENTILES = (0, 10, 50, 90, 100)
 class Inspector(Closing):
     """Maps a buffer read-only and takes no lock, so it cannot change or hold up the run.
 
+    It goes on working after the manager has closed or died, but raises Closed once another manager opens its folder.
+
+    Calls that return steps give a `Batch`.
+
     source: "run/name", a run's name, a Buffer, the path of a checkpoint, which is loaded into shared memory, or that
         of a buffer's folder, which is read in place.
     name: which buffer, if the run or checkpoint has several.
-
-    It goes on working after the manager has closed or died, but raises Closed once another manager opens its folder.
     """
 
     def __init__(self, source: Inspectable, *, name: str | None = None) -> None:
@@ -54,7 +56,16 @@ class Inspector(Closing):
         return self._open_store
 
     def stats(self) -> dict[str, Any]:
-        """Sizes, open handles, counts since the buffer was created, and the backlog of any consumers."""
+        """Sizes, open handles, counts since the buffer was created, and the backlog of any consumers.
+
+        The keys are `stored`, `capacity`, `bytes`, `writers`, `readers` and the `manager`'s state; the rows `added`,
+        `evicted`, `removed`, `sampled`, `taken` and `missed`; a reservoir's rows `declined` by the lottery or
+        `collided` in a busy slot; the priorities `updated` and `dropped`; `batches`, `cuts`, `lock_waits` and
+        `takeovers`; and `evicted_hits`, which sums up how often the last 1,000 evicted rows were drawn.
+
+        A buffer on disk also has `folder` and `disk_bytes`. With consumers, `consumers` has each one's steps `waiting`
+        and `unacknowledged`, which takes a look at each of those.
+        """
         ring = self._viewed.ring
         counts = self._viewed.counts()
         stored, removed = ring.steps(), ring.steps_removed()
@@ -99,8 +110,9 @@ class Inspector(Closing):
     ) -> Batch:
         """Stored steps, oldest first: all, those of `ids` (in that order), or the `last` so many.
 
+        fields: only these. A stream's newest step has no `next_*` values yet, so it is left out unless this omits
+            those.
         where: only those that match, as for `Reader.sample`.
-        A stream's newest step has no `next_*` values yet, so it is left out unless `fields` omits those.
         """
         store = self._viewed
         pipeline = scanning.step_pipeline(store, fields)
@@ -115,7 +127,11 @@ class Inspector(Closing):
         return scanning.read_last(store, pipeline, min(last, store.spec.capacity), ids, passing)
 
     def tail(self, count: int = 10, *, fields: str | Sequence[str] | None = None) -> Batch:
-        """The newest steps, oldest first."""
+        """The newest steps, oldest first.
+
+        count: how many.
+        fields: as for `rows`.
+        """
         return self.rows(last=options.whole(count, "count", 0), fields=fields)
 
     def follow(
@@ -125,7 +141,9 @@ class Inspector(Closing):
 
         Writers do not wait for it, so steps that they overwrite first are missed. It ends when the run does.
 
-        last: begin with this many of the steps already stored. timeout: seconds without a new step until Timeout.
+        fields: as for `rows`.
+        last: begin with this many of the steps already stored.
+        timeout: seconds without a new step until Timeout.
         """
         store = self._viewed
         pipeline, timeout = scanning.step_pipeline(store, fields), options.seconds(timeout)
@@ -135,7 +153,10 @@ class Inspector(Closing):
 
     @explaining_shortages("find the episode")
     def episode(self, id: int, *, fields: str | Sequence[str] | None = None) -> Batch:
-        """The stored steps of one episode, finished or not. `id` is the episode's, or that of any of its steps."""
+        """The stored steps of one episode, finished or not. `id` is the episode's, or that of any of its steps.
+
+        fields: as for `rows`.
+        """
         ids = searching.episode_ids(self._viewed, options.whole(id, "id", -(2**63), 2**63 - 1))
         return self.rows(ids=ids, fields=fields)
 
@@ -143,7 +164,12 @@ class Inspector(Closing):
     def highest(
         self, count: int = 10, *, fields: str | Sequence[str] | None = None, priority: str | None = None
     ) -> Batch:
-        """The steps of highest priority, highest first. priority: which of several named trees."""
+        """The steps of highest priority, highest first.
+
+        count: how many.
+        fields: as for `rows`.
+        priority: which of several named trees.
+        """
         store = self._viewed
         tree = scanning.choose_tree(store, priority)
         pipeline = scanning.step_pipeline(store, fields, tree)
@@ -166,7 +192,11 @@ class Inspector(Closing):
         newest: int | None = None,
         where: Where | None = None,
     ) -> Batch:
-        """Draw as a reader would, but leave no trace. It never waits. By priority, it reads every row's."""
+        """Draw as a reader would, but leave no trace. It never waits. By priority, it reads every row's.
+
+        batch_size, beta, where: as for `Reader.sample`.
+        window, seed, fields, priority, uniform, newest: as for `Buffer.reader`.
+        """
         store = self._viewed
         episode_first = isinstance(window, Transitions) and window.episode_first
         uniform = options.flag(uniform, "uniform") or episode_first or not store.spec.trees
@@ -190,6 +220,9 @@ class Inspector(Closing):
         """For each field: dtype, shape, rows, the min, max, mean and std of its finite elements, and nan and inf.
 
         One of any length also has `lengths`, with their min, max and mean. Those of text count characters.
+
+        fields: only these.
+        progress: show a bar.
         """
         return statistics.describe(self._viewed, fields, options.flag(progress, "progress"))
 
@@ -198,6 +231,7 @@ class Inspector(Closing):
         """Look for damage and for the usual mistakes. Each finding is a dict: level, kind, message and cause.
 
         watch: the seconds for which a sampler may add nothing. 0 does not look for silent samplers.
+        progress: show a bar.
         """
         store, watch = self._viewed, options.real(watch, "watch", 0)
         samplers = mistakes.Watch(store)
@@ -210,10 +244,14 @@ class Inspector(Closing):
         ]
 
     def save(self, path: PathLike, *, progress: bool = False) -> Saved:
-        """Write a checkpoint, atomically, while writers and learners go on."""
+        """Write a checkpoint, atomically, while writers and learners go on.
+
+        path, progress: as for `Buffer.save`.
+        """
         return save(path, [self._viewed], {}, progress)
 
     def close(self) -> None:
+        """Let go of the buffer's memory."""
         self._open_store = None
 
     def __repr__(self) -> str:

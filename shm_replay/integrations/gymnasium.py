@@ -61,6 +61,7 @@ def _reward_shape(env: Any) -> Shape:
 def fields(env: AnyEnv, *, compress: Literal["lz4", "jpeg"] | None = None) -> dict[str, Node]:
     """`obs` (with next=True), `action` and `reward` for one step of an environment. Use with episodic=True.
 
+    env: a single or vector environment.
     compress: for the observation's arrays of 256 bytes or more; "jpeg" only for those that are uint8 images.
     """
     observations, actions = _spaces_of(env)
@@ -84,9 +85,12 @@ def record(
 ) -> Recorder | VectorRecorder:
     """Wrap a single or vector environment so that every step is stored. A reset cuts an unfinished episode.
 
+    The wrapper has `writer`, and `ids`: what the last step was stored as. Closing it closes the writer.
+
+    env: it may return tensors, and its infos may be a list.
+    buffer: an episodic one, with the fields that `fields` gives.
     extras: called with the environment before each step; returns the buffer's other fields.
     autoreset: "next_step", "same_step" or "disabled", for a vector environment that does not name its mode.
-    The wrapper has `writer`, and `ids`: what the last step was stored as. Closing it closes the writer.
     """
     if not isinstance(buffer, Buffer):
         raise InvalidInput(f"record() takes a Buffer, from Manager.create or sr.attach, but got {buffer!r}.")
@@ -155,9 +159,15 @@ def fill(
 ) -> int:
     """Run `policy(obs)`, epsilon-greedy, until the buffer is full. Returns the number of steps stored.
 
+    The environment is left open.
+
+    env, buffer, extras, autoreset: as for `record`.
+    policy: gives the action for an observation, or the actions for a vector environment's.
+    epsilon: the chance of a random action instead.
+    seed: of the environment and of those chances.
+    progress: show a bar.
     frame_stack, stack_padding: the policy gets stacks, in numpy, as such a window has them. Single frames are stored.
     drop_last: remove each environment's unfinished last episode. Otherwise it is cut, so `Episodes` does not draw it.
-    The environment is left open.
     """
     epsilon, drop_last = options.real(epsilon, "epsilon", 0, 1), options.flag(drop_last, "drop_last")
     stacks = _Stacks(Window(frame_stack=frame_stack, stack_padding=stack_padding), isinstance(env, VectorEnv))

@@ -73,6 +73,7 @@ def fields(
 ) -> dict[str, dict[str, Node]]:
     """By policy: `obs` (with next=True), `action` and `reward` for one agent's step. Use with episodic=True.
 
+    env: a parallel or turn-based one. One without `possible_agents` must be reset first.
     agents: as for `Routing`. By default each agent has a policy of its own name.
     state: add `state`, the environment's global one, with next=True.
     action_mask: add `action_mask`, from the agent's info or its observation, with next=True.
@@ -321,8 +322,10 @@ def record(env: Any, to: Routing | Lockstep | DelayedRewards, *, extras: Extras 
     In a turn-based one, a step lasts from an agent's turn to its next, and its reward is all that it got meanwhile.
     `state` and `action_mask` are stored where the fields have them with their next values.
 
-    extras: called as extras(env, agent) before each action; returns the row's other fields.
     The wrapper has `ids`: what `to.add` returned in the last step. Closing it closes `to`.
+
+    env: the environment to wrap.
+    extras: called as extras(env, agent) before each action; returns the row's other fields.
     """
     _check_env(env)
     if not isinstance(to, AgentWriter):

@@ -65,8 +65,15 @@ class SharedReplayBuffer(ReplayBuffer):
 
     The keywords go in `replay_buffer_kwargs`.
 
-    run: a Manager, or the name of a run to make. By default it makes one called "sb3-...".
-    n_steps, gamma: of the returns. By default the model's.
+    buffer_size, observation_space, action_space, device, n_envs, handle_timeout_termination: as in SB3, which passes
+        them.
+    optimize_memory_usage: is accepted, but saves nothing.
+    run: a Manager, or the name of a run to make. By default it makes one called "sb3-...". The buffer is `RUN/replay`,
+        or `replay_2` and so on if that is taken.
+    n_steps, gamma: of the returns. By default the model's, and 1 and 0.99 in a buffer that you make yourself.
+    observations, next_observations, actions, rewards, dones, timeouts: as in SB3, but read-only, since other processes
+        may be reading. PyTorch ignores that in a tensor made from one, so copy first. The last two are computed from
+        the whole buffer at each access.
     """
 
     def __init__(
@@ -288,6 +295,7 @@ class SharedReplayBuffer(ReplayBuffer):
 
     @property
     def pos(self) -> int:
+        """Where the next step goes, as in SB3."""
         return self._progress()[0] // self.n_envs
 
     @pos.setter
@@ -296,6 +304,7 @@ class SharedReplayBuffer(ReplayBuffer):
 
     @property
     def full(self) -> bool:
+        """Whether `pos` has come round, as in SB3."""
         return self.size() == self.buffer_size
 
     @full.setter

@@ -15,17 +15,16 @@ T = TypeVar("T")
 class Context:
     """A worker's view of its run. The launcher makes it and calls `target(context, **args)`.
 
-    Attributes:
-        run: The run's name.
-        buffers: The run's buffers by name.
-        weights: One set of weights for each buffer's name and each name under `weights:`.
-        role: "sampler", "learner" or "evaluator".
-        index: This worker's number among all those of its role, from 0.
-        count: How many workers have this role.
-        seed: This worker's own seed, which follows from the run's seed, the role and the index.
-            It changes with each restart and resume.
-        restarts: How often this worker has been restarted since the launcher started.
-        resumed: Whether the run goes on from a checkpoint.
+    run: the run's name.
+    buffers: the run's buffers by name.
+    weights: one set of weights for each buffer's name, and for each name under the config's `weights`.
+    role: "sampler", "learner" or "evaluator".
+    index: this worker's number among all those of its role, from 0.
+    count: how many workers have this role.
+    seed: this worker's own, below 2^31, which follows from the run's seed, the role and the index. It changes with each
+        restart and resume. `random` and `numpy.random` are seeded with it.
+    restarts: how often this worker has been restarted since the launcher started.
+    resumed: whether the run goes on from an earlier one.
     """
 
     def __init__(
@@ -68,11 +67,17 @@ class Context:
         return self._link.stopping
 
     def stop(self, reason: str = "") -> None:
-        """End the run, successfully. This call returns, and every worker gets the grace period."""
+        """End the run, successfully. This call returns, and every worker gets the grace period.
+
+        reason: for the log and the `Result`.
+        """
         self._link.ask_to_stop(str(reason))
 
     def report(self, metrics: Mapping[str, SupportsFloat] | None = None, /, **named: SupportsFloat) -> None:
-        """Report numbers, as in `report(episode_return=total)`. Progress shows their means. Never waits."""
+        """Report numbers, as in `report(episode_return=total)`. They are averaged over the workers. Never waits.
+
+        metrics, named: numbers by name. A run has at most 256 names, of 100 characters.
+        """
         self._link.report({**metrics, **named} if metrics else named)
 
     def __repr__(self) -> str:

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 class Result:
     """What `run` returns.
 
-    Attributes:
-        name: The run's, with `{random}` filled in.
-        reason: Why it ended, in the launcher's words, such as "reached the limit of 60 s".
-        steps: Those added to all buffers, before a resume too.
-        metrics: Each reported metric's latest mean, as in the last line of metrics.jsonl that has it.
+    name: the run's, with `{random}` filled in.
+    reason: why it ended, in the launcher's words, such as "reached the limit of 60 s".
+    steps: those added to all buffers, before a resume too.
+    metrics: each reported metric's latest mean, as in the last line of metrics.jsonl that has it.
     """
 
     name: str

@@ -11,7 +11,12 @@ from shm_replay.replay.joining import Combined, check_alike, concatenate, side_b
 
 
 def combine(batches: Iterable[Batch], *, by: Literal["rows", "features", "list"] = "rows") -> Combined:
-    """One batch from one batch for each body. Two arrays of (4, 3) give (8, 3), (4, 6), or a list of both."""
+    """One batch from one batch for each body or task.
+
+    batches: with like fields.
+    by: two arrays of (4, 3) give (8, 3) by "rows", (4, 6) by "features", and a list of both by "list". Only by "rows"
+        may their sizes differ.
+    """
     options.one_of(by, "by", ["rows", "features", "list"])
     parts = tuple(batches) if isinstance(batches, Iterable) else ()
     if not parts or not all(isinstance(part, Batch) and not has_passed_jax(part) for part in parts):

@@ -28,6 +28,8 @@ class NeighbourRule:
     A term is 0 where r_j(t) is 0, where j is absent at t or t+n, or where its episode ends before t+n.
 
     neighbours: each agent's neighbours j, as a list or as a mapping to a_ij.
+    gamma: the weight of the neighbours' terms.
+    c: the ratio of a neighbour's rewards at which its term changes sign.
     attention: multiplies every a_ij. A number, or the name of a field with one value for each neighbour.
     """
 
@@ -169,11 +171,17 @@ class DelayedRewards(AgentWriter):
         self._to._foresee(step)
 
     def add(self, rows: Step, /) -> int:
-        """Take one step as {agent: row}, and return how many steps were released."""
+        """Take one step, and return how many steps were released.
+
+        rows: {agent: row}.
+        """
         return self._prepare_step(rows)()
 
     def extend(self, rows: Step, /) -> int:
-        """As `add`, with the same number of consecutive steps on a leading axis of every value."""
+        """As `add`, with the same number of consecutive steps on a leading axis of every value.
+
+        rows: {agent: rows}.
+        """
         self._check_open()
         count = steps_in(check_step(rows, "extend"))
         steps = self._copied(rows, "extend", (count,))

@@ -19,6 +19,11 @@ class ValueDrift(Closing):
 
     `counts` and `sums` have `bins` entries. `edges` are even on [-limit, limit]; a bin includes its left edge,
     and the outer two are open-ended. `window` is what `value` is given by `cache_new`.
+
+    buffer: one that has the annotation.
+    annotation: its name.
+    limit: the edge of the histograms, either way.
+    batch_size: how many steps `value` is given at a time.
     """
 
     def __init__(
@@ -56,7 +61,10 @@ class ValueDrift(Closing):
         )
 
     def observe(self, batch: Batch) -> None:
-        """Count the drift of a sampled batch's cached steps, and refresh the cache of all its steps."""
+        """Count the drift of a sampled batch's cached steps, and refresh the cache of all its steps.
+
+        batch: one of this buffer's, with the annotation.
+        """
         has_value = batch.get(f"has_{self._annotation}")
         if has_value is None or self._annotation not in batch or has_value.ndim != 1:
             raise InvalidInput(
@@ -70,5 +78,6 @@ class ValueDrift(Closing):
         self.sums += np.bincount(places, drift, minlength=len(self.counts))
 
     def close(self) -> None:
+        """Close its readers."""
         self._steps.close()
         self._cache.close()

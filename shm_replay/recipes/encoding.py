@@ -42,6 +42,7 @@ def one_hot(
 ) -> AnyBatch:
     """The batch with `field` one-hot along a new last axis, as float32. Padding becomes all zeros.
 
+    batch: it is left as it was.
     classes: how many there are; or, for a multi-discrete field, how many for each entry. Those are laid end to end.
     into: keep `field`, and add the result under this name.
     start: the lowest value.
@@ -77,7 +78,10 @@ def one_hot(
 
 
 def scale_frames(batch: AnyBatch, *, field: str = "obs") -> AnyBatch:
-    """The batch with the uint8 arrays of `field`, and of its next value, divided by 255, as float32."""
+    """The batch with the uint8 arrays of `field`, and of its next value, divided by 255, as float32.
+
+    batch: it is left as it was.
+    """
     arrays = arrays_of(batch, "scale_frames()")
     paths = paths_within(arrays, field, "scale_frames()", skips_varying=True)
     found: list[np.dtype[Any]] = []

@@ -22,6 +22,8 @@ def discounted_returns(rewards: Any, dones: Any, *, gamma: float = 0.99) -> Arra
     """G[t] = r[t] + gamma * (1 - done[t]) * G[t+1], with G = 0 past the end. Time is the first axis.
 
     `dones` has the shape of `rewards`, or of its first axes. The result is float32 unless `rewards` is a float64 array.
+
+    gamma: the discount.
     """
     gamma = options.real(gamma, "gamma", 0, 1)
     try:
@@ -51,6 +53,10 @@ def copy_with_returns(
     """Store each step of a batch of whole episodes with its discounted return, and give the new ids.
 
     The writer's buffer has the field `into`, and its other fields say which of the batch's arrays are copied.
+
+    episodes: a batch of `Episodes`, or a recurrent one.
+    writer: of the buffer that gets the steps.
+    gamma, reward: the discount, and the field that is summed.
     priority: given the rows that are about to be stored, returns their priorities.
     """
     form = format_of(episodes) if isinstance(episodes, Batch) else None

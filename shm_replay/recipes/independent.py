@@ -34,7 +34,10 @@ class Independent(Generic[S]):
     def sample(
         self, batch_size: int, *, policy: str | None = None, beta: float = 0.4, timeout: float | None = None
     ) -> dict[str, Batch]:
-        """A batch for each policy that can give one now, waiting until one can; or only for `policy`."""
+        """A batch for each policy that can give one now, waiting until one can; or only for `policy`.
+
+        batch_size, beta, timeout: as for `Reader.sample`.
+        """
         if policy is not None:
             policy_list([policy], "policy", self.readers)
             return {policy: self.readers[policy].sample(batch_size, beta=beta, timeout=timeout)}

@@ -68,7 +68,10 @@ def joint_dataset(
     """`size` observations from each policy's source, or all those of its batch, one policy after another.
 
     Returns "obs", and "policy": each one's policy, as an index into `sources`.
+
+    field: the one that is returned as "obs".
     act: policies' names to functions of the observations. Adds "actions", with each one's result on all of them.
+    timeout: for the draws.
     """
     if not isinstance(sources, Mapping) or not sources:
         raise InvalidInput(f"{_USER} takes a mapping of policies' names to readers, but got {reprlib.repr(sources)}.")

@@ -54,9 +54,11 @@ class Lockstep(AgentWriter):
     Any reader of that buffer gives batch[policy][field] as (batch, agent, ...), and batch[policy]["present"].
     A field of any length has no such axis: it is a tuple, with a place for each agent.
 
+    buffer: that buffer.
     agents: a mapping of all agents to their policies. Its order is that of the agent axis.
     trained: store only these policies' rows, and skip the others'.
-    seed, consumer, acknowledge: of `reader`. timeout: as for `Buffer.writer`.
+    seed, consumer, acknowledge: as for `Buffer.reader`, for its own `reader`.
+    timeout: as for `Buffer.writer`.
     """
 
     @staticmethod
@@ -66,6 +68,9 @@ class Lockstep(AgentWriter):
         """The buffer's fields, from those of one agent's row for each policy that is to be stored.
 
         A field with next=True becomes two, and adds each agent's `terminated` and `truncated`.
+
+        policies: the fields of one agent's row, by policy.
+        agents: a mapping of all agents to their policies.
         shared: fields that are the same for all agents, such as a global state. They are stored once.
         """
         teams, shared = _teams(agents), options.name_list(shared, "shared")
@@ -157,6 +162,7 @@ class Lockstep(AgentWriter):
         return Schema(nest((fields | {path: _plain(each, each.shape) for path, each in self._shared.items()}).items()))
 
     def policy_of(self, agent: Hashable) -> str:
+        """The policy that `agents` gives this `agent`."""
         if agent not in self._places:
             raise unknown("agent", agent, self._places, "In lockstep, agents= lists every agent that may appear.")
         return self._places[agent][0]
@@ -165,11 +171,18 @@ class Lockstep(AgentWriter):
         return self._forms.get(self.policy_of(agent))
 
     def add(self, rows: Step, /, *, priority: Any = None) -> int:
-        """Store {agent: row} as one row, and return its id. Agents that are left out are not present."""
+        """Store one step as one row, and return its id.
+
+        rows: {agent: row}. Agents that are left out are not present.
+        priority: as for `Writer.add`.
+        """
         return self._prepare_step(rows, priority)()
 
     def extend(self, rows: Step, /, *, priority: Any = None) -> Array:
-        """As `add`, with the same number of consecutive steps on a leading axis of every value."""
+        """As `add`, with the same number of consecutive steps on a leading axis of every value.
+
+        rows, priority: as for `add`.
+        """
         self._check_open()
         count = steps_in(check_step(rows, "extend"))
         row = self._joint(rows, "extend", (count,))
@@ -253,7 +266,11 @@ class Lockstep(AgentWriter):
         timeout: float | None = None,
         out: Mapping[str, Any] | None = None,
     ) -> Batch:
-        """Draw the same steps for all policies. Unlike `Independent.sample`, it cannot be given a policy."""
+        """Draw the same steps for all policies.
+
+        batch_size, beta, timeout, out: as for `Reader.sample`.
+        policy: is refused, unlike in `Independent.sample`.
+        """
         if policy is not None:
             raise InvalidInput(
                 f"lockstep draws all policies together, but sample() got policy={policy!r}. Leave that out and use "
@@ -262,19 +279,31 @@ class Lockstep(AgentWriter):
         return self.reader.sample(batch_size, beta=beta, timeout=timeout, out=out)
 
     def take(self, count: int, *, at_least: int | None = None, timeout: float | None = None) -> Batch:
-        """As `Reader.take`: the oldest steps that no learner has taken, for all policies."""
+        """The oldest steps that no learner has taken, for all policies.
+
+        count, at_least, timeout: as for `Reader.take`.
+        """
         return self.reader.take(count, at_least=at_least, timeout=timeout)
 
     def acknowledge(self, ids: Any) -> int:
-        """As `Reader.acknowledge`."""
+        """Be done with steps that it took.
+
+        ids: as for `Reader.acknowledge`.
+        """
         return self.reader.acknowledge(ids)
 
     def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
-        """As `Reader.update_priorities`: one priority for each step, whatever the number of agents."""
+        """Set one priority for each step, whatever the number of agents.
+
+        ids, priorities, timeout: as for `Reader.update_priorities`.
+        """
         return self.reader.update_priorities(ids, priorities, timeout=timeout)
 
     def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
-        """As `Reader.annotate`."""
+        """Write annotations and mutable fields.
+
+        ids, values, timeout: as for `Reader.annotate`.
+        """
         return self.reader.annotate(ids, timeout=timeout, **values)
 
     @property
@@ -289,6 +318,7 @@ class Lockstep(AgentWriter):
             self._writer.end_episode()
 
     def close(self) -> None:
+        """Close its writer and its reader."""
         self._is_closed = True
         for name in ("_writer", "reader"):
             if name in vars(self):  # opened on first use

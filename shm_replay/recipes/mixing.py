@@ -125,6 +125,8 @@ class MixIn(_Scheme):
         """Up to `batch_size` rows, with `parts` (fresh, replayed). If fresh rows are short, so is the batch.
 
         It waits for a fresh row, and for the buffer's min_size. If that fails, the next call has the rows it took.
+
+        beta, timeout, out: as for `Reader.sample`, but `out` is refused, since the batch's size is not known.
         """
         if out is not None:
             raise shape_unknown("a mix-in's is short when fresh rows are")
@@ -185,11 +187,14 @@ class MixIn(_Scheme):
         self._held[:], self._removals_seen = [batch for batch in kept if batch.size], removals
 
     def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
-        """As the reader's, for fresh and replayed rows alike."""
+        """Set the priorities of fresh and replayed rows alike.
+
+        ids, priorities, timeout: as for `Reader.update_priorities`.
+        """
         return int(self._drawn_from[0].source.update_priorities(ids, priorities, **_limit(timeout)))
 
     def acknowledge(self, batch: Any) -> int:
-        """As the reader's, for the fresh rows of one of its batches."""
+        """Acknowledge the fresh rows of a `batch` that it drew, as `Reader.acknowledge` does."""
         whole, source = batch_behind(batch), self._drawn_from[0].source
         if not (isinstance(whole, Combined) and len(whole.parts) == 2 and not is_mixture(whole)):
             raise InvalidInput(f"acknowledge() takes a batch that this MixIn drew, but got {reprlib.repr(batch)}.")
@@ -198,7 +203,10 @@ class MixIn(_Scheme):
         return int(source.acknowledge(whole.parts[0]))
 
     def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
-        """As the reader's."""
+        """Write to fresh and replayed rows alike.
+
+        ids, values, timeout: as for `Reader.annotate`.
+        """
         return int(_annotating(self._drawn_from[0])(ids, **_limit(timeout), **values))
 
 
@@ -211,6 +219,7 @@ def _annotating(member: Member) -> Any:
 class Mixture(_Scheme):
     """Batches from several sources, such as a reader for each buffer. Their fields and windows must be alike.
 
+    readers: the sources.
     shares: each one's part of a batch, relative to their sum; equal by default.
     seed: of the rounding, which keeps each share's mean and the batch's size.
     """
@@ -242,7 +251,11 @@ class Mixture(_Scheme):
     ) -> Combined:
         """`batch_size` rows, or fewer if a mix-in's are short, with one of `parts` for each source.
 
-        Weights are each buffer's own. out: as a reader's. The parts keep arrays of their own.
+        Weights are each buffer's own.
+
+        out: as a reader's. The parts keep arrays of their own.
+
+        beta, timeout: as for `Reader.sample`.
         """
         batch_size, left = options.whole(batch_size, "batch_size", 1), _countdown(timeout)
         arrays = None if out is None else self._arrays_to_fill(out, batch_size)
@@ -283,7 +296,11 @@ class Mixture(_Scheme):
         return conform_out(out, blanks)
 
     def update_priorities(self, batch: Any, priorities: Any, *, timeout: float | None = None) -> int:
-        """Send each row's priority to its source, passing over uniform ones. Returns how many were applied."""
+        """Send each row's priority to its source, passing over uniform ones. Returns how many were applied.
+
+        batch: one that it drew. Ids will not do, as two buffers can use the same.
+        priorities, timeout: as for `Reader.update_priorities`.
+        """
         left, verb = _countdown(timeout), "update_priorities"
         (ids, routes), updates = self._routes(batch, verb), []
         if is_for_steps(batch, priorities):
@@ -303,7 +320,11 @@ class Mixture(_Scheme):
         )
 
     def annotate(self, batch: Any, /, *, timeout: float | None = None, **values: Any) -> int:
-        """Send each row's values, or each step's, to its source. Returns how many were still stored."""
+        """Send each row's values, or each step's, to its source. Returns how many were still stored.
+
+        batch: one that it drew. Ids will not do, as two buffers can use the same.
+        values, timeout: as for `Reader.annotate`.
+        """
         left, (ids, routes), updates = _countdown(timeout), self._routes(batch, "annotate"), []
         for origin in dict.fromkeys(origin for route in routes for origin in route.origins):
             values = origin.by_name(values)

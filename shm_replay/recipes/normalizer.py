@@ -44,8 +44,10 @@ def _merge(a: _Moments, b: _Moments) -> _Moments:
 class Normalizer:
     """clip((x - mean) / max(std, 1e-8), -clip, clip) for each feature of a buffer's `field`, with the sample std.
 
+    buffer: whose field it is.
     weights: one set for each process that feeds it. Every process names the same sets.
     feed: the index of this process's own set. Leave it out to read only.
+    clip: in standard deviations.
     """
 
     def __init__(
@@ -86,7 +88,7 @@ class Normalizer:
         self._merged: tuple[int, list[Array], list[Array]] | None = None
 
     def update(self, obs: Any) -> None:
-        """Count one observation, or many on leading axes. Never waits. NaN and infinities are refused."""
+        """Count `obs`, one observation or many on leading axes. Never waits. NaN and infinities are refused."""
         if self._feed is None:
             raise InvalidInput("this Normalizer only reads. To feed it, open it with feed=the sampler's index.")
         arrays = self._conformed(obs, "update", finite=True)
@@ -113,13 +115,13 @@ class Normalizer:
         self._moments[self._feed], self._merged = moments, None
 
     def normalize(self, obs: Any) -> Any:
-        """One observation or many, normalised, as a sampler needs to act. Store the raw one."""
+        """Normalise `obs`, one observation or many, as a sampler needs to act. Store the raw one."""
         _, means, stds = self._current()
         arrays = self._conformed(obs, "normalize", finite=False)
         return self._nested([self._scaled(*each) for each in zip(arrays, self._leaves, means, stds, strict=True)])
 
     def normalize_batch(self, batch: AnyBatch) -> AnyBatch:
-        """A new batch whose field and next value are normalised, both with the same moments."""
+        """A copy of `batch` whose field and next value are normalised, both with the same moments."""
         arrays = arrays_of(batch, "normalize_batch()")
         paths_within(arrays, self._field, "normalize_batch()")
         form = format_of(batch) if isinstance(batch, Batch) and not has_passed_jax(batch) else None

@@ -41,8 +41,12 @@ class LambdaReturns(Closing):
 
     At a terminal step L = r; at a truncated or cut one L = r + gamma * V(the final observation).
 
+    buffer: an episodic one that has the annotation.
     next_value: given a batch of steps, returns V of each one's `next_obs`.
+    lam: lambda, from 0 to 1.
     window: what that batch holds (frame stacks, say), and gamma and the reward field. Its n_step must be 1.
+    annotation: its name.
+    batch_size: how many steps `next_value` is given at a time.
     """
 
     def __init__(
@@ -116,5 +120,6 @@ class LambdaReturns(Closing):
         return self._steps.annotate(ids[whole], timeout=None, **{self._annotation: returns[whole]})
 
     def close(self) -> None:
+        """Close its readers."""
         self._steps.close()
         self._headers.close()

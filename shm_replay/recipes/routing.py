@@ -154,12 +154,12 @@ class Routing(AgentWriter):
     """Stores each agent's rows in its policy's buffer, as a stream of their own.
 
     buffers: by policy. A policy that is never trained may have None.
-    agents: a mapping of agents to policies, or a function, which is asked once in each of an agent's episodes.
-        By default an agent's policy has the agent's name.
-    default: the policy of single-agent data, and of agents that `agents` gives none.
+    agents: a mapping of agents to policies, or a function, which is asked once in each of an agent's episodes. By
+        default an agent's policy has the agent's name.
+    default: the policy of single-agent calls such as `add(obs=...)`, and of agents that `agents` gives none.
     trained: store only these policies' rows, and skip the others'.
     copies: `Copy` rules.
-    timeout: as for `Buffer.writer`.
+    timeout: as for `Buffer.writer`. A call can time out after some agents' rows are stored, and its error names them.
     """
 
     def __init__(
@@ -208,7 +208,7 @@ class Routing(AgentWriter):
         self._forms = {policy: Form(spec_of(buffer).schema) for policy, buffer in self._buffers.items()}
 
     def policy_of(self, agent: Hashable) -> str:
-        """The policy that this agent has until its episode ends. The agent None is that of single-agent data."""
+        """The policy that this `agent` has until its episode ends. The agent None is that of single-agent data."""
         if (policy := self._playing.get(agent)) is None:
             policy = self._playing[agent] = self._choose_policy(agent)
         return policy
@@ -237,15 +237,19 @@ class Routing(AgentWriter):
         """Nothing: a `Copy` rule is asked only once, about the rows as they are stored."""
 
     def add(self, rows: Step | None = None, /, *, priority: Any = None, **fields: Any) -> dict[Any, Any]:
-        """Store one row for each agent in {agent: row}, and return their ids by agent: -1 where skipped.
+        """Store one row for each agent, and return their ids by agent: -1 where skipped.
 
+        rows: {agent: row}.
         priority: a mapping of some agents to their rows' priorities, or one for all.
-        Fields given by name are single-agent data, whose agent is None.
+        fields: in the place of `rows`, single-agent data, whose agent is None.
         """
         return self._prepare_step(rows, "add", priority, fields)()
 
     def extend(self, rows: Step | None = None, /, *, priority: Any = None, **fields: Any) -> dict[Any, Any]:
-        """As `add`, with consecutive rows on a leading axis. Agents may have different numbers of them."""
+        """As `add`, with consecutive rows on a leading axis. Agents may have different numbers of them.
+
+        rows, priority, fields: as for `add`.
+        """
         return self._prepare_step(rows, "extend", priority, fields)()
 
     def _prepare_step(
@@ -310,7 +314,7 @@ class Routing(AgentWriter):
         return writer
 
     def end_episode(self, *, agents: Iterable[Hashable] | None = None) -> None:
-        """Cut the open episode of every agent, or of those listed. It then counts as truncated."""
+        """Cut the open episode of every agent, or of those listed in `agents`. It then counts as truncated."""
         self._check_open()
         if agents is not None and (isinstance(agents, str) or not isinstance(agents, Iterable)):
             raise InvalidInput(f"agents must be a list of agents, but got {agents!r}. Pass [{agents!r}].")

@@ -13,6 +13,9 @@ def sequence_priority(errors: Any, mask: Any = None, *, eta: float = 0.9, time_m
     """eta * max|error| + (1 - eta) * mean|error| over each sequence's real steps, as in R2D2.
 
     `errors` and `mask` are (batch, time). Whatever is at masked steps is ignored; with none real, the result is 0.
+
+    eta: the share of the maximum.
+    time_major: they are (time, batch) instead.
     """
     eta = options.real(eta, "eta", 0, 1)
     sizes = np.abs(as_array(errors).astype(np.float64))

@@ -14,7 +14,10 @@ from shm_replay.replay.write.form import Form, row_of
 
 
 class PolicyWeights:
-    """Several policies' weights, of which only those in `policies` (by default all) are published or read."""
+    """Several policies' weights, of which only those in `policies` (by default all) are published or read.
+
+    weights: `Weights` by policy.
+    """
 
     def __init__(self, weights: Mapping[str, Weights], *, policies: Iterable[str] | None = None) -> None:
         if not (isinstance(weights, Mapping) and weights and all(isinstance(w, Weights) for w in weights.values())):
@@ -27,7 +30,11 @@ class PolicyWeights:
         self._forms: dict[str, Form] = {}
 
     def publish(self, arrays: Mapping[str, Mapping[str, Any]], *, timeout: float | None = None) -> dict[str, int]:
-        """Publish the listed ones among {policy: arrays}, and return their versions. If one is refused, none is."""
+        """Publish the listed policies' arrays, and return their versions. If one is refused, none is published.
+
+        arrays: {policy: arrays}.
+        timeout: as for `Weights.publish`.
+        """
         if not (isinstance(arrays, Mapping) and all(isinstance(each, Mapping) for each in arrays.values())):
             raise InvalidInput(f"publish() takes {{policy: {{name: array}}}}, but got {reprlib.repr(arrays)}.")
         for policy in arrays:
@@ -53,7 +60,10 @@ class PolicyWeights:
         return newer
 
     def wait(self, *, timeout: float | None = None) -> dict[str, Snapshot]:
-        """The newest version of every listed policy, waiting until each has one."""
+        """The newest version of every listed policy, waiting until each has one.
+
+        timeout: seconds until Timeout.
+        """
         clock = Waiter("PolicyWeights.wait()", options.seconds(timeout), lambda: None)
         snapshots = {}
         for policy in self._seen:

@@ -105,7 +105,10 @@ class Batch(Mapping[str, Any]):
 
     @property
     def info(self) -> dict[str, Array]:
-        """Each row's priority, hits (before this draw), writer, stream, episode and step, when it was read."""
+        """Each row's `priority`, `hits` (earlier draws), `writer`, `stream`, `episode` and `step`, when it was read.
+
+        The last two are -1 without episodes.
+        """
         if self._info is None:
             self._info = self._read_info()
         return self._info
@@ -189,9 +192,11 @@ def _assemble(kind: type[B], rows: tuple[Any, ...], added: dict[str, Any]) -> B:
 
 
 class RecurrentBatch(Batch):
-    """`batch[policy][field]` is (agent, time, episode, dim), or (time, episode, dim), and need not be contiguous.
+    """A batch whose rows are episodes. `batch[policy][field]` is (agent, time, episode, dim), or (time, episode, dim),
+    and need not be contiguous.
 
-    Its rows are episodes. lengths: each one's real steps.
+    lengths: each episode's real steps.
+    ids, weights: as in any `Batch`.
     """
 
     def __init__(self, whole: Batch, lengths: Array) -> None:

@@ -26,7 +26,10 @@ _HANDLE_FOR = dict.fromkeys(["add", "extend"], "writer") | dict.fromkeys(
 
 
 class Buffer:
-    """Hands out writers and readers. Get one from `Manager.create` or `attach`. It pickles as its identity."""
+    """Hands out writers and readers. Get one from `Manager.create` or `attach`. It pickles as its identity.
+
+    `len(buffer)` is the number of steps stored now.
+    """
 
     _folder: Path | None = None
 
@@ -54,6 +57,7 @@ class Buffer:
 
     @property
     def name(self) -> str:
+        """Its name within the run."""
         return self._identity.name
 
     @property
@@ -63,22 +67,27 @@ class Buffer:
 
     @property
     def capacity(self) -> int:
+        """How many rows it holds when it is full."""
         return self._spec.capacity
 
     @property
     def fields(self) -> dict[str, Any]:
+        """Its `Field`s, nested as they were declared."""
         return copy.deepcopy(self._spec.schema.fields)
 
     @property
     def annotations(self) -> dict[str, Field]:
+        """The `Field` of each annotation, by name."""
         return dict(self._spec.annotations)
 
     @property
     def consumers(self) -> tuple[str, ...]:
+        """Their names."""
         return self._spec.consumers
 
     @property
     def episodic(self) -> bool:
+        """Whether its steps are linked into episodes, so that windows can be cut."""
         return self._spec.episodic
 
     @property
@@ -128,14 +137,16 @@ class Buffer:
     ) -> Reader:
         """Open a handle that draws batches of rows or, on an episodic buffer, of windows.
 
-        seed: the same seed draws the same rows from the same contents.
-        fields: return, and copy, only these.
-        priority: which of several named trees to use.
-        uniform: ignore priorities when drawing.
+        window: what to cut around each drawn step: `Transitions`, `Sequences`, `Episodes` or `Neighbours`.
+        seed: the same calls with the same seed draw the same rows from the same contents.
+        fields: return, and copy, only these, and what the window adds.
+        priority: which of several named trees to draw by and update.
+        uniform: ignore priorities when drawing, and give weights of 1.
         replace: False draws no row twice in a batch. It needs uniform draws.
-        include_newest: the last row of each batch is the newest complete one.
+        include_newest: the last row of each batch is the newest that can be drawn.
         normalize: the weight is 1 for the least mass in the "tree", or for the least in the "batch".
-        threads: how many share the copying of a large batch, the caller's included. They change no draw.
+        threads: how many, up to 64 and the caller's among them, share the copying and unpacking of large values. They
+            change no draw. They start with the first such batch, sleep between batches, and start anew after a fork.
         newest: draw only among so many of the rows last added, counted as the capacity is.
         where: as for `sample`, but for all this reader's draws, takes and lists of ids.
         consumer: under which of the buffer's consumers it takes.
@@ -168,14 +179,18 @@ class Buffer:
     ) -> int:
         """Remove steps, as if they had been evicted, and return how many went.
 
-        ids: a batch of this buffer, or ids of any shape. where: as for `Reader.sample`. With both, a step needs both.
+        ids: a batch of this buffer, or ids of any shape.
+        where: as for `Reader.sample`. With `ids` too, a step needs both.
         episodes: with each of those steps, remove all that is stored of its episode.
         timeout: for the learners' lock.
         """
         return removing.remove(self._store, ids, where, episodes, timeout)
 
     def clear(self, *, timeout: float | None = None) -> None:
-        """Remove every row, and be as new. Writers and readers stay open, and no id is used again."""
+        """Remove every row, and be as new. Writers and readers stay open, and no id is used again.
+
+        timeout: for the learners' lock.
+        """
         removing.clear(self._store, timeout)
 
     def flush(self) -> None:
@@ -188,7 +203,11 @@ class Buffer:
         store.flush()
 
     def save(self, path: PathLike, *, progress: bool = False) -> Saved:
-        """Write a checkpoint, atomically, while writers and learners go on."""
+        """Write a checkpoint, atomically, while writers and learners go on.
+
+        path: the file. One that is there is replaced once the new one is whole.
+        progress: show a bar.
+        """
         return save(path, [self._store], {}, progress)
 
     def _release(self, *, alone: bool) -> None:
@@ -229,6 +248,7 @@ def _attach(identity: Identity, needs_manager: bool = False) -> Buffer:
 def attach(address: str, *, timeout: float | None = 0, needs_manager: bool = False) -> Buffer:
     """Open the buffer "run/name", from any process of the same user.
 
+    address: the run's name and the buffer's, with a slash between them.
     timeout: how long to wait for it to exist. None waits for ever.
     needs_manager: it and its handles raise Closed once the manager has died, and a dead run is not attached to.
     """

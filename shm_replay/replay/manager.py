@@ -36,6 +36,7 @@ class Manager(Closing):
 
     If its process is killed, the run stays, to be inspected; the next manager of that name replaces it.
 
+    name: by default a random one.
     replace: first close this process's own manager of that name, if it has one, as when a notebook's cell is run again.
     """
 
@@ -57,6 +58,7 @@ class Manager(Closing):
 
     @property
     def name(self) -> str:
+        """The run's name."""
         return self._name
 
     @explaining_shortages("create a buffer")
@@ -81,16 +83,18 @@ class Manager(Closing):
     ) -> Buffer:
         """Make a buffer and reserve all its memory, or its room on disk.
 
+        name: the buffer's, within the run.
         fields: names to `Field`s, nested in dicts and tuples as needed.
-        capacity: in rows. Each finished episode takes one more for its last `next_*` values.
-        priority: None draws uniformly. A mapping makes one named tree for each entry.
-        eviction: "fifo" replaces the oldest row; "reservoir" keeps a uniform sample of all rows ever added.
-        min_size: `sample` waits until this many steps are stored, or the ring is full.
+        capacity: in rows. In an episodic buffer, each finished episode takes one more for its last `next_*` values.
+        priority: a `Prioritized`, or a mapping of names to those, which makes a tree for each. None draws uniformly.
+        eviction: "fifo" replaces the oldest row. "reservoir" keeps each of the n rows ever added with probability
+            `capacity / n`.
+        min_size: `sample` waits until this many steps are stored, the ring is full, or back-pressure has held a writer.
         episodic: add the fields `terminated` and `truncated`, and link steps so that windows can be cut.
         annotations: names to `Field`s that learners write with `Reader.annotate`.
         rate_limit: make samplers or learners wait when they get ahead of the others.
         back_pressure: writers wait rather than evict "steps", or "episodes", that no learner has taken.
-        seed: of a reservoir's lottery.
+        seed: of a reservoir's lottery, which it repeats.
         variable_bytes, or compressed_bytes: the memory for all values that are compressed or of any length. When it is
             used up, the oldest rows go. By default a quarter of the first's size, and 256 bytes for each of the second.
         consumers: names, under each of which every row is taken once.
@@ -131,6 +135,8 @@ class Manager(Closing):
     def open(self, name: str, folder: PathLike, *, progress: bool = False, **overrides: Any) -> Buffer:
         """Make the buffer `name` of what a folder holds, in place: after a close, a kill or a power cut.
 
+        name: in this run. It need not be the one that it had.
+        folder: one that was given to `create` or `load`.
         progress: show a bar if the rows have to be verified, as after a power cut and in a copy.
         overrides: another min_size or rate_limit, or other settings of its priority trees, for this run.
         """
@@ -154,7 +160,9 @@ class Manager(Closing):
     def create_weights(self, name: str, *, example: Mapping[str, Any] | None = None, publishers: int = 1) -> Weights:
         """Make a place for a policy's weights.
 
-        example: arrays like those to come, to reserve the memory now and not at the first `publish`.
+        name: theirs, within the run. A buffer may have the same.
+        example: arrays like those to come, to reserve the memory now and not at the first `publish`. It is that of
+            `publishers + 2` copies.
         publishers: how many processes may be publishing at once.
         """
         publishers = options.whole(publishers, "publishers", 1, MAX_PUBLISHERS)
@@ -167,7 +175,10 @@ class Manager(Closing):
             return weights
 
     def save(self, path: PathLike, *, progress: bool = False) -> Saved:
-        """Write all buffers and weights to one checkpoint, atomically, while the run goes on."""
+        """Write all buffers and weights to one checkpoint, atomically, while the run goes on.
+
+        path, progress: as for `Buffer.save`.
+        """
         if self._closed:
             raise Closed(f'the manager of "{self._name}" is closed.')
         stores = [each._store for each in self._members if isinstance(each, Buffer)]
@@ -186,7 +197,9 @@ class Manager(Closing):
     ) -> Buffer:
         """Make the buffer `name` from a checkpoint. It appears whole or not at all.
 
+        path: the checkpoint's file.
         source: which of the checkpoint's buffers; by default its only one, or the one called `name`.
+        progress: show a bar.
         folder: as for `create`.
         overrides: another capacity, min_size, priority, variable_bytes or rate_limit, or more annotations.
             If the rows do not fit, the newest are kept. In a tree that is new, every row has a priority of 1.
@@ -208,7 +221,11 @@ class Manager(Closing):
 
     @explaining_shortages("load weights")
     def load_weights(self, name: str, path: PathLike, *, publishers: int = 1) -> Weights:
-        """Make the weights `name` from a run's checkpoint. Their versions go on from the saved one."""
+        """Make the weights `name` from a run's checkpoint. Their versions go on from the saved one.
+
+        path: the checkpoint's file.
+        publishers: as for `create_weights`.
+        """
         with Archive(path) as archive, self._all_or_nothing():
             return self._load_weights(archive, name, publishers)
 
@@ -223,7 +240,12 @@ class Manager(Closing):
     def load_run(
         self, path: PathLike, *, publishers: int = 1, progress: bool = False
     ) -> tuple[dict[str, Buffer], dict[str, Weights]]:
-        """Make all of a checkpoint's buffers and weights, and return both by name. If one fails, none is left."""
+        """Make all of a checkpoint's buffers and weights, and return both by name. If one fails, none is left.
+
+        path: the checkpoint's file.
+        publishers: as for `create_weights`.
+        progress: show a bar.
+        """
         with Archive(path) as archive, self._all_or_nothing():
             buffers = {name: self._load(archive, name, name, {}, progress) for name in archive.buffers}
             return buffers, {name: self._load_weights(archive, name, publishers) for name in archive.weights}

@@ -20,8 +20,11 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 class Prioritized:
     """Rows are drawn in proportion to their mass, (priority + epsilon) ** alpha.
 
-    default: a row added without a priority gets the highest "seen" so far, or the highest still "stored";
-        at least 1 either way.
+    alpha: how much priorities count, from 0 to 16. 0 draws uniformly.
+    epsilon: lets a row of priority 0 be drawn too. It is from 0 to 16.
+    default: a row added without a priority gets the highest "seen" so far, or the highest that a row still "stored" was
+        given; at least 1 either way. With the second, what a row only inherited counts for at most a lap, and in an
+        episodic buffer not at all, so one spike does not last for ever.
     starts: only an episode's first step ("episode"), or every nth step of an episode, has mass.
     """
 

@@ -16,10 +16,14 @@ _is_known_to_jax = False
 
 
 class Ragged:
-    """What a batch holds for a field whose first axis varies. It is indexed as an array of its values would be.
+    """What a batch holds for a field whose first axis varies.
 
-    values: all of them, end to end. lengths: each one's, in the shape of the batch's leading axes.
-    Both are numpy arrays, or else both are tensors, or JAX's arrays. pad: what `padded` fills in.
+    It is indexed as an array of its values would be: `x[3]` is one value, as a view, and `x[mask]` another Ragged.
+
+    values: all of them, end to end.
+    lengths: each one's, in the shape of the batch's leading axes, such as (batch, time). Both are numpy arrays, or else
+        both are tensors, or JAX's arrays.
+    pad: what `padded` fills in.
     """
 
     __slots__ = ("_offsets", "lengths", "pad", "values")
@@ -48,11 +52,12 @@ class Ragged:
 
     @property
     def dtype(self) -> Any:
+        """That of the values."""
         return self.values.dtype
 
     @property
     def offsets(self) -> Any:
-        """Where each value begins, and then where the last one ends."""
+        """Flat, from 0: where each value begins, and then where the last one ends."""
         if self._offsets is None:
             library, flat = _library_of(self.lengths), self.lengths.reshape(-1)
             offsets = library.concatenate([library.zeros_like(flat.sum()[None]), flat.cumsum(0)])
@@ -62,7 +67,10 @@ class Ragged:
         return self._offsets
 
     def mask(self, length: int | None = None, side: Literal["right", "left"] = "right") -> Any:
-        """True where `padded` has an item."""
+        """True where `padded` has an item.
+
+        length, side: as for `padded`.
+        """
         length = self._length_for(length)
         places, lengths = _like(self.lengths, np.arange(length)), self.lengths[..., None]
         return (
@@ -72,7 +80,11 @@ class Ragged:
         )
 
     def padded(self, length: int | None = None, side: Literal["right", "left"] = "right") -> Any:
-        """One array, with each value padded on that side to `length`, which is the longest's by default."""
+        """One array, in which each value is padded with the field's `pad`.
+
+        length: by default the longest value's. A shorter one is refused.
+        side: where the padding goes, "left" or "right".
+        """
         mask, values = self.mask(length, side), self.values
         if isinstance(values, np.ndarray):
             array = np.full((*mask.shape, *values.shape[1:]), self.pad, values.dtype)

@@ -26,10 +26,17 @@ class Source(Protocol):
     """
 
     def sample(self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None) -> Batch:
-        """Draw a batch of up to `batch_size` rows."""
+        """Draw a batch of up to `batch_size` rows.
+
+        beta, timeout: as for `Reader.sample`.
+        """
 
     def update_priorities(self, batch: Any, priorities: Any, /, *, timeout: float | None = None) -> int:
-        """Set a priority for each id of a batch that it drew, and return how many still named their row."""
+        """Set a priority for each id of a batch that it drew, and return how many still named their row.
+
+        batch: one that `sample` returned.
+        priorities, timeout: as for `Reader.update_priorities`.
+        """
 
     @property
     def closed(self) -> bool:

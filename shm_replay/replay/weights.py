@@ -38,7 +38,10 @@ _MOST_COPIES = 8  # in a call that has no deadline
 
 
 class Snapshot(Mapping[str, Any]):
-    """One whole version of the weights, copied for the caller."""
+    """One whole version of the weights, as a mapping of arrays that are the caller's own.
+
+    version: its number.
+    """
 
     def __init__(self, arrays: dict[str, Any], version: int, published: float) -> None:
         self._arrays, self._published = arrays, published
@@ -96,10 +99,12 @@ class Weights:
 
     @property
     def name(self) -> str:
+        """Their name within the run."""
         return self._identity.name
 
     @property
     def address(self) -> str:
+        """What `attach_weights` takes: "run/name"."""
         return self._identity.address
 
     @property
@@ -112,6 +117,9 @@ class Weights:
         """Store a new version and return its number. The first one fixes the names, types and shapes.
 
         It waits only if another process is at that moment publishing the very first version.
+
+        arrays: by name, nested as you like.
+        timeout: for that wait.
         """
         check_publishable(arrays)
         store, _ = self._map() or self._lay_out(arrays, options.seconds(timeout))
@@ -120,7 +128,13 @@ class Weights:
         return self._version_of(store, self._writer.add({**arrays, _PUBLISHED: time.monotonic()}))
 
     def latest(self, *, newer_than: int = 0) -> Snapshot | None:
-        """The newest whole version, or None if it is not newer than that. Never waits."""
+        """The newest whole version, or None if there is no newer one. Never waits.
+
+        The version that is being copied is kept from being overwritten. If other readers compete for that protection,
+        and eight copies in a row are lost, it returns None too.
+
+        newer_than: the version that the caller has.
+        """
         return self._fetch(newer_than, None)
 
     def _fetch(self, newer_than: int, waiter: Waiter | None) -> Snapshot | None:
@@ -179,7 +193,11 @@ class Weights:
         return None
 
     def wait(self, *, newer_than: int = 0, timeout: float | None = None) -> Snapshot:
-        """As `latest`, but waits until there is such a version."""
+        """As `latest`, but waits until there is such a version.
+
+        newer_than: the version that the caller has.
+        timeout: seconds until Timeout.
+        """
         waiter = self._waiter(options.seconds(timeout))
         if (snapshot := self._fetch(newer_than, waiter)) is not None:
             return snapshot
@@ -320,5 +338,8 @@ def _attach(identity: Identity, needs_manager: bool = False) -> Weights:
 
 
 def attach_weights(address: str, *, timeout: float | None = 0, needs_manager: bool = False) -> Weights:
-    """Open the weights "run/name", from any process of the same user. The options are those of `attach`."""
+    """Open the weights "run/name", from any process of the same user.
+
+    address, timeout, needs_manager: as for `attach`.
+    """
     return await_member(address, "weights", _attach, timeout, needs_manager)

@@ -18,9 +18,10 @@ class Window:
     stacked: the fields to stack; by default those with next=True.
     stack_padding: before the episode's start, "repeat" its first frame or use "zeros".
     gamma: the discount of `reward`.
-    reward: the field or annotation, or several, that are summed. A window needs each step's value of an annotation.
+    reward: the field or annotation, or several, that are summed, in float32 unless they are float64. A window needs
+        each step's value of an annotation.
     to_go: add `<reward>_to_go`, the discounted return to the episode's end. Only finished episodes are drawn.
-    position: add `episode` (the id of its first step) and `step` (the index in it).
+    position: add `episode` (the id of its first step) and `step` (the index in it), padded with -1.
     """
 
     frame_stack: int | None = None
@@ -62,6 +63,7 @@ class Hindsight:
         argument, as a goal environment's `compute_reward` does, that is a dict of the steps' fields.
     terminated: called likewise; says whether each step ends its episode under the new goal. By default none changes.
     strategy: the goal is achieved by this or a "future" step, by the "final" one, or by any of the "episode".
+    share: of a batch's rows. Their count is rounded at random, and they are chosen at random.
     achieved, desired: the fields that hold the goals. `achieved` needs next=True.
     """
 
@@ -91,9 +93,10 @@ class Transitions(Window):
     `reward` is the discounted sum of k rewards; `next_*`, `terminated` and `truncated` are the k-th step's;
     `discount` is gamma ** k, or 0 if that step terminated.
 
+    n_step: how many rewards are summed, at most.
     next_action: add `next_action` (or `next_<name>` for the field named), zero after a terminal step.
         Steps whose next action is unknown, such as truncated ones, are not drawn.
-    episode_first: draw a finished episode uniformly, then one of its steps.
+    episode_first: draw a finished, wholly stored episode uniformly, then one of its steps, with a weight of 1.
     hindsight: relabel goals, and add `relabelled`. Only finished episodes are drawn.
     """
 
@@ -115,7 +118,8 @@ class Transitions(Window):
 class Sequences(Window):
     """`burn_in` steps before the drawn one and `length` from it on. Padding is false in `mask`.
 
-    stride: start only at steps whose index in the episode is a multiple of this.
+    stride: start only at steps whose index in the episode is a multiple of this. With `Prioritized(starts=stride)`, the
+        steps between have no say in the weights.
     full: draw only sequences without padding.
     cross_episodes: go on into the stream's other episodes, and add `is_first`.
     time_major: the axes are (time, batch, ...).
@@ -176,7 +180,9 @@ class Episodes(Window):
 class Neighbours(Window):
     """The drawn step, and under `neighbours` the steps up to `distance` away, without the step itself.
 
-    `mask` is false for those outside the episode. side: "both", or only "before" or "after".
+    `mask` is false for those outside the episode.
+
+    side: "both", or only "before" or "after".
     """
 
     distance: int

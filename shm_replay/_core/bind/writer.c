@@ -253,14 +253,16 @@ static PyObject *cut(WriterObject *self, PyObject *mask) {
 static PyMethodDef methods[] = {
     {"add", METHOD(add), METH_FASTCALL | METH_KEYWORDS,
      "add($self, row=None, /, *, priority=None, active=None, **fields)\n--\n\n"
-     "Store one row, given by keyword or as a mapping, and return its id. Only a rate limit or back-pressure makes it "
-     "wait.\n\n"
-     "A writer with `streams=n` takes one step of each stream, on a leading axis, and returns n ids.\n"
-     "Streams that are false in `active` are skipped, unchecked, and get the id -1."},
+     "Store one row and return its id. Only a rate limit or back-pressure makes it wait.\n\n"
+     "A writer with `streams=n` takes one step of each stream, on a leading axis, and returns n ids.\n\n"
+     "row, fields: every field's value, by keyword or in a mapping, which can carry any name.\n"
+     "priority: a number for all trees, or a mapping that names some. By default, see `Prioritized`.\n"
+     "active: streams that are false here are skipped, unchecked, and get the id -1."},
     {"extend", METHOD(extend), METH_FASTCALL | METH_KEYWORDS,
      "extend($self, row=None, /, *, priority=None, active=None, **fields)\n--\n\n"
      "Store consecutive rows, given on a leading axis, and return their ids.\n\n"
-     "It equals that many calls of `add`, except that if any row is refused, none is stored."},
+     "It equals that many calls of `add`, except that if any row is refused, none is stored.\n\n"
+     "row, fields, priority, active: as for `add`, with that axis first. One number as `priority` serves all rows."},
     {"_prepare", METHOD(prepare), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"_commit", METHOD(commit), METH_O, NULL},
     {"_suggest", METHOD(suggest), METH_VARARGS, NULL},

@@ -26,11 +26,13 @@ from shm_replay.replay.windows import Window
 class ReplayDataset(IterableDataset[TensorBatch]):
     """An endless dataset of whole `TensorBatch`es, for `DataLoader(dataset, batch_size=None)`.
 
-    buffer: a Buffer; a function that makes a source in each worker, which gets a seed if it takes one; or a source,
-    unless the workers are spawned. Only a Buffer takes a `window`, and other keywords for `Buffer.reader`.
-
-    Each worker, each distributed rank and each pass draws a stream of its own, which follows from `seed`.
-    `beta`, `transform` and `timeout` are as for `Prefetcher`.
+    buffer: a Buffer, of which each worker opens a reader. Or a function that makes a source in each worker, which gets
+        the worker's seed if it has a parameter `seed` or needs one argument. Or a source, which workers must inherit by
+        a fork; without `seed` its own seeds count, so give each rank others.
+    batch_size, beta, transform, timeout: as for `Prefetcher`.
+    window, reader_options: as for `Buffer.reader`, and only with a Buffer.
+    seed: each worker, each distributed rank and each pass draws a stream of its own, which follows from this. It cannot
+        reach into a source of your own class; for that, pass a function that takes the seed.
     """
 
     def __init__(

@@ -32,7 +32,10 @@ _POLL = 0.05  # how soon the learner notices that the thread has ended
 class Prefetcher(Closing):
     """An endless iterator of `TensorBatch`es, which a thread draws from `reader`, which is any source.
 
-    device: where the batches go. For CUDA they are gathered into pinned memory, and go on a stream of their own.
+    batch_size: as for `Reader.sample`.
+    device: where the batches go; by default the CPU. For CUDA they are gathered straight into pinned memory, or copied
+        there if the source takes no `out`. They go on a stream of their own, and have arrived when you get them. Use
+        them on the stream that is current at `next`.
     beta: a number, or a function of the batch's number, such as `sr.LinearSchedule`.
     transform: applied to each numpy batch, in the thread. If it returns a plain dict, that gets the ids and weights.
     ahead: how many batches are drawn before they are asked for. They miss that many priority updates.

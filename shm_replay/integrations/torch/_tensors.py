@@ -56,6 +56,8 @@ class TensorBatch(dict[str, Any]):
 
     `weights`, and a recurrent batch's `lengths`, lie with the fields. `ids`, and a combined batch's `source`, stay on
     the CPU, where `update_priorities` needs them.
+
+    parts: those of a combined batch, as `TensorBatch`es too, which are moved when you first ask for them.
     """
 
     # It is a dict because a DataLoader rebuilds any other mapping, and would drop these.
@@ -115,7 +117,10 @@ class TensorBatch(dict[str, Any]):
         return tuple(to_tensors(part, self.weights.device) for part in whole.parts)
 
     def to(self, device: Device, *, non_blocking: bool = False) -> Self:
-        """The same batch on another device."""
+        """The same batch on another device.
+
+        device, non_blocking: as for a tensor.
+        """
         target = as_device(device)
         return self._with_each(lambda tensor: tensor.to(target, non_blocking=non_blocking))
 
@@ -262,6 +267,9 @@ def to_tensors(batch: Mapping[str, Any], device: Device = None) -> dict[str, Any
 
     A `Ragged` becomes one of tensors, and text and bytes stay arrays of objects.
     Any other mapping of arrays, such as a `Snapshot` or batches by policy, becomes a plain dict.
+
+    batch: from any source.
+    device: by default the CPU.
     """
     if not isinstance(batch, Mapping):
         raise InvalidInput(f"to_tensors() takes a batch, or a mapping of arrays, but got {reprlib.repr(batch)}.")

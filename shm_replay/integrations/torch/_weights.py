@@ -17,6 +17,9 @@ class ModuleWeights:
     """Ties a module, on any device, to a set of weights. `version` is the last one published or loaded, or 0.
 
     A learner's module, or any part of it, may be compiled or data-parallel while the samplers' are not.
+
+    weights: from `Manager.create_weights` or `attach_weights`.
+    module: whose `state_dict` is published or loaded. Weights that do not fit it are refused, and leave it unchanged.
     """
 
     def __init__(self, weights: Weights, module: nn.Module) -> None:
@@ -31,7 +34,10 @@ class ModuleWeights:
         self.version = 0
 
     def publish(self, *, timeout: float | None = None) -> int:
-        """Publish the module's parameters and buffers, and return the version."""
+        """Publish the module's parameters and buffers, and return the version.
+
+        timeout: as for `Weights.publish`.
+        """
         state = self._module.state_dict()
         keys = self._keys_like(state, published_fields(self._weights) or {})
         self.version = self._weights.publish({name: state[key] for name, key in keys.items()}, timeout=timeout)
@@ -60,7 +66,10 @@ class ModuleWeights:
         return snapshot is not None
 
     def wait(self, *, timeout: float | None = None) -> None:
-        """As `pull`, but waits until there is a newer version."""
+        """As `pull`, but waits until there is a newer version.
+
+        timeout: seconds until Timeout.
+        """
         self._load(self._weights.wait(newer_than=self.version, timeout=timeout))
 
     def _load(self, snapshot: Snapshot) -> None:

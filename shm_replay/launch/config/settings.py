@@ -96,7 +96,10 @@ class FieldsFromSettings(Section):
 
 class BufferSettings(Section):
     env: str | None = None
-    """A Gymnasium id, such as CartPole-v1. It gives the fields obs, action and reward, and makes episodic true."""
+    """A Gymnasium id, such as CartPole-v1. It gives the fields obs, action and reward, and makes episodic true.
+
+    One that a package registers is package:Name-v0. A target's file may register it too.
+    """
     fields_from: FieldsFromSettings | None = None
     """Take the fields that a function returns."""
     fields: dict[str, Any] = Field(default_factory=dict)  # nests, so it is checked leaf by leaf later
@@ -131,49 +134,58 @@ class BufferSettings(Section):
 
 class RestartSettings(Section):
     count: Annotated[Whole, Field(ge=0)]
-    """How often each worker of the group may be restarted."""
+    """How often each worker of the group may be restarted, after it raises, exits with an error or is killed."""
     backoff: Annotated[Real, Field(ge=0)] = 1.0
-    """Seconds before the first restart. The pause doubles with each further one."""
+    """Seconds before the first restart. It doubles each time up to 60, and starts over once a worker has lived 60."""
 
 
 class GroupSettings(Section):
     target: Target
     """The function that each worker runs: file.py:function, relative to the config, or package.module:function."""
     count: Annotated[Whole, Field(ge=0, le=MAX_WORKERS)] = 1
-    """How many processes run it. 0 turns the group off."""
+    """How many processes run it. 0 turns the group off. A run has 1 to 256 workers in all."""
     threads: Annotated[Whole, Field(ge=1, le=4096)] | None = None
     """BLAS and OpenMP threads in each process. By default 1, unless OMP_NUM_THREADS or the like is set."""
     args: dict[str, Any] = Field(default_factory=dict)
     """The target is called as function(context, **args). These win over the config's own args."""
     environment: dict[str, Any] = Field(default_factory=dict)
-    """Variables for each process, as in {CUDA_VISIBLE_DEVICES: "{index}"}, with its index. null unsets one."""
+    """Variables for each process, as in {CUDA_VISIBLE_DEVICES: "{index}"}, with its index. null unsets one.
+
+    Values are as typed, but {random} becomes what it does in the name. Other braces are text.
+    """
     restart: RestartSettings = Field(default_factory=lambda: RestartSettings(count=0))
     """Start a worker again when it fails or is killed, as in {count: 3}. Otherwise that ends the run."""
 
 
 class RaySettings(Section):
     address: str | None = None
-    """The head node's HOST:PORT; auto, for a running cluster; or local, to start one. By default auto, else local."""
+    """The head node's HOST:PORT; auto, for a running cluster; or local, to start one. By default auto, else local.
+
+    All groups use the same.
+    """
     resources: dict[str, Annotated[Real, Field(ge=0)]] = Field(default_factory=lambda: {"CPU": 1.0})
     """What each sampler reserves on its node: CPU (1 by default), GPU, memory in bytes, or names of your own."""
     timeout: Annotated[Real, Field(gt=0)] = 30.0
-    """Seconds to reach the cluster, and then to find each sampler a place."""
+    """Seconds to reach the cluster, and then to start the gateway and place each sampler, before any worker starts."""
     batch_rows: Annotated[Whole, Field(ge=1, le=65_536)] = 4096
-    """A sampler sends its steps when it has this many for a buffer, or 8 MiB."""
+    """A sampler sends its steps when it has this many for a buffer, or 8 MiB.
+
+    A batch is also no larger than a rate limit's tolerance, in steps, or the capacity under back-pressure.
+    """
     batch_seconds: Annotated[Real, Field(ge=0)] = 0.1
     """It also sends them when the oldest has waited this long."""
 
 
 class SamplerSettings(GroupSettings):
     ray: RaySettings | None = None
-    """Run this group on a Ray cluster, of which this machine is a node. {} takes the defaults."""
+    """Run this group of samplers on a Ray cluster, of which this machine is a node. {} takes the defaults."""
 
 
 class StopSettings(Section):
     seconds: Annotated[Real, Field(gt=0)] | None = None
-    """Stop this long after the workers were started."""
+    """Stop this long after the workers were started. A resumed run has the whole time again."""
     steps: Annotated[Whole, Field(ge=1)] | None = None
-    """Stop once this many steps have been added, over all buffers and resumes."""
+    """Stop once this many steps have been added, over all buffers and resumes. It is checked 20 times a second."""
     grace: Annotated[Real, Field(ge=0)] = 10.0
     """Seconds that workers have to return after a stop, before they are killed."""
 
@@ -202,15 +214,18 @@ class RunSettings(Section):
     """What `shm-replay run` starts: buffers in shared memory, and the samplers and learners that use them."""
 
     name: str
-    """The run's name. Others attach to NAME/BUFFER. Two live runs cannot share one, so put {random} in a sweep's."""
+    """The run's name. Others attach to NAME/BUFFER. Two live runs cannot share one, so put {random} in a sweep's.
+
+    That becomes eight random digits and letters, and such a run is resumed only by the name that it got.
+    """
     seed: Annotated[Whole, Field(ge=0)] = 0
     """Each worker's seed follows from this, its role and its index."""
     args: dict[str, Any] = Field(default_factory=dict)
-    """Each target gets those of these that it names, or all if it has **kwargs."""
+    """Each target gets those of these that it names, or all if it has **kwargs. One that no target takes is refused."""
     buffers: Annotated[dict[str, BufferSettings], Field(min_length=1)]
     """The buffers, by name. Each needs a capacity, and env, fields or fields_from."""
     weights: list[str] = Field(default_factory=list)
-    """Names of further sets of weights. Each buffer already has a set of its own name."""
+    """Names of further sets of weights, beside the one of each buffer's name. Any learner may publish to any."""
     samplers: list[SamplerSettings] = Field(default_factory=list)
     """Groups of workers that step environments and add to the buffers."""
     learners: list[GroupSettings] = Field(default_factory=list)

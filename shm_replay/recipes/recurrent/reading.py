@@ -32,6 +32,7 @@ def _copy(view: Array, to: Array) -> Array:
 class RecurrentReader(Closing):
     """Draws episodes from a buffer with the fields of `recurrent_fields`. All policies get the same episodes.
 
+    buffer: that buffer.
     policies: return, and copy, only these.
     normalize_rewards: real steps get (reward - mean) / std, by `reward_stats`; 0 if the std is 0.
     contiguous: make the arrays C-contiguous, by a second copy. Otherwise they are transposed views of the first.
@@ -85,30 +86,45 @@ class RecurrentReader(Closing):
     def sample(
         self, batch_size: int, *, beta: float = 0.4, timeout: float | None = None, out: Mapping[str, Any] | None = None
     ) -> RecurrentBatch:
-        """As `Reader.sample`, counting episodes. `out` is filled by a second copy."""
+        """Draw episodes.
+
+        batch_size, beta, timeout, out: as for `Reader.sample`. `out` is filled by a second copy.
+        """
         given = None
         if out is not None:
             given = conform_out(out, blanks_of(self, options.whole(batch_size, "batch_size", 1)) or [])
         return self._arrange(self._reader.sample(batch_size, beta=beta, timeout=timeout), given)
 
     def take(self, count: int, *, at_least: int | None = None, timeout: float | None = None) -> RecurrentBatch:
-        """As `Reader.take`: the oldest episodes that no learner has taken."""
+        """The oldest episodes that no learner has taken.
+
+        count, at_least, timeout: as for `Reader.take`.
+        """
         return self._arrange(self._reader.take(count, at_least=at_least, timeout=timeout))
 
     def acknowledge(self, ids: Any) -> int:
-        """As `Reader.acknowledge`."""
+        """Be done with episodes that it took.
+
+        ids: as for `Reader.acknowledge`.
+        """
         return self._reader.acknowledge(ids)
 
     def read(self, ids: Any) -> RecurrentBatch:
-        """As `Reader.read`: these episodes, less those that are gone."""
+        """The episodes with these `ids`, less those that are gone. It is no draw."""
         return self._arrange(self._reader.read(ids))
 
     def update_priorities(self, ids: Any, priorities: Any, *, timeout: float | None = None) -> int:
-        """As `Reader.update_priorities`, in this reader's tree."""
+        """Set the episodes' priorities, in this reader's tree.
+
+        ids, priorities, timeout: as for `Reader.update_priorities`.
+        """
         return self._reader.update_priorities(ids, priorities, timeout=timeout)
 
     def annotate(self, ids: Any, /, *, timeout: float | None = None, **values: Any) -> int:
-        """As `Reader.annotate`: one value for each episode. Ordinary readers of the buffer return them."""
+        """Write one value for each episode. Ordinary readers of the buffer return them.
+
+        ids, values, timeout: as for `Reader.annotate`.
+        """
         return self._reader.annotate(ids, timeout=timeout, **values)
 
     @property
@@ -141,6 +157,7 @@ class RecurrentReader(Closing):
         return RecurrentBatch(with_arrays(rows, arrays, self._format), lengths)
 
     def close(self) -> None:
+        """Give up the handle."""
         self._reader.close()
         self._moments.close()
 

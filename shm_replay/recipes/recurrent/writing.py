@@ -138,6 +138,7 @@ class _PolicyEpisodes:
 class RecurrentWriter(Closing):
     """Pads episodes and stores each as one row of a buffer with the fields of `recurrent_fields`.
 
+    buffer: that buffer.
     timeout: as for `Buffer.writer`.
     """
 
@@ -147,9 +148,11 @@ class RecurrentWriter(Closing):
         self._writer = buffer.writer(timeout=timeout)
 
     def extend(self, episodes: Mapping[str, Mapping[str, Any]], /, *, priority: Any = None) -> NDArray[np.int64]:
-        """Store episodes and return their ids. `episodes[policy][field]` is (time, episode, agent, dim).
+        """Store episodes and return their ids.
 
         An episode ends at its first `dones_env` of 1, and whatever follows is replaced by padding.
+
+        episodes: `episodes[policy][field]` is (time, episode, agent, dim).
         priority: one number or one for each episode; for all trees, or in a mapping for those that it names.
         """
         if not isinstance(episodes, Mapping):
@@ -177,8 +180,12 @@ class RecurrentWriter(Closing):
         return self._writer.extend({name: part.rows() for name, part in parts.items()}, priority=priority)
 
     def update_priorities(self, ids: Any, priorities: Any) -> int:
-        """As `Writer.update_priorities`."""
+        """Give stored episodes a sampler's own estimate.
+
+        ids, priorities: as for `Writer.update_priorities`.
+        """
         return self._writer.update_priorities(ids, priorities)
 
     def close(self) -> None:
+        """Give up the handle."""
         self._writer.close()

@@ -31,7 +31,12 @@ _STARTS = 8
 
 @dataclass(frozen=True)
 class Saved:
-    """What a checkpoint holds. `overwritten` steps were evicted by writers before they could be copied."""
+    """What a checkpoint holds.
+
+    steps: how many were saved.
+    overwritten: how many more were evicted by writers before they could be copied.
+    bytes: the file's size.
+    """
 
     steps: int
     overwritten: int
@@ -182,7 +187,11 @@ def save(path: PathLike, stores: Sequence[Store], weights: Mapping[str, Weights]
 
 @explaining_shortages("save a run")
 def save_run(name: str, path: PathLike, *, progress: bool = False) -> Saved:
-    """Save all buffers and weights of a run, live or dead, from any process. It only reads the run."""
+    """Save all buffers and weights of a run, live or dead, from any process. It only reads the run.
+
+    name: the run's.
+    path, progress: as for `Buffer.save`.
+    """
     return save(path, *_members_of(name), progress)
 
 

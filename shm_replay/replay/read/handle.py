@@ -124,7 +124,9 @@ class ReadHandle(native.Reader, Closing):
     ) -> Batch:
         """Draw a batch, waiting until the buffer has `min_size` steps and something can be drawn.
 
-        beta: the exponent of the importance weights. timeout: seconds until Timeout; 0 polls.
+        batch_size: how many rows, or windows.
+        beta: the exponent of the importance weights.
+        timeout: seconds until Timeout. 0 polls.
         out: arrays or CPU tensors to fill, nested as the batch is. The batch then shares their memory.
         where: draw only steps whose scalar fields, annotations and `has_*` flags all match. Each name maps to a
             value, or to an inclusive range (low, high) with None for an open end.
@@ -160,6 +162,7 @@ class ReadHandle(native.Reader, Closing):
         """The `count` oldest windows not yet taken, by this consumer. They stay stored, and min_size is ignored.
 
         at_least: return as soon as this many are there, with up to `count`. 0 never waits for rows.
+        timeout: seconds until Timeout.
         where: as for `sample`. The others stay untaken.
         """
         _, pipeline = self._parts or self._closed()
@@ -228,12 +231,17 @@ class ReadHandle(native.Reader, Closing):
         """The windows of these steps, in this order, less those that are gone or incomplete.
 
         It is no draw: it never waits, counts no hits, and its weights are 1.
+
+        ids: as `ids` or a writer gave them.
         """
         _, pipeline = self._open_parts()
         return pipeline.read(conform_ids(ids, self._address, "read").reshape(-1))
 
     def ids(self, *, where: Where | None = None) -> NDArray[np.int64]:
-        """The ids of all stored steps, or of those that match, oldest first."""
+        """The ids of all stored steps, or of those that match, oldest first.
+
+        where: as for `sample`.
+        """
         store, _ = self._open_parts()
         return all_ids(store, (self._filters or self._closed()).for_listing(where))
 

@@ -39,6 +39,8 @@ class Reader(ReadHandle):
 
         ids: a batch of this buffer, or ids of any shape, of which -1 is passed over. With a batch that has
             `step_ids`, there may be a priority for each of those.
+        priorities: one for each id, or one number for all.
+        timeout: for the learners' lock.
         """
         if timeout is not None:
             timeout = options.seconds(timeout)
@@ -72,6 +74,8 @@ class Reader(ReadHandle):
         """Write annotations and mutable fields, one value for each id, and return how many still named their row.
 
         ids: as for `update_priorities`.
+        timeout: for the learners' lock.
+        values: by the name of the annotation or field.
         """
         values = self._origin.by_name(values)
         if type(ids) is not np.ndarray:

@@ -29,8 +29,10 @@ _STRINGS = {"text": native.TEXT, "bytes": native.BYTES}
 class Field:
     """The type and shape of one value of a row.
 
-    dtype: bool, one of numpy's numbers or "bfloat16"; or "text" for a str, or "bytes", of any length.
-    shape: its first size may be None, for any length. Such values lie within the buffer's `variable_bytes`.
+    dtype: bool, or one of numpy's integer, float or complex types of up to 64 bits a component, or PyTorch's of that
+        name; "bfloat16"; or "text" for a str, or "bytes", of any length.
+    shape: of one row's value, which may be empty. Its first size may be None, for any length. Such values lie within
+        the buffer's `variable_bytes`.
     next: `add` also takes, and batches also hold, `next_<name>`; it is stored only once. Needs episodic=True.
     finite: refuse NaN and infinities.
     pad: the value of positions outside an episode.
@@ -339,6 +341,8 @@ def fields_like(row: Mapping[str, Any], *, episodic: bool = False) -> dict[str, 
 
     Arrays and numpy scalars keep their type; Python floats become float32, Python ints int64, and a str text.
     With `episodic`, a value that comes with a `next_<name>` becomes one field with next=True.
+
+    row: names to values, nested in dicts and tuples.
     """
     if not isinstance(row, Mapping):
         raise InvalidInput(f"an example row is a mapping of names to values, but got {reprlib.repr(row)}.")

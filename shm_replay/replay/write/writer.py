@@ -47,6 +47,8 @@ class Writer(native.Writer, Closing):
         """Give stored rows a sampler's own estimate, and return how many ids still named their row.
 
         `priorities` serve every tree, or map the names of trees to theirs. Ids of -1 are skipped. Never waits.
+
+        ids: as `add` or `extend` gave them.
         """
         verb = "update_priorities"
         ids = conform_ids(ids, self._address, verb)
