@@ -89,7 +89,7 @@ fi
 
 echo "Building shm_replay and installing it into .venv (needed only after a change to the C sources or set-up files)"
 case $extra in
-test) echo "The first time, this also installs the light tests' libraries, about 400 MB." ;;
+test) echo "The first time, this also installs the light tests' libraries, about 300 MB." ;;
 dev) echo "The first time, this also downloads PyTorch, JAX, Ray and more: several GB, which can take many minutes." ;;
 esac
 rm -f "$stamp"

@@ -25,8 +25,8 @@ _EXAMPLES = examples(
 def command(source: str, path: Path, as_json: bool) -> None:
     """Write a checkpoint of a run, of one of its buffers, or of a buffer's folder.
 
-    RUN may be going on, or its manager may have been killed. It is only read. PATH is the file to write; one that is
-    there is replaced once the new one is whole.
+    RUN may be going on, or its manager may have been killed. FOLDER is a buffer on disk. Either is only read. PATH is
+    the file to write; one that is there is replaced once the new one is whole.
     """
     progress = os.isatty(2)
     if "/" in source or is_folder(source):

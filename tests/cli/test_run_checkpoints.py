@@ -164,6 +164,7 @@ def test_a_killed_launchers_run_outlasts_a_damaged_checkpoint_and_can_be_rescued
     assert json.loads(project.call("run", project.config, "--resume").stdout)["rows"] == list(range(900))
 
 
+@pytest.mark.slow
 def test_cartpole_killed_half_way_resumes_and_finishes(project, checkpoint):
     assert project.call("init", "starter").returncode == 0
     run = ["run", "starter/config.yaml", f"--set=name={project.name}", f"--set=stop={{grace: {PATIENCE}}}"]

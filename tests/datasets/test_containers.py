@@ -345,6 +345,7 @@ def test_a_file_of_a_folder_that_changes_meanwhile(flat, tmp_path, monkeypatch):
     assert len(flat) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("container", SAVERS)
 def test_ten_times_the_file_takes_the_same_memory(container, manager, tmp_path, monkeypatch):
     monkeypatch.setattr("shm_replay.datasets.table.CHUNK_BYTES", 1 << 17)

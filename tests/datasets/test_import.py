@@ -199,6 +199,7 @@ def test_a_rate_limit_paces_the_import(manager, tmp_path):
     assert lists_of(buffer)["x"] == list(range(100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "rows", "limit"), [("big.npz", 24_000, 30e6), ("big.tsv", 60, 4e6)])
 def test_memory_does_not_grow_with_the_file(name, rows, limit, manager, tmp_path, monkeypatch):
     monkeypatch.setattr("shm_replay.datasets.table.CHUNK_BYTES", 1 << 16)

@@ -13,6 +13,7 @@ from shm_replay.debug import plots
 from shm_replay.debug.statistics import finished_episodes
 from shm_replay.replay.read import listing
 from tests.debug.looking import call, filled, memory_of, steps
+from tests.effort import need
 from tests.processes import PATIENCE, eventually
 from tests.rows import X
 
@@ -23,6 +24,7 @@ def lines(*arguments):
 
 
 def test_every_command_reports_and_changes_no_byte(manager, tmp_path):
+    need("matplotlib")
     rows = steps(400)
     rows["reward"][-1] = np.nan
     buffer, ids = filled(manager, rows, priority=1 + np.arange(400) % 399)
@@ -77,6 +79,7 @@ def test_bad_input_lists_what_exists(manager, tmp_path):
 
 
 def test_names_are_text_and_lines_fit_the_terminal(manager, tmp_path):
+    need("matplotlib")
     name = "\x1b[2J[red]$\\x{$"
     buffer = manager.create("b", {name: sr.Field("float32", 4), "z": sr.Field("complex64")}, capacity=200)
     buffer.writer().extend({name: np.full((200, 4), np.inf), "z": np.arange(200) * 1j})

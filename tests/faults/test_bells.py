@@ -9,6 +9,8 @@ from tests.faults.victim import Victim
 from tests.processes import PATIENCE
 from tests.rows import X
 
+pytestmark = pytest.mark.slow
+
 
 def add(sr, address):
     writer = sr.attach(address).writer()

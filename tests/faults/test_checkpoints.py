@@ -15,6 +15,8 @@ from tests.faults.victim import CorePoints, SystemCalls, Victim, named, places, 
 from tests.processes import Children
 from tests.rows import files_of
 
+pytestmark = pytest.mark.slow
+
 OLD, NEW = 6 * selfchecking.PERIOD, 8 * selfchecking.PERIOD  # the steps in two checkpoints, in whole episodes
 EVERYWHERE = pytest.mark.parametrize("among", [CorePoints, SystemCalls], ids=["core", "system"])
 KILL_AND_STOP = pytest.mark.parametrize("how", ["kill", "stop"])

@@ -11,6 +11,8 @@ from tests.faults.victim import Victim, named, places, trace
 from tests.processes import PATIENCE, Children
 from tests.rows import EXACT, STEP, X, play
 
+pytestmark = pytest.mark.slow
+
 KINDS = {
     "plain": {},
     "prioritized": {"priority": EXACT, "min_size": 5},

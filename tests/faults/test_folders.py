@@ -17,6 +17,8 @@ from tests.replay.disk.kinds import KINDS, contents
 from tests.replay.disk.test_power_cuts import History
 from tests.rows import X
 
+pytestmark = pytest.mark.slow
+
 CHANGING = (
     "mkdir",
     "open",

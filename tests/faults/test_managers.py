@@ -11,6 +11,8 @@ from tests.faults.victim import SystemCalls, Victim, named, places, trace
 from tests.processes import PATIENCE, Children
 from tests.rows import EXACT, X, files_of
 
+pytestmark = pytest.mark.slow
+
 
 def live_and_close(sr, run):
     yield

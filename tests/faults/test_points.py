@@ -16,6 +16,8 @@ from tests.faults.stage import VICTIM, Stage, assert_whole
 from tests.faults.victim import MORE_PASSES, Victim, named, places, trace
 from tests.processes import PATIENCE, Children, eventually
 
+pytestmark = pytest.mark.slow
+
 IN_CHECKPOINTS = {"save", "restore"}  # test_checkpoints.py asserts that it reaches these
 IN_SCHEMES = {"offer", "reserve", "take"}  # and test_schemes.py, these
 IN_BELLS = {"ring"}  # and test_bells.py, this

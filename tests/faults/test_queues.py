@@ -9,6 +9,8 @@ from tests.faults.victim import Victim, named, places, trace
 from tests.processes import PATIENCE
 from tests.selfchecking import VARYING, count_torn_varying, varying_rows
 
+pytestmark = pytest.mark.slow
+
 BUDGET = 20_000  # for about twenty rows
 THEIRS = [1001, 1002, 1003]
 KINDS = {

@@ -14,7 +14,7 @@ from tests.faults.build import ROOT
 from tests.faults.victim import Victim
 from tests.processes import PATIENCE
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 HARM = ("torn_rows", "hangs", "crashes", "lost_rows", "revived_rows", "miscounted_rows", "lost_slots")
 
 

@@ -9,6 +9,8 @@ import shm_replay as sr
 from tests.faults.victim import SystemCalls, Victim, named, places, trace
 from tests.processes import PATIENCE, Children
 
+pytestmark = pytest.mark.slow
+
 PUBLISHERS = 2
 SLOTS = PUBLISHERS + 2
 

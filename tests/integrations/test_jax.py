@@ -7,6 +7,7 @@ import pytest
 
 import shm_replay as sr
 from shm_replay import recipes
+from tests.effort import need
 from tests.recipes import episodes
 from tests.rows import STEP, play
 
@@ -86,6 +87,7 @@ def _use_with_jax(_, buffer, recurrent, episodic):
 
 
 def test_batches_pass_to_jax_as_they_are(manager, children):
+    need("jax")
     buffer = manager.create("b", FIELDS, capacity=100, priority=sr.Prioritized())
     x = np.arange(50)
     buffer.writer().extend(x=x, obs={"pixels": np.broadcast_to(x[:, None, None], (50, 64, 64)), "pair": (x, 2 * x)})

@@ -60,6 +60,7 @@ def assert_exact(draw, drawable, least):
     assert_frequencies(places, np.where(masses > masses.max() / 1e6, masses, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_next", [False, True])
 @pytest.mark.parametrize("window", WINDOWS, ids=lambda window: str(WINDOWS.index(window)))
 def test_odds_and_weights_stay_exact_as_hidden_rows_become_drawable(manager, window, has_next):

@@ -77,6 +77,7 @@ def test_waiting_ends_with_the_manager(manager, children):
     child.result()
 
 
+@pytest.mark.slow
 def test_a_model_of_100_000_arrays_with_long_names_is_published_saved_and_loaded(manager, tmp_path):
     names = [f"layers.{number}.".ljust(1000 if number < 3000 else 0, "w") for number in range(100_000)]
     weights = manager.create_weights("w")
@@ -93,6 +94,7 @@ def test_a_model_of_100_000_arrays_with_long_names_is_published_saved_and_loaded
     assert len(str(refusal.value)) < 1000
 
 
+@pytest.mark.slow
 def test_more_arrays_or_a_longer_name_are_refused(manager):
     weights, array = manager.create_weights("w"), np.zeros(1)
     with pytest.raises(sr.InvalidInput, match="at most 100,000 arrays"):

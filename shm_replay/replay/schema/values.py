@@ -51,7 +51,8 @@ def bfloat16() -> np.dtype[Any]:
 
 def is_bfloat16(dtype: Any) -> bool:
     """Of numpy, JAX or PyTorch."""
-    return str(dtype).removeprefix("torch.") == "bfloat16"
+    name = dtype.type.__name__ if isinstance(dtype, np.dtype) else str(dtype)  # numpy's own names are slow to make
+    return name.removeprefix("torch.") == "bfloat16"
 
 
 def as_bfloat16(value: Any) -> Array | None:
