@@ -17,6 +17,7 @@ else
     echo "Running the light tests. That takes about three minutes on two cores." >&2
 fi
 unset PYTHONDONTWRITEBYTECODE # the tests start hundreds of interpreters, and each would compile the package again
+cores=$(env -u OMP_NUM_THREADS nproc) # which would give that variable's value
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1} # beside other processes, PyTorch's and BLAS's threads mostly spin
 # One worker more than cores, since many tests wait. Files go in the order of their names, so that Ray's do not come last.
-exec .venv/bin/python -m pytest -q --numprocesses $(($(nproc) + 1)) --dist loadfile --no-loadscope-reorder "${arguments[@]}"
+exec .venv/bin/python -m pytest -q --numprocesses $((cores + 1)) --dist loadfile --no-loadscope-reorder "${arguments[@]}"

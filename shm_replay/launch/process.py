@@ -15,6 +15,7 @@ from typing import Any
 
 from shm_replay.launch import link, worker
 from shm_replay.launch.config.jobs import Job
+from shm_replay.shm.backing import nameless_file
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 _MOST_PER_READ = 1 << 20  # so that a worker that never stops printing cannot keep the launcher reading
@@ -57,7 +58,7 @@ class ChildProcess:
                 os.set_blocking(reading, False)
                 self._outputs[reading] = group[0], b""
                 streams |= dict.fromkeys(group, writing)
-            orders = theirs.enter_context(open(os.memfd_create("shm_replay"), "w+b"))
+            orders = theirs.enter_context(nameless_file("orders"))
             marshal.dump((list(map(str, sys.path)), list(map(str, sys.argv))), orders)
             pickle.dump((entry, (*arguments, *plumbing)), orders)
             orders.seek(0)

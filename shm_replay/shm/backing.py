@@ -7,7 +7,7 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterable, Iterator
-from typing import Literal
+from typing import BinaryIO, Literal
 
 import posix_ipc
 
@@ -105,3 +105,8 @@ def remove(names: Iterable[str]) -> None:
             posix_ipc.unlink_shared_memory(f"/{name}")
         with contextlib.suppress(posix_ipc.ExistentialError):
             posix_ipc.unlink_semaphore(semaphore_of(name))
+
+
+def nameless_file(label: str) -> BinaryIO:
+    """In memory, for as long as it is open or mapped. The Pythons of conda and uv lack os.memfd_create."""
+    return open(native.create_nameless_file(f"shm_replay {label}"), "r+b")

@@ -11,7 +11,7 @@ import pytest
 import shm_replay as sr
 from tests.cli.project import ROOT
 
-(SCRIPT,) = re.findall(r"```bash\n(.*?)```", (ROOT / "docs/launching.md").read_text(), re.DOTALL)
+(SCRIPT,) = re.findall(r"```bash\n(.*?)```", (ROOT / "docs/guides/slurm.md").read_text(), re.DOTALL)
 
 
 def submit(project):

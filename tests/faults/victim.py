@@ -13,6 +13,7 @@ import os
 import re
 import signal
 import sys
+import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -104,7 +105,7 @@ def _run(line, modules, script, arguments, among, *trap):
 
 def trace(children, script, *arguments, among=CorePoints):
     """How often an undisturbed run of the script passes each point."""
-    with open(os.memfd_create("trace"), "r+") as file:
+    with tempfile.TemporaryFile("r+") as file:
         child = children.start(_run, _faulty_modules(), script, arguments, among, None, None, file.fileno())
         _reports_until_exit(child)
         assert child.join() == 0

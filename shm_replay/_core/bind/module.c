@@ -68,6 +68,13 @@ static PyObject *huge_pages_function(PyObject *Py_UNUSED(module), PyObject *args
     Py_RETURN_NONE;
 }
 
+static PyObject *nameless_file_function(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *label;
+    if (!PyArg_ParseTuple(args, "s", &label)) return NULL;
+    int fd = create_nameless_file(label);
+    return fd < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(fd);
+}
+
 /* For tests: makes the nth available variant the one in use, and returns its name, or None if there is none. */
 static PyObject *use_kernels(PyObject *Py_UNUSED(module), PyObject *argument) {
     const Kernels *chosen = kernels_available((int)PyLong_AsLong(argument));
@@ -97,6 +104,7 @@ static PyMethodDef functions[] = {
     {"named", METHOD(named), METH_FASTCALL, NULL},
     {"is_present", is_present_function, METH_VARARGS, NULL},
     {"ask_for_huge_pages", huge_pages_function, METH_VARARGS, NULL},
+    {"create_nameless_file", nameless_file_function, METH_VARARGS, NULL},
     {"use_kernels", use_kernels, METH_O, NULL},
     {"join", join_arrays, METH_O, NULL},
     {"copier", new_copier, METH_O, NULL},

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #ifndef MADV_COLLAPSE
@@ -69,4 +70,9 @@ void ask_for_huge_pages(int fd, size_t offset, size_t size) {
         if (fallocate(fd, 0, (off_t)(at + HUGE_PAGE - 1), 1) || madvise(mapping + at - start, HUGE_PAGE, MADV_COLLAPSE))
             break;
     munmap(mapping, end - start);
+}
+
+int create_nameless_file(const char *label) {
+    enum { CLOSE_ON_EXEC = 1 };
+    return (int)syscall(SYS_memfd_create, label, CLOSE_ON_EXEC); /* glibc has a function only since 2.27 */
 }

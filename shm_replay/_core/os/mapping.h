@@ -22,5 +22,7 @@ void mapping_close(Mapping *mapping);
 /* Asks for huge pages behind a part of a segment that is still empty. Linux 6.1 and later grant this even
  * where shared memory gets none by default. Failing is harmless. */
 void ask_for_huge_pages(int fd, size_t offset, size_t size);
+/* A descriptor of an empty file in memory that has no path, or -1 with errno set. */
+int create_nameless_file(const char *label);
 /* Private memory on a cache line's boundary, to be given to free(). */
 void *allocate_aligned(size_t size);

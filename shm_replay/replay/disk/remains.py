@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import time
 import zlib
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from shm_replay.replay.checkpoint.loading import finish_restoring, fresh_ids
 from shm_replay.replay.checkpoint.progress import progress_bar
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.store import Store, sizes_in_folder
+from shm_replay.shm.backing import nameless_file
 from shm_replay.shm.folder import Files, Folder
 from shm_replay.shm.names import Identity
 from shm_replay.shm.state_header import HEADER_ROOM
@@ -54,7 +54,7 @@ def map_alone(
 ) -> Store:
     """With an index that nobody else has, and which takes memory only where it is used."""
     ring = spec.new_ring(on_disk=True)
-    with open(os.memfd_create("shm_replay index"), "r+b") as memory:
+    with nameless_file("index") as memory:
         memory.truncate(ring.size)
         ring.map(memory.fileno(), 0, writable, None, (*files, HEADER_ROOM, keeps_changes_private))
     return Store(identity, spec, ring, folder=folder.path)

@@ -1,7 +1,6 @@
 """Looking at a folder that no manager has, in place and without changing a byte of it."""
 
 import contextlib
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from shm_replay.errors import NameInUse, NotFound
 from shm_replay.replay.disk.remains import Remains, map_alone
 from shm_replay.replay.store import Store, confirmer, log, open_store, sizes_in_folder
 from shm_replay.shm import disks
+from shm_replay.shm.backing import nameless_file
 from shm_replay.shm.folder import Folder, check_empty, discard
 
 
@@ -46,7 +46,7 @@ def view_folder(path: Path, progress: bool) -> Store:
         remains.await_rest()
         survey = remains.survey(progress)
         identity = replace(remains.header.owner, run=str(path))  # so that messages name the folder
-        with open(os.memfd_create("shm_replay state"), "r+b") as state:
+        with nameless_file("state") as state:
             state.truncate(sizes_in_folder(remains.spec).state)
             files = remains.files._replace(state=state.fileno())
             store = map_alone(identity, remains.spec, folder, files, writable=True, keeps_changes_private=True)

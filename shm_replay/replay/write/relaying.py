@@ -1,6 +1,5 @@
 """What it takes to accept rows in one place and store them in another."""
 
-import os
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -10,6 +9,7 @@ from shm_replay.replay.schema.paths import nest
 from shm_replay.replay.schema.spec import BufferSpec
 from shm_replay.replay.store import Store
 from shm_replay.replay.write.writer import Writer
+from shm_replay.shm.backing import nameless_file
 from shm_replay.shm.names import Identity
 
 
@@ -26,7 +26,7 @@ def rehearsal(identity: Identity, spec: BufferSpec) -> Store:
     )
     small.min_size = 1 << 62  # never reached, so the rate limit refuses too large a call but holds none
     ring = small.new_ring(rehearsed_limit=spec.new_ring().most_row_bytes if spec.has_varying else 0)
-    with open(os.memfd_create("shm_replay"), "rb+") as memory:
+    with nameless_file("relay") as memory:
         memory.truncate(ring.size)
         ring.map(memory.fileno(), 0, True, None)
     ring.format(0)

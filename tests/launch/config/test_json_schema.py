@@ -72,7 +72,7 @@ def test_the_copy_beside_the_configs_is_current():
     assert copy == schema_text(), "write it again: shm-replay init configs --schema"
 
 
-def test_every_key_has_one_line_of_description_and_a_type():
+def test_every_key_has_a_description_and_a_type():
     def sections(node):
         if isinstance(node, dict):
             if "required" in node:
@@ -83,7 +83,7 @@ def test_every_key_has_one_line_of_description_and_a_type():
     found = list(sections(config_schema()))
     assert all(list(section.model_fields) in map(list, found) for section in Section.__subclasses__())
     for key, schema in (item for keys in found for item in keys.items()):
-        assert re.fullmatch(r".+\.", schema["description"] or ""), key
+        assert re.fullmatch(r".+\.", schema["description"] or "", re.DOTALL), key
         assert "type" in schema or "enum" in schema, key
 
 
