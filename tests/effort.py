@@ -1,6 +1,6 @@
 """The light tests and the whole suite, which `scripts/test.sh --all` asks for. This is a plugin of pytest's.
 
-The light ones try fewer random cases, and skip what is marked slow or needs a large library that is missing.
+The light ones try fewer random cases, and skip what is marked slow or needs an optional library that is missing.
 """
 
 import importlib
@@ -10,10 +10,10 @@ from collections import Counter
 import pytest
 
 WHOLE = os.environ.get("SHM_REPLAY_TESTS") == "all"
-LARGE = {
+OPTIONAL = {
     *("ale_py", "h5py", "hydra", "hydra_plugins", "jax", "jupyter_client", "matplotlib", "minari", "mkdocs"),
-    *("mpe2", "pettingzoo", "pyarrow", "ray", "stable_baselines3", "supersuit", "tensorboard", "tensordict"),
-    *("tokenizers", "torch", "transformers", "uv"),
+    *("mpe2", "pettingzoo", "pyarrow", "ray", "simplejpeg", "stable_baselines3", "supersuit", "tensorboard"),
+    *("tensordict", "tokenizers", "torch", "transformers", "uv"),
 }
 _SLOW, _NEEDS = "they are slow", "they need "
 
@@ -27,9 +27,9 @@ def need(library):
     importlib.import_module(library)
 
 
-def _skip_if_large(error):
+def _skip_if_optional(error):
     library = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else None
-    if library in LARGE and not WHOLE:
+    if library in OPTIONAL and not WHOLE:
         pytest.skip(_NEEDS + library, allow_module_level=True)
 
 
@@ -38,7 +38,7 @@ class _Module(pytest.Module):
         try:
             return super().collect()
         except self.CollectError as error:
-            _skip_if_large(error.__cause__)
+            _skip_if_optional(error.__cause__)
             raise
 
 
@@ -51,7 +51,7 @@ def pytest_runtest_call():
     try:
         return (yield)
     except ModuleNotFoundError as error:
-        _skip_if_large(error)
+        _skip_if_optional(error)
         raise
 
 
