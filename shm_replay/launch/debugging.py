@@ -82,6 +82,8 @@ def serve_breakpoints(loan: Loan) -> None:
             keywords.pop("mode", None)  # with which Python 3.14 would turn `quit` into a failure
             super().__init__(*arguments, **keywords)
             self.nosigint = True  # after `continue`, Ctrl-C is the launcher's
+            if "libedit" in (getattr(sys.modules.get("readline"), "__doc__", None) or ""):
+                self.use_rawinput = False  # libedit shows no prompt if there was no terminal when it was loaded
 
         def set_trace(self, frame: FrameType | None = None, **keywords: Any) -> None:
             if loan.begin():
@@ -99,6 +101,9 @@ def serve_breakpoints(loan: Loan) -> None:
                     self._leave()
             finally:
                 nesting.depth -= 1
+
+        def precmd(self, line: str) -> str:
+            return super().precmd(line.replace("\x1a", ""))  # Ctrl-Z is turned off, and only GNU readline drops it
 
         def set_continue(self) -> None:
             super().set_continue()

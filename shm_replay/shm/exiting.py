@@ -1,4 +1,4 @@
-"""Calling a function when this process ends normally, even if it is a forked worker, which skips `atexit`."""
+"""Calling a function when this process ends normally, even if it is a forked worker, which may skip `atexit`."""
 
 import atexit
 import os
@@ -29,6 +29,7 @@ class AtExit:
             return
         if "--multiprocessing-fork" in sys.orig_argv and processes.get_start_method(allow_none=True) == "spawn":
             return  # it has its own interpreter, whose `atexit` keeps the order of the user's functions and ours
+        atexit.unregister(self._function)  # since Python 3.12.4 a forked worker calls it, before its children end
         self._finalizers.append(util.Finalize(None, _after_threads, (self._function,), exitpriority=_LAST))
         if util.is_exiting():  # this is a thread that has outlived the worker's function
             _Last(self._function).start()

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -11,6 +12,7 @@ from tests.cli.project import PATIENCE, wait_until
 from tests.cli.terminal import Terminal
 
 PROMPT = r"\(Pdb\) "
+STOPS_A_LINE_SOONER = sys.version_info >= (3, 13)  # at the breakpoint itself
 
 
 @pytest.mark.parametrize(
@@ -97,9 +99,11 @@ def test_threads_take_turns_and_stepping_off_the_end_goes_on(project):
     terminal.command("debug announce()")
     assert "LEAVING RECURSIVE DEBUGGER" in terminal.command("continue")
     terminal.command("continue")
-    terminal.command("next")
-    terminal.command("next")  # off the end of the second thread, and on to the last breakpoint
+    for _ in range(2 + STOPS_A_LINE_SOONER):  # off the end of the second thread, and on to the last breakpoint
+        terminal.command("next")
     assert len(list(project.folder.glob("went-on-*"))) == 2
+    if STOPS_A_LINE_SOONER:
+        terminal.command("next")
     terminal.type("next\n")
     assert terminal.finish() == 0
 

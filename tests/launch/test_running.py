@@ -260,7 +260,7 @@ SCRIPT = """
         global RATE
         RATE = 2
         buffers = {"main": {"env": "Mine-v0", "capacity": 100}}
-        results = multiprocessing.Manager().Queue()
+        results = multiprocessing.get_context("fork").Manager().Queue()
         args = {"options": Options.FAST, "stays": "stay" in sys.argv, "results": results}
         target = "train.py:collect" if "text" in sys.argv else collect
         try:
