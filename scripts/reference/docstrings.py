@@ -24,10 +24,12 @@ class Docstring:
             for line in re.sub(r"\n +", " ", paragraph).splitlines():
                 match = _ENTRY.fullmatch(line)
                 if match and (names := tuple(re.split(", (?:or )?", match[1])))[0] in known:
+                    if loose and not loose[-1].endswith((".", ":")):
+                        raise ValueError(f"this line looks like an argument's, but continues a sentence: {line}")
                     entries[names] = match[2]
                 else:
                     loose.append(line)
-            prose += [" ".join(loose)] if loose else []
+            prose += [("\n" if paragraph.startswith("- ") else " ").join(loose)] if loose else []
         return cls(prose, entries)
 
     def explains(self, name: str) -> bool:

@@ -114,7 +114,7 @@ def _blocks(item: Item, level: str) -> Iterator[str]:
     yield f"{level} {item.heading}"
     if item.signature:
         yield _signature(item)
-    yield from map(escaped, item.docstring.prose)
+    yield from ("\n".join(map(escaped, paragraph.splitlines())) for paragraph in item.docstring.prose)
     arguments, attributes = [], []
     for names, text in item.docstring.entries.items():
         is_argument = item.signature and names[0] in item.signature.parameters

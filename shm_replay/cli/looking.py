@@ -58,7 +58,7 @@ where_option = click.option(
     callback=read_where,
     help="Steps with this value, or with NAME=LOW:HIGH in that range, whose ends may be left out; may be repeated.",
 )
-name_option = click.option("--name", help="Which buffer of a run or checkpoint that has several.")
+name_option = click.option("--name", help="Which buffer, if the source has several.")
 fields_option = click.option("--fields", metavar="NAME,...", callback=split_names, help="Only these fields.")
 priority_option = click.option("--priority", metavar="TREE", help="Which of several named priority trees.")
 

@@ -59,8 +59,8 @@ def command(
 ) -> None:
     """Remove steps or episodes from a buffer, while its run goes on or in its folder.
 
-    SOURCE is RUN, RUN/BUFFER or a buffer's folder. With --where and ids, a step must be named and match. Nothing
-    brings a step back, so look first: `shm-replay show` takes --id, --episode and --where too.
+    SOURCE is RUN, RUN/BUFFER or a buffer's folder. If you give both ids and --where, only those of the named steps
+    go that match. Nothing brings a step back, so look first: `shm-replay show` takes --id, --episode and --where too.
     """
     if bool(ids or named_episodes or where) == everything or (everything and episodes):
         raise click.UsageError("Choose the steps with --id, --episode or --where, or else give --all alone.")

@@ -36,7 +36,7 @@ _EXAMPLES = examples(
     help="Override a setting, as in buffers.policy_0.capacity=2e5 or samplers.0.count=4. May be repeated.",
 )
 @click.option("--resume", is_flag=True, help="Continue from the run's checkpoint and its buffers' folders.")
-@click.option("--auto-resume", is_flag=True, help="Continue from the checkpoint if there is one; else start afresh.")
+@click.option("--auto-resume", is_flag=True, help="Resume if there is a checkpoint or a folder with rows; else start.")
 @click.option("--dry-run", is_flag=True, help="Check the config and print its settings and memory; start nothing.")
 @click.option("--json", "as_json", is_flag=True, help="With --dry-run: print the report as one line of JSON.")
 @click.option("--keep-on-failure", is_flag=True, help="If the run fails, leave its buffers in memory to be looked at.")

@@ -83,7 +83,7 @@ class Manager(Closing):
     ) -> Buffer:
         """Make a buffer and reserve all its memory, or its room on disk.
 
-        name: the buffer's, within the run.
+        name: the buffer's name. Other processes attach to it as `RUN/name`.
         fields: names to `Field`s, nested in dicts and tuples as needed.
         capacity: in rows. In an episodic buffer, each finished episode takes one more for its last `next_*` values.
         priority: a `Prioritized`, or a mapping of names to those, which makes a tree for each. None draws uniformly.
@@ -96,7 +96,8 @@ class Manager(Closing):
         back_pressure: writers wait rather than evict "steps", or "episodes", that no learner has taken.
         seed: of a reservoir's lottery, which it repeats.
         variable_bytes, or compressed_bytes: the memory for all values that are compressed or of any length. When it is
-            used up, the oldest rows go. By default a quarter of the first's size, and 256 bytes for each of the second.
+            used up, the oldest rows go. By default a quarter of the compressed fields' full size, plus 256 bytes
+            for each value of any length. A small buffer gets more, up to 16 MB for each kind.
         consumers: names, under each of which every row is taken once.
         folder: keep it on disk, in this new or empty folder, which outlasts the run. See `open`.
         """

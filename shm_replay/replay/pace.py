@@ -11,7 +11,10 @@ class RateLimit:
     """Keeps rows sampled within `tolerance` of `samples_per_insert` times the steps added beyond min_size.
 
     Whichever side is ahead waits. No batch, and no add or extend times `samples_per_insert`, may exceed the
-    tolerance: both sides could then be waiting for each other.
+    tolerance, since both sides could then be waiting for each other.
+
+    samples_per_insert: rows to be sampled for each step that is added.
+    tolerance: how many sampled rows either side may be ahead.
     """
 
     samples_per_insert: float

@@ -157,7 +157,7 @@ class Episodes(Window):
     """Finished episodes that are wholly stored, padded to the batch's longest, with `mask`.
 
     concatenate: no padding and no batch axis; `lengths` says where each episode ends.
-    include_cut: also draw episodes that a writer cut short.
+    include_cut: also draw episodes that did not reach their end, because the writer closed, died or ended them.
     time_major, first_only, step_ids, next_action: as for Sequences.
     """
 

@@ -71,8 +71,10 @@ class _Write(threading.Thread):
             return
         self.succeeded = True
         self.report = (
-            f"checkpoint: {saved.steps:,} steps, {pretty_bytes(saved.bytes)} in {time.monotonic() - started:.1f} s"
+            "checkpoint: "
+            + (f"{flushed:,} steps flushed in their folders; " if flushed else "")
+            + (f"{saved.steps:,} steps, " if saved.steps or not flushed else "the rest, ")
+            + f"{pretty_bytes(saved.bytes)} in {time.monotonic() - started:.1f} s"
             + (f" ({saved.overwritten:,} more were overwritten meanwhile)" if saved.overwritten else "")
             + f": {self._path}"
-            + (f", and {flushed:,} steps flushed in their folders" if flushed else "")
         )

@@ -90,10 +90,11 @@ def recurrent_fields(policies: Mapping[str, Mapping[str, Any]], *, steps: int) -
     """The fields of a buffer whose rows are episodes of at most `steps` steps, for `Manager.create`.
 
     `policies` maps each policy's name to these keys:
-    agents, obs: how many agents it controls, and the size of one's observation.
-    discrete: the number of actions, or a list of such numbers; or continuous: the size of an action.
-    share_obs: the size of a shared observation, if there is one. With common_share_obs it is stored once.
-    avail_acts: whether to store which actions are available.
+
+    - `agents` and `obs`: how many agents it controls, and the size of one's observation.
+    - `discrete`: the number of actions, or a list of such numbers. Or `continuous`: the size of an action.
+    - `share_obs`: the size of a shared observation, if there is one. With `common_share_obs` it is stored once.
+    - `avail_acts`: whether to store which actions are available.
     """
     steps = options.whole(steps, "steps", 1)
     if not isinstance(policies, Mapping) or not policies or not all(isinstance(name, str) for name in policies):

@@ -20,7 +20,10 @@ from shm_replay.shm.state_header import StateHeader
 log = logging.getLogger("shm_replay")
 
 CHANGEABLE = ("min_size", "priority", "rate_limit")  # they move no byte of a row
-TO_CHANGE_MORE = "make a checkpoint with `shm-replay save`, and load that into a new folder"
+TO_CHANGE_MORE = (
+    "make a checkpoint with `shm-replay save`, and load that into a new folder with "
+    "`manager.load(name, path, folder=...)`, which also takes the new settings"
+)
 
 
 def tree_shapes(spec: BufferSpec) -> list[tuple[str, str]]:
