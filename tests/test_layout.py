@@ -38,6 +38,7 @@ def breaches(modules):
     }
 
 
+@pytest.mark.slow
 def test_the_package_keeps_its_shape():
     assert not breaches(shape.read_modules(PACKAGE))
 

@@ -22,8 +22,9 @@ def shortage_number(error: BaseException) -> int | None:
     if isinstance(error, MemoryError):
         return None if isinstance(error, NoSpace) else errno.ENOMEM
     # A thread's stack and a library's code need address space too.
-    words = {RuntimeError: "can't start new thread", ImportError: "failed to map segment"}.get(type(error))
-    return errno.ENOMEM if words and words in str(error) else None
+    in_glibc_and_musl = ("failed to map segment", "Out of memory")
+    signs = {RuntimeError: ("can't start new thread",), ImportError: in_glibc_and_musl}.get(type(error), ())
+    return errno.ENOMEM if any(sign in str(error) for sign in signs) else None
 
 
 def shortage(action: str, number: int = errno.ENOMEM) -> NoSpace:

@@ -50,6 +50,7 @@ def test_a_killed_run_resumes_in_place_and_checkpoints_leave_the_folder_out(proj
     assert (folder / "rows").stat().st_ino == inode
 
 
+@pytest.mark.slow
 def test_a_buffer_moves_from_a_checkpoint_into_a_folder(project):
     project.configure([adding(2)], checkpoint={})
     assert project.call().returncode == 0

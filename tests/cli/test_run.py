@@ -15,6 +15,7 @@ def test_weights_go_out_and_rows_come_back(project):
     assert "main: 2 steps" in result.stderr
 
 
+@pytest.mark.slow
 def test_each_worker_gets_its_own_context_and_seeds_repeat(project):
     groups = [{"target": "describe", "args": {"rate": "1e-4"}}, {"target": "describe", "threads": 3}]
     project.configure(groups, weights=["critic"])
@@ -35,6 +36,7 @@ def test_each_worker_gets_its_own_context_and_seeds_repeat(project):
     assert run({"OMP_NUM_THREADS": "2"}) == [first | {"threads": ["2"] * 3}, second]
 
 
+@pytest.mark.slow
 def test_progress_is_plain_lines_when_not_on_a_terminal(project):
     project.configure(["collect"])
     launcher = project.start()

@@ -63,6 +63,7 @@ def test_a_resumed_run_has_its_rows_weights_and_counters_in_a_new_capacity(proje
     assert saved_rows(checkpoint) == [4, 5, 6, 7]
 
 
+@pytest.mark.slow
 def test_workers_get_their_folder_back_and_a_new_seed_but_no_stale_files(project, checkpoint):
     project.configure([{"target": "flaky", "args": {"deaths": 0, "how": None}}], checkpoint={})
     folder = checkpoint.with_name("workers") / "sampler-0"
@@ -90,6 +91,7 @@ def test_sigterm_writes_a_checkpoint_that_only_resume_may_replace(project, check
     assert saved_rows(checkpoint) == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_saved_unless_it_has_no_steps(project, checkpoint):
     project.configure([{"target": "fail", "args": {"how": "kill"}}], checkpoint={})
     assert (project.call().returncode, checkpoint.exists()) == (1, False)
@@ -142,6 +144,7 @@ def test_the_last_checkpoint_follows_one_that_was_under_way(project, slow_disk):
     assert f"main: {last} steps" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_killed_launchers_run_outlasts_a_damaged_checkpoint_and_can_be_rescued(project, checkpoint):
     project.configure([adding(900, stay=True)], checkpoint={})
     launcher = project.start()

@@ -35,6 +35,7 @@ def test_a_breakpoint_gets_the_terminal_and_continue_goes_on(project, options):
     assert "stderr" in options or "secret " in terminal.shown
 
 
+@pytest.mark.slow
 def test_the_display_the_others_output_and_the_limits_wait(project):
     project.configure(["pause", "chatter"], stop={"seconds": 3, "grace": PATIENCE})
     terminal = Terminal(project)
@@ -52,6 +53,7 @@ def test_the_display_the_others_output_and_the_limits_wait(project):
     assert terminal.shown.count("chatter\r\n") == int((project.folder / "chattered").read_text())
 
 
+@pytest.mark.slow
 def test_the_grace_period_waits_too(project):
     project.configure(["pause"], stop={"grace": 1})
     terminal = Terminal(project)

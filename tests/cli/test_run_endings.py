@@ -133,6 +133,7 @@ def test_a_closed_pipe_does_not_cut_the_grace_short(project):
     assert (result.returncode, result.stdout) == (0, "sampler done\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "told"),
     [

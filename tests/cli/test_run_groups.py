@@ -28,6 +28,7 @@ def test_each_worker_has_its_own_variables(project):
     assert (project.folder / "runs" / f"{project.name}-{random}" / "metrics.jsonl").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["samplers", "learners"])
 def test_an_evaluator_keeps_no_run_going(project, role):
     evaluators = [{"target": "workers.py:starve"}, {"target": "workers.py:describe", "count": 2}]
@@ -42,6 +43,7 @@ def test_an_evaluator_keeps_no_run_going(project, role):
     assert len({each["seed"] for each in workers}) == 3
 
 
+@pytest.mark.slow
 def test_an_evaluator_that_returns_ends_no_run_but_one_that_fails_does(project):
     evaluators = [{"target": "workers.py:describe"}]
     project.configure(["collect"], evaluators=evaluators, stop={"steps": 1500, "grace": PATIENCE})
@@ -58,6 +60,7 @@ def test_a_worker_that_has_returned_is_not_told_to_look_at_stopping(project):
     assert "context.stopping" not in log
 
 
+@pytest.mark.slow
 def test_the_display_shows_the_files_means(project):
     project.configure(["count_up"], metrics={"seconds": 0.7}, stop={"seconds": 4.5, "grace": PATIENCE})
     log = project.call().stderr
@@ -68,6 +71,7 @@ def test_the_display_shows_the_files_means(project):
     assert shown[-1] == means[-1]
 
 
+@pytest.mark.slow
 def test_a_dry_run_points_from_an_anchor_to_args(project):
     project.configure()
     project.config.write_text(

@@ -6,6 +6,8 @@ import re
 import signal
 from pathlib import Path
 
+import pytest
+
 from .project import PATIENCE
 
 
@@ -41,6 +43,7 @@ def test_the_run_fails_when_no_restart_is_left(project):
     assert "stopping: sampler 0 failed, with no restart left of 1" in result.stderr
 
 
+@pytest.mark.slow
 def test_only_the_dead_worker_starts_again(project):
     project.configure([{"target": "collect", "count": 2, "restart": {"count": 1, "backoff": 0}}])
     launcher = project.start()
@@ -63,6 +66,7 @@ def test_a_crash_shows_its_line_and_a_stop_ends_the_pause(project):
     assert (result.returncode, len(result.stdout.splitlines())) == (130, 1)
 
 
+@pytest.mark.slow
 def test_a_worker_that_raises_but_does_not_exit_is_restarted(project):
     project.configure([{"target": "fail_and_linger", "restart": {"count": 1, "backoff": 0}}], stop={"grace": 0.1})
     result = project.call()
@@ -70,6 +74,7 @@ def test_a_worker_that_raises_but_does_not_exit_is_restarted(project):
     assert "restarted sampler 0" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_failure_during_the_stop_is_final(project):
     project.configure([{"target": "fail_at_the_stop", "restart": {"count": 5, "backoff": 0}}])
     result = project.call()

@@ -25,6 +25,7 @@ def saved(project):
     return sr.Inspector(project.folder / "runs" / project.name / "checkpoint.npz").rows()["x"].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL], ids=["given time", "killed"])
 def test_a_job_that_runs_out_of_time_is_finished_by_the_next(project, end):
     project.configure([{"target": "count_to", "args": {"total": 100}}], name="other")
@@ -56,6 +57,7 @@ def test_sigusr1_harms_nobody_at_the_start_or_without_checkpoints(project):
     assert project.finish(launcher).stdout == "sampler done\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "status", "words"),
     [

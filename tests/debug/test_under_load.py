@@ -51,6 +51,7 @@ def _start(children, *arguments):
     return child
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_no_false_alarm_whoever_is_stopped_or_killed(manager, children, tmp_path, layout):
     buffer = _create(manager, LAYOUTS[layout])

@@ -24,6 +24,7 @@ def add_rows(sr, address, start):
     writer.extend(selfchecking.rows(start + np.arange(4), 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["kill", "stop"])
 @pytest.mark.parametrize("point", ["offer", "claim", "copy", "count", "publish", "mark"])
 def test_a_reservoir_goes_on(manager, children, how, point):

@@ -158,6 +158,7 @@ def test_closing_under_a_busy_thread(manager):
     assert len(buffer) == 16
 
 
+@pytest.mark.slow
 def test_the_limit_on_handles(manager):
     buffer = manager.create("b", X, capacity=4)
     handles = [buffer.writer() for _ in range(1024)]

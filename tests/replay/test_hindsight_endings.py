@@ -48,6 +48,7 @@ def expected(episode, index, goal, n_step):
     return total, 0 if is_over else 0.5**count, is_over, episode["truncated"][at], places[at], following
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["future", "final", "episode"])
 @pytest.mark.parametrize("n_step", [1, 3])
 @pytest.mark.parametrize("next_action", [False, True])

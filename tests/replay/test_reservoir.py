@@ -15,6 +15,7 @@ def stored(buffer):
     return sr.Inspector(buffer.address).rows()["x"]
 
 
+@pytest.mark.slow
 def test_each_row_is_equally_likely_to_stay():
     kept = []
     for seed in range(400):

@@ -128,7 +128,7 @@ def run_workers(library, method, run, folder):
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
-@pytest.mark.parametrize("library", ["multiprocessing", "multiprocess"])
+@pytest.mark.parametrize("library", ["multiprocessing", pytest.param("multiprocess", marks=pytest.mark.slow)])
 def test_a_worker_removes_its_run_however_it_ends(library, method, tmp_path):
     run = f"exit-{uuid.uuid4().hex[:8]}"
     program = f"import sys, {__name__} as tests; tests.run_workers(*sys.argv[1:])"

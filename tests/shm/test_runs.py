@@ -187,6 +187,7 @@ def clean_until_told(line, name):
             remove_dead_runs([name])
 
 
+@pytest.mark.slow
 def test_cleaning_never_harms_or_refuses_a_starting_manager(name, children):
     cleaner = children.start(clean_until_told, name)
     cleaner.receive()

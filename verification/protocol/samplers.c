@@ -99,7 +99,7 @@ static void save_some(const Ring *ring) {
         memcpy(&place, value, sizeof place);
         memcpy(&annotation, annotations[at], sizeof annotation);
         if (ring->has_packed)
-            unpack_frame(packed + place.first, (char *)&frame, (int)place.length, sizeof frame);
+            FRAME_CODEC.unpack(&FRAME_CODEC, packed + place.first, (char *)&frame, (int)place.length, sizeof frame);
         else
             memcpy(&frame, value, sizeof frame);
         CHECK(is_frame(&frame, frame_of(number)));

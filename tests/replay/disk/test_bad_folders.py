@@ -184,7 +184,7 @@ def test_after_a_flush_has_failed_it_is_not_marked_as_closed(folder, monkeypatch
     with sr.Manager() as manager:
         buffer = manager.open("b", folder)
         monkeypatch.setattr(os, "fsync", fail_once)
-        with pytest.raises(sr.ReplayError, match="Input/output error"):
+        with pytest.raises(sr.ReplayError, match=os.strerror(errno.EIO)):
             buffer.flush()
     flip(folder / "values", 0)
     with sr.Manager() as manager:

@@ -17,7 +17,8 @@ from tests.backings import files_in
 @pytest.fixture
 def version_1(tmp_path):
     with tarfile.open(Path(__file__).with_name("fixtures") / "version_1.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # which came with Python 3.11.4
+        archive.extractall(tmp_path)
     return tmp_path
 
 
