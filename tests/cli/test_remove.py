@@ -55,7 +55,7 @@ def test_mistakes_remove_nothing(run, tmp_path):
         (["--id", ids[0][0], "--id", 999], 1, "999"),
         (["--episode", 999], 1, "999"),
     ]:
-        assert words in " ".join(call("remove", buffer.address, *arguments, status=status).stderr.split())
+        assert words in " ".join(call("remove", buffer.address, *arguments, status=status).output.split())
     buffer.save(tmp_path / "b.npz")
-    assert "names a file" in call("remove", tmp_path / "b.npz", "--all", status=1).stderr
+    assert "names a file" in call("remove", tmp_path / "b.npz", "--all", status=1).output
     assert len(buffer) == 9

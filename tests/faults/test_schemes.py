@@ -9,6 +9,8 @@ from tests.faults.victim import Victim
 from tests.processes import PATIENCE
 from tests.rows import EXACT, STEP, assert_frequencies, play
 
+pytestmark = pytest.mark.slow
+
 ROWS = selfchecking.fields(3)
 
 
@@ -24,7 +26,6 @@ def add_rows(sr, address, start):
     writer.extend(selfchecking.rows(start + np.arange(4), 3))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", ["kill", "stop"])
 @pytest.mark.parametrize("point", ["offer", "claim", "copy", "count", "publish", "mark"])
 def test_a_reservoir_goes_on(manager, children, how, point):

@@ -81,7 +81,7 @@ static void write_back(Actor *actor, Reader *reader, Batch *batch) {
 static void save_some(const Ring *ring) {
     u64 rows[BATCH * 2 * WORDS], head = LOAD(ring->control->head, relaxed);
     char annotations[BATCH][sizeof(Note) + 1], packed[BATCH * sizeof(Frame)];
-    CHECK(BATCH * ring->row_size <= sizeof rows);
+    CHECK(BATCH * ring->flat_size <= sizeof rows);
     Block block = {.rows = (char *)rows,
                    .annotations = *annotations,
                    .packed = packed,
@@ -89,13 +89,13 @@ static void save_some(const Ring *ring) {
                    .packed_size = sizeof packed};
     snapshot_copy(ring, head - ring_span(ring, head), head, &block);
     for (size_t at = 0; at < block.count; at++) {
-        char *row = block.rows + at * ring->row_size, *value = row + ring->columns[FRAME].offset;
+        char *row = block.rows + at * ring->flat_size, *value = row + ring->columns[FRAME].flat_offset;
         if (!is_step(ring, (Row *)row)) continue;
         u64 number;
         Frame frame;
         Note annotation;
         Packed place;
-        memcpy(&number, row + ring->columns[NUMBER].offset, sizeof number);
+        memcpy(&number, row + ring->columns[NUMBER].flat_offset, sizeof number);
         memcpy(&place, value, sizeof place);
         memcpy(&annotation, annotations[at], sizeof annotation);
         if (ring->has_packed)
