@@ -9,7 +9,6 @@ import sys
 import time
 from pathlib import Path
 
-import ale_py  # noqa: F401 (first, so that the light tests leave this file out whatever their numpy)
 import numpy as np
 import pytest
 

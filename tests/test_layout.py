@@ -95,7 +95,7 @@ before = set(sys.modules)
 print(*{{name.partition(".")[0] for name in set(sys.modules) - before}} - set(sys.stdlib_module_names))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=PATIENCE, check=True)
-    return {name for name in done.stdout.split() if not name.startswith("_")}
+    return {name for name in done.stdout.split() if not name.startswith(("_", "cython"))}  # numpy's
 
 
 def test_importing_the_package_loads_nothing_heavy():

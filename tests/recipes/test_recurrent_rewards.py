@@ -101,6 +101,7 @@ def write_one(sr, address):
     writer.extend(episodes([3], seed=99))
 
 
+@pytest.mark.slow
 def test_a_row_that_was_finished_late_is_found(manager, children):
     buffer = create(manager, capacity=500)
     reader, victim = RecurrentReader(buffer), Victim(children, "stop", ("copy", 1), write_one, buffer.address)
