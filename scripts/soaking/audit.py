@@ -29,9 +29,10 @@ class Auditor:
         slots = np.arange(before - min(count, self._capacity), before) % self._capacity
         ids = self._arena.ledger[slots]
         missing = ids[~np.isin(ids, self.view.rows(ids=ids, fields="number").ids, kind="sort")]
+        doomed = self._arena.doomed[missing % self._capacity]  # before the head, as a later lap overwrites these
         oldest = max(self.head() - self._capacity, 0)  # taken afterwards, as the samplers have gone on
         self.rows_sought += int((ids > oldest).sum())
-        lost = missing[(missing > oldest) & (missing != self._arena.doomed[missing % self._capacity])]
+        lost = missing[(missing > oldest) & (missing != doomed)]
         self._arena.ledger[lost % self._capacity] = 0  # so that each counts once
         return len(lost)
 
