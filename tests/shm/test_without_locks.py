@@ -25,7 +25,8 @@ def test_a_manager_says_so_and_leaves_nothing(tmp_path):
     run, library = f"test-{uuid.uuid4().hex[:8]}", tmp_path / "old.so"
     build = [*os.environ.get("CC", "cc").split(), "-shared", "-fPIC", "-x", "c", "-", "-o", library]
     subprocess.run(build, input=OLD_FCNTL, text=True, check=True, timeout=PATIENCE)
-    command, environment = f"import shm_replay as sr; sr.Manager({run!r})", os.environ | {"LD_PRELOAD": str(library)}
+    command = f"import shm_replay as sr; sr.Manager({run!r})"
+    environment = os.environ | {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {library}"}  # after a sanitizer's
     done = subprocess.run(
         [sys.executable, "-c", command], env=environment, capture_output=True, text=True, timeout=PATIENCE
     )

@@ -48,5 +48,5 @@ proctype closer() {
 
 init {
     atomic { alive[2] = 1; alive[3] = 1; run writer(2); run writer(3); run closer() }
-    kill_any(12, 2)
+    kill_any(12, 1 + KEEPS(STEP_BACK)) /* a hang that the last death would end does not show */
 }
