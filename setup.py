@@ -40,9 +40,14 @@ class BuildCore(build_ext):
             )
         compile_some = self.compiler.compile
 
-        def compile_side_by_side(sources: list[str], **options: object) -> list[str]:
+        def compile_side_by_side(sources: list[str], extra_postargs: list[str], **options: object) -> list[str]:
+            def compile_one(source: str) -> str:
+                # LZ4's loop over a match is half again as slow if the linker happens to put it across a cache line.
+                own = ["-falign-loops=32"] if Path(source).name == "lz4.c" else []
+                return compile_some([source], extra_postargs=[*own, *extra_postargs], **options)[0]
+
             with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-                return list(pool.map(lambda source: compile_some([source], **options)[0], sources))
+                return list(pool.map(compile_one, sources))
 
         self.compiler.compile = compile_side_by_side
         super().build_extensions()
